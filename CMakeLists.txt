@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.22)
+project(attnpos VERSION 0.1.0 DESCRIPTION "Attention with position encodings as policy types" LANGUAGES CXX)
+
+option(ATTNPOS_OPENMP "Link attnpos::attnpos to OpenMP, for threads" OFF)
+option(ATTNPOS_CUDA "Provide attnpos::cuda, the thrust/CUDA backend" OFF)
+option(ATTNPOS_IO "Provide attnpos::io if nlohmann/json is found" ON)
+option(ATTNPOS_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(ATTNPOS_BUILD_EXAMPLES "Build the experiments" OFF)
+option(ATTNPOS_BUILD_TESTS "Build the tests, and the experiments that they run" OFF)
+option(ATTNPOS_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+
+include(GNUInstallDirs)
+
+if(NOT TARGET Eigen3::Eigen)
+  # No version here: Eigen 5's package refuses a request for 3.4. The headers check it.
+  find_package(Eigen3 REQUIRED NO_MODULE)
+endif()
+
+add_library(attnpos INTERFACE)
+add_library(attnpos::attnpos ALIAS attnpos)
+target_include_directories(attnpos INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(attnpos INTERFACE cxx_std_20)
+target_link_libraries(attnpos INTERFACE Eigen3::Eigen)
+
+if(ATTNPOS_OPENMP)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  target_link_libraries(attnpos INTERFACE OpenMP::OpenMP_CXX)
+endif()
+
+if(ATTNPOS_IO AND NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json 3.9 QUIET)
+endif()
+if(ATTNPOS_IO AND TARGET nlohmann_json::nlohmann_json)
+  add_library(attnpos_io INTERFACE)
+  add_library(attnpos::io ALIAS attnpos_io)
+  target_link_libraries(attnpos_io INTERFACE attnpos nlohmann_json::nlohmann_json)
+endif()
+
+if(ATTNPOS_CUDA)
+  find_package(CUDAToolkit 12 REQUIRED)
+  add_library(attnpos_cuda INTERFACE)
+  add_library(attnpos::cuda ALIAS attnpos_cuda)
+  target_link_libraries(attnpos_cuda INTERFACE attnpos CUDA::cudart CUDA::cublas)
+endif()
+
+if(ATTNPOS_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+
+if(ATTNPOS_BUILD_EXAMPLES OR ATTNPOS_BUILD_TESTS OR ATTNPOS_BUILD_BENCHMARKS)
+  include(cmake/Development.cmake)
+endif()
+if(ATTNPOS_BUILD_EXAMPLES OR ATTNPOS_BUILD_TESTS)
+  add_subdirectory(examples)
+endif()
+if(ATTNPOS_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(ATTNPOS_BUILD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,46 @@
+# Flags and precompiled kernels for the project's own programs. None of it reaches a host project.
+
+option(ATTNPOS_NATIVE "Use this machine's best instructions in the project's own programs" ON)
+option(ATTNPOS_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_package(OpenMP COMPONENTS CXX)
+find_package(nlohmann_json 3.9 REQUIRED)
+find_package(fmt REQUIRED)
+
+add_library(attnpos_warnings INTERFACE)
+target_compile_options(attnpos_warnings INTERFACE
+                       "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;$<$<BOOL:${ATTNPOS_WERROR}>:-Werror>>")
+
+add_library(attnpos_fast INTERFACE)
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-march=native ATTNPOS_HAS_MARCH_NATIVE)
+if(ATTNPOS_NATIVE AND ATTNPOS_HAS_MARCH_NATIVE)
+  target_compile_options(attnpos_fast INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-march=native>)
+endif()
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(attnpos_fast INTERFACE OpenMP::OpenMP_CXX)
+endif()
+
+# A library with a backend's kernels for `scalars`. Its users compile only their declarations.
+function(attnpos_add_kernels target source)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SCALARS;OPTIONS")
+  add_library(${target} STATIC EXCLUDE_FROM_ALL)
+  foreach(scalar IN LISTS arg_SCALARS)
+    # One object per scalar type, so that they compile side by side.
+    add_library(${target}_${scalar} OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/cmake/precompiled/${source})
+    target_compile_definitions(${target}_${scalar} PRIVATE ATTNPOS_SCALAR=${scalar}
+                               $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
+    target_compile_options(${target}_${scalar} PRIVATE $<TARGET_PROPERTY:${target},COMPILE_OPTIONS> ${arg_OPTIONS})
+    target_link_libraries(${target}_${scalar} PRIVATE attnpos::attnpos)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${scalar}>)
+  endforeach()
+  target_compile_definitions(${target} PUBLIC ATTNPOS_PRECOMPILED)
+  target_link_libraries(${target} PUBLIC attnpos::attnpos attnpos_warnings)
+endfunction()
+
+attnpos_add_kernels(attnpos_cpu_kernels cpu.cpp SCALARS float double OPTIONS -O3)
+target_link_libraries(attnpos_cpu_kernels PUBLIC attnpos_fast)

@@ -1,0 +1,72 @@
+# Shared by the run scripts: installs what is missing and builds. It writes only to standard error.
+# ATTNPOS_BUILD_DIR moves the build folder, and ATTNPOS_CMAKE_FLAGS adds to CMake's arguments.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${ATTNPOS_BUILD_DIR:-$root/build}
+build_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev libstb-dev
+  curl ca-certificates)
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# install_packages PACKAGE...: false, after naming them, if some are missing and cannot be installed.
+install_packages() {
+  local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu; it needs its own versions of: $*" >&2
+    return 0
+  fi
+  for package; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if [[ -t 0 ]]; then apt=(sudo "${apt[@]}"); else apt=(sudo -n "${apt[@]}"); fi
+  fi
+  "${apt[@]}" update >&2 || true
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2 && return
+  echo "Could not install them. As root, run: apt-get install ${missing[*]}" >&2
+  return 1
+}
+
+# build_targets "TARGET..." OPTION...: turns the CMake options on, and builds.
+build_targets() {
+  local targets=$1 option flags=() stale=
+  shift
+  mkdir -p "$build"
+  (
+    if command -v flock >/dev/null; then flock 9; fi
+    for option; do
+      flags+=("-D$option=ON")
+      grep -qs "^$option:BOOL=ON" "$build/CMakeCache.txt" || stale=yes
+    done
+    if [[ -n $stale || -n ${ATTNPOS_CMAKE_FLAGS:-} || ! -f $build/build.ninja ]]; then
+      # shellcheck disable=SC2086
+      cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+        "${flags[@]}" ${ATTNPOS_CMAKE_FLAGS:-} || { rm -f "$build/CMakeCache.txt"; exit 1; }
+    fi
+    # shellcheck disable=SC2086
+    cmake --build "$build" --parallel "$(getconf _NPROCESSORS_ONLN)" --target $targets
+  ) >&2 9>"$build/.lock" || fail "the build failed"
+}
+
+# python_with NAME PACKAGE...: prints the interpreter of an environment of the project's own that has them.
+python_with() {
+  local environment=${XDG_CACHE_HOME:-$HOME/.cache}/attnpos/python-$1 package missing=()
+  shift
+  if ! "$environment/bin/python" -c 'import pip' 2>/dev/null; then
+    command -v python3 >/dev/null || return 1
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv || return 1
+    python3 -m venv --clear "$environment" >&2 || return 1
+  fi
+  for package; do grep -qsxF "$package" "$environment/installed" || missing+=("$package"); done
+  if ((${#missing[@]})); then
+    echo "Installing ${missing[*]} into $environment" >&2
+    "$environment/bin/python" -m pip install --quiet --disable-pip-version-check --retries 1 "${missing[@]}" >&2 || return 1
+    printf '%s\n' "${missing[@]}" >>"$environment/installed"
+  fi
+  echo "$environment/bin/python"
+}

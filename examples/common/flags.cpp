@@ -1,0 +1,227 @@
+#include "common/flags.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <functional>
+#include <iostream>
+
+#include "attnpos/core/error.hpp"
+
+namespace attnpos::examples {
+namespace {
+
+const Words preset_names{"smoke", "quick", "paper"};
+
+/// A flag whose value a run stores.
+struct Stored {
+  std::string name;
+  CLI::Option* option;
+  std::array<Json, 3> defaults;
+  std::function<Json()> get;
+  std::function<void(const Json&)> set;
+  bool selects_runs = false;  // a list of runs, which --resume may change
+};
+
+std::string as_argument(const Json& value) {
+  if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
+  Words items;
+  for (const Json& item : value) items.push_back(as_argument(item));
+  return fmt::format("{}", fmt::join(items, ","));
+}
+
+template <class Number>
+CLI::Validator within(Number least, Number most, const std::string& expected) {
+  return {[=](const std::string& text) {
+            const Json parsed = Json::parse(text.starts_with('.') ? "0" + text : text, nullptr, false);
+            const bool number = std::is_integral_v<Number> ? parsed.is_number_integer() : parsed.is_number();
+            const bool fits = number && parsed.get<double>() >= static_cast<double>(least) &&
+                              parsed.get<double>() <= static_cast<double>(most);
+            return fits ? std::string() : fmt::format("expected {}, got {}", expected, text);
+          },
+          ""};
+}
+
+CLI::Validator whole_number(Index least, Index most = 1'000'000'000) {
+  return within(least, most, fmt::format("a whole number from {} to {}", least, most));
+}
+
+}  // namespace
+
+struct Flags::State {
+  std::string experiment;
+  CLI::App app;
+  CommonFlags common = {};
+  std::vector<Stored> stored = {};
+
+  template <class T>
+  CLI::Option* store(const std::string& name, T& target, const Presets<T>& defaults, CLI::Option* option) {
+    const auto& [smoke, quick, paper] = defaults.values;
+    stored.push_back({name,
+                      option,
+                      {Json(smoke), Json(quick), Json(paper)},
+                      [&target] { return Json(target); },
+                      [&target](const Json& value) { target = value.get<T>(); }});
+    const auto& d = stored.back().defaults;
+    const std::string shown =
+        d[0] == d[1] && d[1] == d[2]
+            ? as_argument(d[1])
+            : fmt::format("{} | {} | {}", as_argument(d[0]), as_argument(d[1]), as_argument(d[2]));
+    return shown.empty() ? option
+                         : option->description(fmt::format("{} [{}]", option->get_description(), shown));
+  }
+
+  template <class T>
+  CLI::Option* setting(const std::string& name, T& target, const Presets<T>& defaults,
+                       const std::string& help) {
+    return store(name, target, defaults, app.add_option("--" + name, target, help));
+  }
+
+  template <class T>
+  CLI::Option* list(const std::string& name, T& target, const T& defaults, const std::string& help) {
+    CLI::Option* option = setting<T>(name, target, defaults, help)->delimiter(',');
+    stored.back().selects_runs = true;
+    return option;
+  }
+
+  const Json& default_of(const Stored& flag) const {
+    return flag
+        .defaults[std::find(preset_names.begin(), preset_names.end(), common.preset) - preset_names.begin()];
+  }
+
+  Json earlier_flags() const {
+    const std::filesystem::path record = std::filesystem::path(common.out) / "run.json";
+    if (!common.resume || !std::filesystem::exists(record)) return Json::object();
+    const Json run = read_json(record);
+    require(run.value("experiment", "") == experiment, common.out, " holds a run of ",
+            run.value("experiment", "something else"), ", not of ", experiment);
+    return run.at("flags");
+  }
+};
+
+Flags::Flags(const std::string& experiment, const std::string& description, const Words& default_encodings,
+             const Words& known_encodings)
+    : state_(new State{experiment, CLI::App(description, "examples/run " + experiment)}) {
+  CommonFlags& c = state_->common;
+  CLI::App& app = state_->app;
+  app.footer("Defaults stand in brackets, as [smoke | quick | paper] where the presets differ.");
+  state_
+      ->setting<std::string>("preset", c.preset, {"quick"},
+                             "smoke takes seconds, quick minutes; paper is the published set-up")
+      ->check(CLI::IsMember(preset_names));
+  state_->list(
+      "encoding", c.encodings, default_encodings,
+      fmt::format("Encodings to compare; join any with +. Known: {}", fmt::join(known_encodings, " ")));
+  state_
+      ->list("sharing", c.sharings, {},
+             "Parameters for all heads or for each; by default as each encoding was published")
+      ->check(CLI::IsMember({"shared", "per-head"}));
+  state_->list("form", c.forms, {"vector"}, "Of the functions of distance")
+      ->check(CLI::IsMember({"vector", "scalar"}));
+  state_->list("seeds", c.seeds, {1}, "One run for each")->check(whole_number(0, Index{1} << 53));
+  state_->setting<std::string>("data", c.data, {""}, "Folder with the data");
+  CLI::Option* out = app.add_option("--out", c.out, "Folder for the results [a fresh one under runs/]");
+  app.add_flag("--resume", c.resume, "Continue the run in --out")->needs(out);
+  app.add_option("--threads", c.threads, "CPU threads [all]")->check(whole_number(1, 1024));
+  app.add_option("--backend", c.backend, "[cpu]")->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--checkpoint-seconds", c.checkpoint_seconds, "Time between checkpoints [30]")
+      ->check(within(0.0, 1e9, "a number of seconds"));
+  app.add_flag("!--no-report", c.report, "Write no report.html");
+  app.add_option("--wandb", c.wandb, "Log each finished run to this Weights & Biases project");
+  app.add_flag("--tensorboard", c.tensorboard, "Write each finished run to OUT/tensorboard");
+}
+
+Flags::~Flags() = default;
+
+void Flags::setting(const std::string& name, Index& target, const Presets<Index>& defaults, Index least,
+                    const std::string& help) {
+  state_->setting(name, target, defaults, help)->check(whole_number(least));
+}
+
+void Flags::setting(const std::string& name, double& target, const Presets<double>& defaults, double least,
+                    double most, const std::string& help) {
+  state_->setting(name, target, defaults, help)
+      ->check(within(least, most, fmt::format("a number from {} to {}", least, most)));
+}
+
+void Flags::setting(const std::string& name, std::string& target, const Presets<std::string>& defaults,
+                    const Words& choices, const std::string& help) {
+  state_->setting(name, target, defaults, help)->check(CLI::IsMember(choices));
+}
+
+void Flags::setting(const std::string& name, bool& target, const Presets<bool>& defaults,
+                    const std::string& help) {
+  state_->store(name, target, defaults,
+                state_->app.add_flag(fmt::format("--{0},!--no-{0}", name), target, help));
+}
+
+void Flags::argument(const std::string& name, std::string& target, const std::string& help) {
+  state_->app.add_option("--" + name, target, help);
+}
+
+void Flags::argument(const std::string& name, Words& target, const std::string& help) {
+  state_->app.add_option("--" + name, target, help);
+}
+
+bool Flags::parse(int argc, const char* const* argv) {
+  try {
+    state_->app.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    std::cout << state_->app.help();
+    return false;
+  } catch (const CLI::ParseError& error) {
+    detail::fail(error.what(), " (see --help)");
+  }
+  const Json earlier = state_->earlier_flags();
+  for (const Stored& flag : state_->stored) {  // the preset comes first
+    const bool was_stored = earlier.contains(flag.name);
+    if (flag.option->count() == 0) {
+      flag.set(was_stored ? earlier[flag.name] : state_->default_of(flag));
+    } else if (was_stored && !flag.selects_runs &&
+               flag.name != "data") {  // data may move: its contents are compared
+      require(flag.get() == earlier[flag.name], "the run in ", state_->common.out, " has --", flag.name, " ",
+              as_argument(earlier[flag.name]), ", not ", as_argument(flag.get()),
+              "; leave the flag out, or choose another --out");
+    }
+  }
+  return true;
+}
+
+void Flags::restore(const Json& settings) {
+  for (const Stored& flag : state_->stored) {
+    if (!flag.selects_runs && settings.contains(flag.name)) flag.set(settings[flag.name]);
+  }
+}
+
+const CommonFlags& Flags::common() const { return state_->common; }
+
+const std::string& Flags::experiment() const { return state_->experiment; }
+
+Json Flags::settings() const {
+  Json all;
+  for (const Stored& flag : state_->stored) {
+    if (!flag.selects_runs) all[flag.name] = flag.get();
+  }
+  return all;
+}
+
+Json Flags::record() const {
+  Json all;
+  for (const Stored& flag : state_->stored) all[flag.name] = flag.get();
+  return all;
+}
+
+std::string Flags::command() const {
+  std::string command = "examples/run " + state_->experiment;
+  for (const Stored& flag : state_->stored) {
+    const Json value = flag.get();
+    if (value == state_->default_of(flag)) continue;
+    command += value.is_boolean() ? (value == true ? " --" : " --no-") + flag.name
+                                  : " --" + flag.name + " " + shell_quoted(as_argument(value));
+  }
+  return state_->common.backend == "cpu" ? command : command + " --backend " + state_->common.backend;
+}
+
+}  // namespace attnpos::examples

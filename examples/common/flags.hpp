@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "attnpos/core/config.hpp"
+#include "common/files.hpp"
+
+namespace attnpos::examples {
+
+/// A flag's default under the presets smoke, quick and paper.
+template <class T>
+struct Presets {
+  Presets(T all) : values{all, all, all} {}
+  Presets(T smoke, T quick, T paper) : values{smoke, quick, paper} {}
+  std::array<T, 3> values;
+};
+
+/// The flags that every experiment has.
+struct CommonFlags {
+  Words encodings;
+  Words sharings;  // empty: each encoding's own default
+  Words forms;
+  Indices seeds{1};
+  std::string preset = "quick";
+  std::string data;
+  std::string out;
+  bool resume = false;
+  Index threads = 0;
+  double checkpoint_seconds = 30;
+  std::string backend = "cpu";
+  bool report = true;
+  std::string wandb;
+  bool tensorboard = false;
+};
+
+/// An experiment's command line. A setting takes, in this order, its flag's value, the value stored by
+/// the run being resumed, or its preset's default. The targets must outlive this object.
+class Flags {
+ public:
+  Flags(const std::string& experiment, const std::string& description, const Words& default_encodings,
+        const Words& known_encodings);
+  ~Flags();
+
+  void setting(const std::string& name, Index& target, const Presets<Index>& defaults, Index least,
+               const std::string& help);
+  void setting(const std::string& name, double& target, const Presets<double>& defaults, double least,
+               double most, const std::string& help);
+  void setting(const std::string& name, std::string& target, const Presets<std::string>& defaults,
+               const Words& choices, const std::string& help);
+  void setting(const std::string& name, bool& target, const Presets<bool>& defaults, const std::string& help);
+
+  /// Arguments that are no part of a run's settings.
+  void argument(const std::string& name, std::string& target, const std::string& help);
+  void argument(const std::string& name, Words& target, const std::string& help);
+
+  /// False if there is nothing left to do, as after --help. Throws on a wrong flag.
+  bool parse(int argc, const char* const* argv);
+
+  /// Sets the targets from the `settings()` of an earlier run.
+  void restore(const Json& settings);
+
+  const CommonFlags& common() const;
+  const std::string& experiment() const;
+  Json settings() const;
+  /// The shortest command that repeats this run.
+  std::string command() const;
+  /// What `parse` needs from run.json to resume.
+  Json record() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace attnpos::examples

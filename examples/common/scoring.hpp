@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include <vector>
+
+#include "attnpos/core/tape.hpp"
+#include "attnpos/ops/cross_entropy.hpp"
+#include "common/backend.hpp"
+#include "common/files.hpp"
+
+namespace attnpos::examples {
+
+/// How a classifier did on a split.
+struct Score {
+  double loss = 0;
+  Index right = 0;
+  Indices predictions;
+
+  double accuracy() const { return static_cast<double>(right) / static_cast<double>(predictions.size()); }
+  double error() const {
+    return static_cast<double>(std::ssize(predictions) - right) / static_cast<double>(predictions.size());
+  }
+};
+
+/// `logits(tape, examples)` gives one row for each example. A NaN is never a right answer.
+inline Score score(const Indices& labels, Index batch,
+                   const std::function<Tensor<Backend>(Tape<Backend>&, const Indices&)>& logits) {
+  Score result;
+  Tape<Backend> tape(Gradients::off);
+  for (Index first = 0; first < std::ssize(labels); first += batch) {
+    Indices examples(static_cast<std::size_t>(std::min(batch, std::ssize(labels) - first)));
+    std::iota(examples.begin(), examples.end(), first);
+    const Indices targets(labels.begin() + first, labels.begin() + first + std::ssize(examples));
+    const Tensor<Backend> output = logits(tape, examples);
+    result.loss += sum(cross_entropy_per_row(output, targets)).item() / static_cast<double>(labels.size());
+    const HostMatrix<float> rows = output.to_matrix();
+    for (Index r = 0; r < rows.rows(); ++r) {
+      Index& prediction = result.predictions.emplace_back(-1);
+      if (!rows.row(r).hasNaN()) rows.row(r).maxCoeff(&prediction);
+      result.right += prediction == targets[r] ? 1 : 0;
+    }
+  }
+  return result;
+}
+
+/// Rows of numbers for a picture, with no more digits than one shows.
+inline Json as_json(const HostMatrix<float>& matrix) {
+  Json rows = Json::array();
+  for (Index r = 0; r < matrix.rows(); ++r) {
+    Json& row = rows.emplace_back(Json::array());
+    for (Index c = 0; c < matrix.cols(); ++c) row.push_back(std::round(1e4 * matrix(r, c)) / 1e4);
+  }
+  return rows;
+}
+
+}  // namespace attnpos::examples

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "attnpos/io/metrics_log.hpp"
+#include "common/flags.hpp"
+#include "common/variant.hpp"
+
+// A study is every variant with every seed, in one folder that survives being stopped.
+namespace attnpos::examples {
+
+/// What the table and the report say beside the results.
+struct StudyDescription {
+  std::string title;
+  std::string summary;
+  Words metrics;                       // the table's columns; all are fractions
+  Json baselines = Json::object();     // label: {metric: value}, for what needs no training
+  Json published = Json::object();     // likewise
+  std::string published_note = {};     // whose figures those are, and for which set-up
+  std::uint64_t data_fingerprint = 0;  // a resumed run must find the same
+};
+
+/// One variant with one seed.
+struct Run {
+  Variant variant;
+  std::uint64_t seed;
+  Json settings;
+  std::filesystem::path folder;
+  const io::MetricsLog& log;
+  double checkpoint_seconds;
+  Index runs_after;            // for the time estimate
+  double earlier_seconds = 0;  // before it was resumed
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+
+  std::string name() const { return folder.filename().string(); }
+  std::filesystem::path checkpoint() const { return folder / "checkpoint.safetensors"; }
+  double seconds() const {
+    return earlier_seconds + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+  /// The fields that begin each of its lines in metrics.jsonl.
+  Json record(Index step) const {
+    return {{"run", name()},
+            {"label", variant.label()},
+            {"encoding", variant.encoding},
+            {"seed", seed},
+            {"step", step}};
+  }
+};
+
+struct Outcome {
+  Index steps;
+  Json metrics;
+  Json pictures = Json::array();  // as examples/tools/pictures.py draws them
+};
+
+/// Thrown after a signal, once the checkpoint is safe.
+struct Interrupted {
+  int signal;
+};
+
+/// The SIGINT or SIGTERM that arrived during `run_study`, or 0.
+int pending_signal();
+
+/// Runs what the folder does not hold yet, prints the table and makes the report. Returns the exit code.
+int run_study(const Flags& flags, const StudyDescription& description, const std::vector<Variant>& variants,
+              const std::function<Outcome(Run&)>& train);
+
+/// Runs `program`, and turns an error into a message and an exit code.
+int report_errors(const std::function<int()>& program);
+
+/// Folds `values` into `fingerprint` (FNV-1a).
+template <class T>
+void add_to_fingerprint(std::uint64_t& fingerprint, const std::vector<T>& values) {
+  for (const T value : values)
+    fingerprint = (fingerprint ^ static_cast<std::uint64_t>(value)) * 0x100000001b3;
+}
+
+}  // namespace attnpos::examples

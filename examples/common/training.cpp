@@ -1,0 +1,160 @@
+#include "common/training.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "attnpos/io/checkpoint.hpp"
+#include "attnpos/train/batch_order.hpp"
+
+namespace attnpos::examples {
+namespace {
+
+constexpr Index log_lines = 100;  // per run
+
+TrainOptions train_options(const Recipe& recipe, Index steps, std::uint64_t seed) {
+  const auto warmup = static_cast<Index>(recipe.warmup * static_cast<double>(steps));
+  const Schedule rate = recipe.schedule == "constant" ? constant_rate(recipe.rate)
+                        : recipe.schedule == "linear" ? linear_rate(recipe.rate, steps, warmup)
+                                                      : cosine_rate(recipe.rate, steps, warmup);
+  return {
+      steps,
+      rate,
+      {.beta2 = recipe.beta2, .weight_decay = recipe.weight_decay, .decoupled = recipe.optimizer == "adamw"},
+      recipe.clip,
+      seed};
+}
+
+std::string clock_time(double seconds) {
+  const auto whole = static_cast<Index>(std::ceil(seconds));
+  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
+                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+class Training {
+ public:
+  Training(Run& run, const Recipe& recipe, const TrainingJob& job)
+      : run_(run),
+        job_(job),
+        trainer_(job.parameters, train_options(recipe, job.steps, run.seed)),
+        order_(job.examples, recipe.batch, run.seed) {}
+
+  void run() {
+    const bool resumed = std::filesystem::exists(run_.checkpoint());
+    if (resumed) restore();
+    run_.log.erase_if([&](const Json& line) {
+      return line.value("run", "") == run_.name() &&
+             (line.value("step", Index{0}) > trainer_.steps_done() || line.contains("final"));
+    });
+    if (!resumed) save();
+    saved_at_ = shown_at_ = first_second_ = run_.seconds();
+    first_step_ = trainer_.steps_done();
+    trainer_.run([&](Tape<Backend>& tape, Index step) { return job_.loss(tape, order_.at(step), step); },
+                 [&](const StepReport& report) {
+                   after_step(report);
+                   return true;
+                 });
+  }
+
+ private:
+  void restore() {
+    const Json progress = Json::parse(io::load(run_.checkpoint(), trainer_).at("progress"));
+    run_.earlier_seconds = progress.at("seconds");
+    loss_sum_ = progress.at("loss_sum");
+    loss_count_ = progress.at("loss_count");
+    fmt::print(stderr, "{}: resuming at step {}\n", run_.name(), trainer_.steps_done());
+  }
+
+  void save() {
+    // An update can overflow a weight one step before the loss shows it.
+    for (const auto& [name, parameter] : job_.parameters) {
+      if (!parameter.value().to_matrix().allFinite()) return;
+    }
+    const Index step = trainer_.steps_done();
+    const Json progress{{"seconds", run_.seconds()},
+                        {"loss_sum", loss_sum_},
+                        {"loss_count", loss_count_},
+                        {"epoch", step / order_.steps_per_epoch()},
+                        {"batch", step % order_.steps_per_epoch()}};
+    const auto dump = [](const Json& json) {
+      return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+    };
+    run_.log.sync();
+    io::save(run_.checkpoint(), trainer_,
+             {{"encoding", run_.variant.encoding},
+              {"settings", dump(run_.settings)},
+              {"progress", dump(progress)},
+              {"task", dump(job_.notes)}});
+    saved_at_ = run_.seconds();
+  }
+
+  /// Whether `step` ends one of `times` equal stretches of the run.
+  bool due(Index step, Index times) const {
+    return step * times / job_.steps != (step - 1) * times / job_.steps;
+  }
+
+  void after_step(const StepReport& report) {
+    loss_sum_ += report.loss;
+    ++loss_count_;
+    const double loss = loss_sum_ / static_cast<double>(loss_count_);
+    const bool validate = due(report.step, job_.validations);
+    if (validate || due(report.step, log_lines)) {
+      Json line = run_.record(report.step);
+      line.update({{"loss", loss}, {"gradient_norm", report.gradient_norm}, {"rate", report.rate}});
+      if (validate) line.update(job_.validate());
+      run_.log.append(line);
+      loss_sum_ = 0;
+      loss_count_ = 0;
+    }
+    show_progress(report.step, loss);
+    const int signal = pending_signal();
+    if (signal != 0 || report.step == job_.steps || run_.seconds() - saved_at_ >= run_.checkpoint_seconds)
+      save();
+    if (signal != 0) throw Interrupted{signal};
+  }
+
+  void show_progress(Index step, double loss) {
+    const double now = run_.seconds();
+    const bool last = step == job_.steps;
+    if (!last && now - shown_at_ < (terminal_ ? 0.2 : 5)) return;
+    shown_at_ = now;
+    const double per_step = (now - first_second_) / static_cast<double>(step - first_step_);
+    const double left = per_step * static_cast<double>(job_.steps - step);
+    std::string timing = last ? "took " + clock_time(now) : clock_time(left) + " left";
+    if (!last && run_.runs_after > 0)
+      timing += fmt::format(", about {} in all",
+                            clock_time(left + per_step * static_cast<double>(job_.steps * run_.runs_after)));
+    fmt::print(stderr, "{}{}: step {}/{}, loss {:.4f}, {}{}", terminal_ ? "\r\033[K" : "", run_.name(), step,
+               job_.steps, loss, timing, last || !terminal_ ? "\n" : "");
+  }
+
+  Run& run_;
+  const TrainingJob& job_;
+  Trainer<Backend> trainer_;
+  BatchOrder order_;
+  double loss_sum_ = 0;  // since the last line of the log
+  Index loss_count_ = 0;
+  bool terminal_ = ::isatty(STDERR_FILENO) != 0;
+  Index first_step_ = 0;  // of this process
+  double first_second_ = 0;
+  double saved_at_ = 0;
+  double shown_at_ = 0;
+};
+
+}  // namespace
+
+void Recipe::add_flags(Flags& flags, const Presets<Index>& batches, const Presets<double>& rates,
+                       const Presets<double>& decays) {
+  flags.setting("batch", batch, batches, 1, "Examples per step");
+  flags.setting("rate", rate, rates, 0, 1e38, "Peak learning rate");
+  flags.setting("weight-decay", weight_decay, decays, 0, 1e3, "Of all parameters");
+  flags.setting("optimizer", optimizer, {"adamw", "adamw", "adam"}, {"adam", "adamw"}, "");
+  flags.setting("schedule", schedule, {"cosine", "cosine", "constant"}, {"constant", "cosine", "linear"},
+                "Of the rate");
+  flags.setting("warmup", warmup, 0.1, 0, 1, "Share of the steps in which a decaying rate first rises");
+  flags.setting("beta2", beta2, {0.98, 0.98, 0.999}, 0, 0.999999, "Adam's second decay");
+  flags.setting("clip", clip, {1, 1, 0}, 0, 1e38, "Largest gradient norm; 0 for none");
+}
+
+void train(Run& run, const Recipe& recipe, const TrainingJob& job) { Training(run, recipe, job).run(); }
+
+}  // namespace attnpos::examples

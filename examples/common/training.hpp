@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "attnpos/train/trainer.hpp"
+#include "common/backend.hpp"
+#include "common/study.hpp"
+
+namespace attnpos::examples {
+
+/// How to optimise. Each experiment gives these flags its own presets.
+struct Recipe {
+  Index batch = 0;
+  double rate = 0;
+  double weight_decay = 0;
+  std::string optimizer;
+  std::string schedule;
+  double warmup = 0;  // as a share of the steps
+  double beta2 = 0;
+  double clip = 0;
+
+  void add_flags(Flags& flags, const Presets<Index>& batches, const Presets<double>& rates,
+                 const Presets<double>& decays);
+};
+
+struct TrainingJob {
+  Parameters<Backend>& parameters;
+  Index examples;
+  Index steps;
+  std::function<Tensor<Backend>(Tape<Backend>&, const Indices& examples, Index step)> loss;
+  std::function<Json()> validate;  // gives named numbers
+  Index validations = 10;
+  Json notes = Json::object();  // what else a checkpoint needs to be used alone
+};
+
+/// Trains from the run's checkpoint if it has one, with a progress line, the log and further checkpoints.
+void train(Run& run, const Recipe& recipe, const TrainingJob& job);
+
+}  // namespace attnpos::examples

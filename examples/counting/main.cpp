@@ -1,0 +1,6 @@
+#include "counting/experiment.hpp"
+
+int main(int argc, char** argv) {
+  using namespace attnpos::examples;
+  return run_counting("counting", Catalogue::for_sequences(), {"learned", "relative", "cope"}, argc, argv);
+}

@@ -1,0 +1,18 @@
+// Checks the gradients of a new encoding, then trains it on Counting beside CoPE.
+#include <attnpos/train/check_gradients.hpp>
+#include <iostream>
+
+#include "counting/experiment.hpp"
+#include "custom_encoding/ripple.hpp"
+
+int main(int argc, char** argv) {
+  using namespace attnpos::examples;
+
+  const attnpos::GradientCheck check = attnpos::check_gradients(Ripple{});
+  std::cerr << "ripple: " << check << '\n';
+  if (!check) return 1;
+
+  Catalogue catalogue = Catalogue::for_sequences();
+  catalogue.add({"ripple", [](const Variant&, const EncodingSizes&) { return Ripple{}; }});
+  return run_counting("custom_encoding", catalogue, {"ripple", "cope"}, argc, argv);
+}

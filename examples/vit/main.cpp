@@ -1,0 +1,212 @@
+// Relative position encodings for vision transformers.
+#include <fmt/format.h>
+
+#include "attnpos/io/checkpoint.hpp"
+#include "common/training.hpp"
+#include "vit/pictures.hpp"
+
+namespace attnpos::examples {
+namespace {
+
+struct VitSettings {
+  std::string dataset;
+  Index epochs = 0;
+  Index limit = 0;
+  double validation_share = 0;
+  double smoothing = 0;
+  VisionOptions model;
+  std::string pooling;
+  std::string activation;
+  Augmentation augmentation;
+  Index relative_positions = 0;
+  Recipe recipe;
+
+  void add_flags(Flags& flags) {
+    flags.setting("dataset", dataset, {"mnist"}, {"mnist", "fashion-mnist", "cifar10", "folder"}, "");
+    flags.setting("epochs", epochs, {1, 8, 100}, 1, "");
+    flags.setting("limit", limit, {1000, 0, 0}, 0,
+                  "Use at most this many training and test images; 0 for all");
+    flags.setting("validation-share", validation_share, 0.05, 1e-6, 0.5, "Of the training images, held out");
+    flags.setting("patch", model.patch, 4, 1, "Side of a patch, in pixels");
+    flags.setting("width", model.width, {16, 48, 128}, 1, "Of the model");
+    flags.setting("layers", model.layers, {2, 3, 6}, 1, "");
+    flags.setting("heads", model.heads, {2, 3, 4}, 1, "");
+    flags.setting("mlp-width", model.mlp_width, {32, 96, 512}, 1, "");
+    flags.setting("activation", activation, {"gelu"}, {"relu", "gelu"}, "");
+    flags.setting("pooling", pooling, {"mean"}, {"mean", "class-token"}, "");
+    flags.setting("dropout", model.dropout, 0, 0, 0.99, "Of embeddings and branches");
+    flags.setting("relative-positions", relative_positions, 8, 1,
+                  "Relative tells offsets below this apart, on each axis");
+    flags.setting("label-smoothing", smoothing, {0.1, 0.1, 0}, 0, 1, "");
+    flags.setting("crop", augmentation.crop, 0, 0, "Shift training images by up to this many pixels");
+    flags.setting("flip", augmentation.flip, false, "Mirror half of the training images");
+    recipe.add_flags(flags, {32, 32, 64}, {3e-3, 3e-3, 1e-3}, {0.05, 0.05, 1e-4});
+  }
+
+  VisionOptions model_options(ImageShape image, Index classes, std::uint64_t seed) const {
+    VisionOptions o = model;
+    o.image = image;
+    o.classes = classes;
+    o.pooling = pooling == "mean" ? Pooling::mean : Pooling::class_token;
+    o.activation = activation == "relu" ? Activation::relu : Activation::gelu;
+    o.seed = seed;
+    return o;
+  }
+
+  Encoding encoding(const Variant& variant, const VisionOptions& o) const {
+    return Catalogue::for_grids().make(
+        variant, {.tokens = o.grid().tokens(), .relative_positions = relative_positions});
+  }
+};
+
+struct Data : ImageSet {
+  Images validation;
+  Standardisation standardisation;
+
+  Data(const VitSettings& s, const std::string& folder) : ImageSet(load_dataset(s.dataset, folder)) {
+    for (Images* images : {&train, &test}) {
+      if (s.limit > 0 && s.limit < images->count()) *images = hold_out(*images, s.limit);
+    }
+    validation = hold_out(
+        train, std::max<Index>(1, std::lround(s.validation_share * static_cast<double>(train.count()))));
+    standardisation = Standardisation::of(train);
+  }
+};
+
+Json published_figures(const std::string& dataset) {
+  struct Row {
+    const char* label;
+    double mnist, cifar;
+  };
+  Json figures = Json::object();
+  for (const Row row : {Row{"sinusoidal", 0.820, 0.546},
+                        {"learned", 0.820, 0.546},
+                        {"general shared vector", 0.975, 0.516},
+                        {"general per-head vector", 0.973, 0.547},
+                        {"decay shared vector", 0.368, 0.210},
+                        {"decay per-head vector", 0.199, 0.438},
+                        {"ratio shared vector", 0.978, 0.479},
+                        {"ratio per-head vector", 0.655, 0.247}}) {
+    if (dataset == "mnist" || dataset == "cifar10")
+      figures[row.label]["test_accuracy"] = dataset == "mnist" ? row.mnist : row.cifar;
+  }
+  return figures;
+}
+
+StudyDescription describe(const VitSettings& s, const Data& data) {
+  StudyDescription description{
+      .title = "Vision transformers on " + s.dataset,
+      .summary = fmt::format("{} training, {} validation and {} test images of {}; {} layers of width {}; {} "
+                             "epochs of batch {}.",
+                             data.train.count(), data.validation.count(), data.test.count(),
+                             detail::text(data.train.shape), s.model.layers, s.model.width, s.epochs,
+                             s.recipe.batch),
+      .metrics = {"test_accuracy", "validation_accuracy"},
+      .published = published_figures(s.dataset),
+      .published_note =
+          "vsourirajan/vision_tranformer_rpe, with 6 layers of width 128 and 100 epochs (--preset paper). "
+          "Its absolute baseline is sinusoidal."};
+  for (const Images* images : {&data.train, &data.validation, &data.test}) {
+    add_to_fingerprint(description.data_fingerprint, images->pixels);
+    add_to_fingerprint(description.data_fingerprint, images->labels);
+  }
+  return description;
+}
+
+Outcome train_and_test(Run& run, const VitSettings& s, const Data& data) {
+  const VisionOptions options = s.model_options(data.train.shape, std::ssize(data.classes), run.seed);
+  const Encoding encoding = s.encoding(run.variant, options);
+  Classifier model(options, encoding);
+  const auto score_on = [&](const Images& images) {
+    return score(images.labels, s.recipe.batch, [&](Tape<Backend>& tape, const Indices& chosen) {
+      return model.logits(tape, prepare(images, chosen, data.standardisation));
+    });
+  };
+  const auto loss = [&](Tape<Backend>& tape, const Indices& chosen, Index step) {
+    Augmentation augmentation = s.augmentation;
+    augmentation.random = Random(run.seed).fork("augmentation").fork(static_cast<std::uint64_t>(step));
+    Indices labels;
+    for (const Index n : chosen) labels.push_back(data.train.labels[n]);
+    return cross_entropy(model.logits(tape, prepare(data.train, chosen, data.standardisation, augmentation)),
+                         labels, s.smoothing);
+  };
+  const auto validate = [&] {
+    const Score result = score_on(data.validation);
+    return Json{{"validation_loss", result.loss}, {"validation_accuracy", result.accuracy()}};
+  };
+  const Index steps = s.epochs * detail::divide_up(data.train.count(), s.recipe.batch);
+  const Json notes{{"classes", data.classes},
+                   {"image", {options.image.height, options.image.width, options.image.channels}},
+                   {"mean", data.standardisation.mean},
+                   {"deviation", data.standardisation.deviation}};
+  train(run, s.recipe, {model.parameters(), data.train.count(), steps, loss, validate, s.epochs, notes});
+
+  Outcome outcome{steps,
+                  {{"test_accuracy", score_on(data.test).accuracy()},
+                   {"validation_accuracy", score_on(data.validation).accuracy()}}};
+  if (!run.variant.form.empty() && run.variant.encoding.find('+') == std::string::npos)
+    outcome.pictures.push_back(distance_functions(model, run.variant, encoding));
+  outcome.pictures.push_back(attention_over_image(model, data.test, data.standardisation));
+  return outcome;
+}
+
+/// Prints each file's class and its probability. The model is rebuilt for each image's own size.
+void classify(Flags& flags, const VitSettings& s, std::filesystem::path checkpoint, const Words& files) {
+  if (std::filesystem::is_directory(checkpoint)) checkpoint /= "checkpoint.safetensors";
+  io::Metadata notes = io::read_notes(checkpoint);
+  const Json task = Json::parse(notes["task"], nullptr, false);
+  require(task.contains("classes"), checkpoint.string(), " was not saved by the vit experiment");
+  const Json settings = Json::parse(notes["settings"]);
+  flags.restore(settings);
+  const Variant variant{notes["encoding"], settings.value("sharing", ""), settings.value("form", "")};
+  const ImageShape trained{task["image"][0], task["image"][1], task["image"][2]};
+  const bool absolute = variant.encoding.find("learned") != std::string::npos ||
+                        variant.encoding.find("sinusoidal") != std::string::npos;
+
+  for (const std::string& file : files) {
+    const Images image = read_image(file, trained.channels);
+    require(!absolute || image.shape == trained, file, " is ", image.shape,
+            ", but the absolute encoding of this model fits only ", trained);
+    const VisionOptions options = s.model_options(image.shape, std::ssize(task["classes"]), 0);
+    Classifier model(options, s.encoding(variant, options));
+    io::load(checkpoint, model);
+    const HostMatrix<float> logits = model(prepare(image, {0}, {task["mean"], task["deviation"]}));
+    Index best = 0;
+    const float peak = logits.row(0).maxCoeff(&best);
+    fmt::print("{}\t{}\t{:.3f}\n", file, task["classes"][best].get<std::string>(),
+               1 / (logits.array() - peak).exp().sum());
+  }
+}
+
+int run(int argc, const char* const* argv) {
+  const Catalogue catalogue = Catalogue::for_grids();
+  VitSettings s;
+  std::string checkpoint;
+  Words files;
+  Flags flags("vit", "Compares position encodings in a vision transformer.",
+              {"learned", "general", "decay", "ratio"}, catalogue.names());
+  s.add_flags(flags);
+  flags.argument("model", checkpoint, "A run's checkpoint, for --classify");
+  flags.argument("classify", files, "Image files to classify instead of training");
+  if (!flags.parse(argc, argv)) return 0;
+  require(checkpoint.empty() == files.empty(), "--model and --classify go together");
+  if (!files.empty()) {
+    classify(flags, s, checkpoint, files);
+    return 0;
+  }
+
+  const std::vector<Variant> variants = catalogue.variants(flags.common());
+  const Data data(s, flags.common().data);
+  const VisionOptions options = s.model_options(data.train.shape, std::ssize(data.classes), 0);
+  for (const Variant& variant : variants)
+    Classifier(options, s.encoding(variant, options));  // a wrong shape shows before any folder is made
+  return run_study(flags, describe(s, data), variants,
+                   [&](Run& run) { return train_and_test(run, s, data); });
+}
+
+}  // namespace
+}  // namespace attnpos::examples
+
+int main(int argc, char** argv) {
+  return attnpos::examples::report_errors([&] { return attnpos::examples::run(argc, argv); });
+}

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "attnpos/core/layout.hpp"
+#include "attnpos/ops/rearrange.hpp"
+
+namespace attnpos {
+namespace detail {
+
+/// The real tokens of a padded batch, whose token t of sequence s is row s * tokens + t.
+struct RealRows {
+  Index padded_rows = 0;
+  Indices rows;
+  Indices lengths;
+
+  template <class Derived>
+  explicit RealRows(const Eigen::DenseBase<Derived>& valid) : padded_rows(valid.size()) {
+    for (Index s = 0; s < valid.rows(); ++s) {
+      lengths.push_back(0);
+      for (Index t = 0; t < valid.cols(); ++t) {
+        const auto flag = valid(s, t);
+        require(flag == 0 || flag == 1, "a padding mask holds 1 for a token and 0 for padding, got ", +flag,
+                " at (", s, ", ", t, ")");
+        if (flag == 0) continue;
+        rows.push_back(s * valid.cols() + t);
+        ++lengths.back();
+      }
+    }
+  }
+};
+
+template <class Backend>
+Tensor<Backend> pack(const std::optional<RealRows>& real, const Tensor<Backend>& x) {
+  if (!real || !x) return x;
+  require(x.rows() == real->padded_rows, "the padding mask has ", real->padded_rows,
+          " places, but the input has ", x.rows(), " rows");
+  return take_rows(x, real->rows);
+}
+
+template <class Backend>
+Tensor<Backend> unpack(const std::optional<RealRows>& real, const Tensor<Backend>& x) {
+  return real ? segment_sum(x, real->rows, real->padded_rows) : x;
+}
+
+struct BatchState {
+  std::optional<Layout> layout;
+  std::optional<RealRows> queries;
+  std::optional<RealRows> keys;
+
+  Layout layout_for(Index query_rows, Index key_rows) const {
+    return layout ? *layout : Layout::packed({query_rows}, {key_rows});
+  }
+};
+
+}  // namespace detail
+
+/// How the rows of an input form sequences: by default one sequence, else a Layout or a padding mask.
+class Batch {
+ public:
+  Batch() = default;
+  Batch(Layout layout) : state_{std::move(layout), {}, {}} {}
+
+  /// `valid` is [sequences, tokens], true for a token; the input is [sequences * tokens, width].
+  /// Padding may lie anywhere. It takes no position and no arithmetic, and its output is zero.
+  template <class Derived>
+  static Batch padded(const Eigen::DenseBase<Derived>& valid) {
+    return padded(valid, valid);
+  }
+
+  /// The real queries of a sequence are its last real tokens.
+  template <class Queries, class Keys>
+  static Batch padded(const Eigen::DenseBase<Queries>& valid_queries,
+                      const Eigen::DenseBase<Keys>& valid_keys) {
+    detail::RealRows queries(valid_queries);
+    detail::RealRows keys(valid_keys);
+    Batch batch(Layout::packed(queries.lengths, keys.lengths));
+    batch.state_.queries = std::move(queries);
+    batch.state_.keys = std::move(keys);
+    return batch;
+  }
+
+  friend const detail::BatchState& detail_state(const Batch& batch) { return batch.state_; }
+
+ private:
+  detail::BatchState state_;
+};
+
+}  // namespace attnpos

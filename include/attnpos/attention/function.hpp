@@ -1,0 +1,144 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "attnpos/attention/batch.hpp"
+#include "attnpos/attention/heads.hpp"
+
+namespace attnpos {
+
+template <class Backend>
+struct CallOptions {
+  Batch batch = {};
+  /// [keys, width], for the encodings that read it: Forgetting, and CoPE with separate gate keys.
+  Tensor<Backend> layer_input = {};
+  /// Dropout is applied only if this is given; pass a new number with each training step.
+  std::optional<Index> dropout_step = {};
+};
+
+template <class Scalar>
+struct AttentionGradients {
+  HostMatrix<Scalar> queries, keys, values, layer_input;
+  std::map<std::string, HostMatrix<Scalar>> parameters;  // of the encoding
+};
+
+template <class Encoding, class Backend>
+class AttentionFunction;
+
+/// A forward pass that can go backward once. It owns all that it needs.
+template <class Backend>
+class AttentionCall {
+ public:
+  using Scalar = typename Backend::Scalar;
+
+  HostMatrix<Scalar> output() const { return output_.to_matrix(); }
+
+  template <class Derived>
+  AttentionGradients<Scalar> backward(const Eigen::DenseBase<Derived>& output_gradient) {
+    tape_->backward(output_, tape_->constant(output_gradient));
+    const auto of = [&](const Tensor<Backend>& x) {
+      return x ? tape_->gradient(x).to_matrix() : HostMatrix<Scalar>{};
+    };
+    AttentionGradients<Scalar> gradients{of(queries_), of(keys_), of(values_), of(layer_input_), {}};
+    for (const auto& parameter : parameters_)
+      gradients.parameters[parameter.name()] = tape_->gradient(parameter).to_matrix();
+    return gradients;
+  }
+
+ private:
+  template <class, class>
+  friend class AttentionFunction;
+  AttentionCall() = default;
+
+  std::unique_ptr<Tape<Backend>> tape_ = std::make_unique<Tape<Backend>>();
+  Tensor<Backend> queries_, keys_, values_, layer_input_, output_;
+  std::vector<Parameter<Backend>> parameters_;
+};
+
+/// Attention on the caller's own queries, keys and values, each [tokens, heads * head size] with the
+/// heads side by side. It has no projections; its only parameters are the encoding's.
+template <class Encoding, class Backend = Cpu<float>>
+class AttentionFunction {
+ public:
+  using Scalar = typename Backend::Scalar;
+
+  explicit AttentionFunction(const AttentionOptions& options, const Encoding& encoding = {})
+      : heads_(Scope<Backend>(parameters_, options.seed), options, encoding, 0) {
+    heads_.refuse_input_encodings();
+  }
+
+  template <class Q, class K, class V>
+  HostMatrix<Scalar> operator()(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
+                                const Eigen::DenseBase<V>& v, const CallOptions<Backend>& call = {}) const {
+    Tape<Backend> tape(Gradients::off);
+    return forward(tape, tape.constant(q), tape.constant(k), tape.constant(v), call).to_matrix();
+  }
+
+  /// The rows continue the sequence in `cache`, which takes them in.
+  template <class Q, class K, class V>
+  HostMatrix<Scalar> operator()(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
+                                const Eigen::DenseBase<V>& v, Cache<Backend>& cache,
+                                const Tensor<Backend>& layer_input = {}) const {
+    Tape<Backend> tape(Gradients::off);
+    const auto pass = heads_.continue_from(tape, cache, q.rows());
+    auto y =
+        heads_.attend(pass, tape.constant(q), tape.constant(k), tape.constant(v), layer_input).to_matrix();
+    detail_state(cache).length += q.rows();
+    return y;
+  }
+
+  template <class Q, class K, class V>
+  AttentionCall<Backend> forward(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
+                                 const Eigen::DenseBase<V>& v, CallOptions<Backend> options = {}) const {
+    AttentionCall<Backend> call;
+    Tape<Backend>& tape = *call.tape_;
+    call.queries_ = tape.variable(q);
+    call.keys_ = tape.variable(k);
+    call.values_ = tape.variable(v);
+    if (options.layer_input) options.layer_input = call.layer_input_ = tape.variable(options.layer_input);
+    call.output_ = forward(tape, call.queries_, call.keys_, call.values_, options);
+    for (const auto& [name, parameter] : parameters_) call.parameters_.push_back(parameter);
+    return call;
+  }
+
+  /// On the caller's tape, with no copies to or from the host.
+  Tensor<Backend> forward(Tape<Backend>& tape, const Tensor<Backend>& q, const Tensor<Backend>& k,
+                          const Tensor<Backend>& v, const CallOptions<Backend>& call = {}) const {
+    return detail::unpack(detail_state(call.batch).queries, attend(tape, q, k, v, call, nullptr));
+  }
+
+  /// Padding has no rows or columns in the result.
+  template <class Q, class K, class V>
+  Inspection<Scalar> inspect(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
+                             const Eigen::DenseBase<V>& v, const CallOptions<Backend>& call = {}) const {
+    Tape<Backend> tape(Gradients::off);
+    std::vector<detail::Seen<Backend>> seen;
+    attend(tape, tape.constant(q), tape.constant(k), tape.constant(v), call, &seen);
+    return detail::split_by_head(seen.front(), options().heads);
+  }
+
+  const AttentionOptions& options() const { return heads_.options(); }
+  Parameters<Backend>& parameters() { return parameters_; }
+  const Parameters<Backend>& parameters() const { return parameters_; }
+
+ private:
+  Tensor<Backend> attend(Tape<Backend>& tape, const Tensor<Backend>& q, const Tensor<Backend>& k,
+                         const Tensor<Backend>& v, const CallOptions<Backend>& call,
+                         std::vector<detail::Seen<Backend>>* seen) const {
+    if (call.dropout_step) tape.enable_dropout(options().seed, *call.dropout_step);
+    const auto& rows = detail_state(call.batch);
+    return heads_.attend({tape, rows.layout_for(q.rows(), k.rows()), nullptr, seen},
+                         detail::pack(rows.queries, q), detail::pack(rows.keys, k),
+                         detail::pack(rows.keys, v), detail::pack(rows.keys, call.layer_input));
+  }
+
+  Parameters<Backend> parameters_;
+  detail::Heads<Backend> heads_;
+};
+
+}  // namespace attnpos

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "attnpos/attention/options.hpp"
+#include "attnpos/core/tape.hpp"
+
+// What a position encoding declares, and what its constructor and its per-token hooks are given.
+namespace attnpos {
+
+enum class Hooks : unsigned {
+  none = 0,
+  encode_input = 1,    // once, on the embeddings
+  token_features = 2,  // per layer, from its input; cached beside keys and values
+  encode_heads = 4,    // per layer, on queries and on keys
+  score_terms = 8,     // per layer, terms for the fused kernel
+};
+
+constexpr Hooks operator|(Hooks a, Hooks b) {
+  return static_cast<Hooks>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
+}
+constexpr bool includes(Hooks set, Hooks hook) { return (set | hook) == set; }
+
+/// One set of parameters for all the heads of a layer.
+struct SharedHeads {
+  static constexpr std::string_view name = "shared";
+  static constexpr Index sets(Index /*heads*/) { return 1; }
+};
+
+/// One set for each head.
+struct PerHead {
+  static constexpr std::string_view name = "per-head";
+  static constexpr Index sets(Index heads) { return heads; }
+};
+
+/// Where an encoding's layer makes its parameters, and what it may know about the attention around it.
+template <class Backend>
+class EncodingScope : public Scope<Backend> {
+ public:
+  EncodingScope(const Scope<Backend>& layer_scope, std::string name, const AttentionOptions& resolved)
+      : Scope<Backend>(layer_scope.child(name)), attention(resolved), name_(std::move(name)) {}
+
+  /// Parameters made here are the same ones in every layer.
+  Scope<Backend> model_wide() const { return this->root().child(name_); }
+  Scope<Backend> model_wide_if(bool shared) const { return shared ? model_wide() : Scope<Backend>(*this); }
+
+  void require_causal() const {
+    require(attention.causal, name_, " is defined for causal attention only, but causal is false");
+  }
+  void require_sequence() const {
+    require(!attention.grid, name_, " is defined for sequences, not for a grid");
+  }
+
+  /// With `kv_heads`, `head_size` and `score_scale` filled in.
+  AttentionOptions attention;
+
+ private:
+  std::string name_;
+};
+
+/// What every hook can do.
+template <class Backend>
+struct HookContext {
+  Tape<Backend>& tape;
+  const AttentionOptions& attention;
+
+  Tensor<Backend> use(const Parameter<Backend>& parameter) const { return tape.use(parameter); }
+
+  /// A constant whose element (r, c) is `element(r, c)`.
+  template <class Element>
+  Tensor<Backend> constant(Shape shape, const Element& element) const {
+    detail::RowMajorMatrix<typename Backend::Scalar> values(shape.rows, shape.cols);
+    for (Index r = 0; r < shape.rows; ++r) {
+      for (Index c = 0; c < shape.cols; ++c)
+        values(r, c) = static_cast<typename Backend::Scalar>(element(r, c));
+    }
+    return tape.constant(values);
+  }
+
+  Tensor<Backend> filled(Shape shape, double value) const {
+    return constant(shape, [value](Index, Index) { return value; });
+  }
+
+  template <class Number>
+  Tensor<Backend> column(const std::vector<Number>& values) const {
+    return constant({std::ssize(values), 1}, [&](Index r, Index) { return values[r]; });
+  }
+};
+
+enum class Role { input, queries, keys };
+
+/// Describes the rows that a per-token hook is given.
+template <class Backend>
+struct Tokens : HookContext<Backend> {
+  Role role;
+  Indices positions;
+};
+
+}  // namespace attnpos

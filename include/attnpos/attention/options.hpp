@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "attnpos/core/config.hpp"
+#include "attnpos/core/error.hpp"
+
+namespace attnpos {
+
+/// Tokens that are the patches of an image, row by row, after an optional class token.
+struct Grid {
+  Index rows = 0;
+  Index cols = 0;
+  bool class_token = false;
+
+  Index tokens() const { return rows * cols + (class_token ? 1 : 0); }
+};
+
+struct AttentionOptions {
+  Index width = 0;
+  Index heads = 1;
+  Index kv_heads = 0;   // key and value heads; 0: as many as `heads`
+  Index head_size = 0;  // 0: width / heads
+  bool causal = true;
+  Index window = 0;                        // a query sees the keys less than this far away; 0: all
+  std::optional<double> score_scale = {};  // replaces 1 / sqrt(head size)
+  double dropout = 0;                      // of the weights
+  bool bias = true;                        // of the projections
+  std::optional<Grid> grid = {};           // absent: a sequence
+  Index layer = 0;                         // its place in a stack, for encodings that ask
+  std::uint64_t seed = 0;                  // of the first weights
+};
+
+namespace detail {
+
+/// Checks the options and fills in those that were left to their defaults.
+inline AttentionOptions resolve(AttentionOptions o) {
+  require(o.heads > 0, "attention: heads must be positive, got ", o.heads);
+  if (o.width == 0) o.width = o.heads * o.head_size;
+  require(o.width > 0 && o.head_size >= 0, "attention: the width must be positive, got ", o.width,
+          " with head size ", o.head_size);
+  if (o.head_size == 0) {
+    require(o.width % o.heads == 0, "attention: width ", o.width, " does not divide into ", o.heads,
+            " heads");
+    o.head_size = o.width / o.heads;
+  }
+  if (o.kv_heads == 0) o.kv_heads = o.heads;
+  require(o.kv_heads > 0 && o.heads % o.kv_heads == 0, "attention: ", o.heads, " heads do not divide among ",
+          o.kv_heads, " key/value heads");
+  require(o.window >= 0, "attention: the window must not be negative, got ", o.window);
+  o.score_scale = o.score_scale.value_or(1 / std::sqrt(static_cast<double>(o.head_size)));
+  require(is_finite(*o.score_scale), "attention: the score scale must be finite, got ", *o.score_scale);
+  if (o.grid) {
+    require(o.grid->rows > 0 && o.grid->cols > 0, "attention: a grid needs rows and columns, got ",
+            o.grid->rows, " x ", o.grid->cols);
+    require(!o.causal && o.window == 0,
+            "attention: on a grid every patch sees every other; set causal to false and give no window");
+  }
+  return o;
+}
+
+}  // namespace detail
+}  // namespace attnpos

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include "attnpos/attention/options.hpp"
+#include "attnpos/core/layout.hpp"
+#include "attnpos/ops/terms.hpp"
+
+// Codes for the pairs of a batch. A user's function runs here, once per distinct offset, and never in a
+// kernel.
+namespace attnpos {
+
+/// Lists pairs, for a dense `pair_table` with one row for each.
+struct PairList {
+  Indices query_rows;  // empty in a list of positions
+  Indices key_rows;
+  Indices query_positions;
+  Indices key_positions;
+  PairIndex index;
+};
+
+namespace detail {
+
+inline PairIndex share_map(PairMap map) { return {std::make_shared<const PairMap>(std::move(map))}; }
+
+/// The offsets i - j that occur, masked ones included.
+inline Range offset_range(const Layout& layout) {
+  const Indices& positions = layout.query_positions();
+  if (positions.empty()) return {0, 1};
+  const auto [least, most] = std::minmax_element(positions.begin(), positions.end());
+  return {*least - larger<Index>(layout.most_keys() - 1, 0), *most + 1};
+}
+
+inline PairIndex map_offsets(const Layout& layout, const std::function<Index(Index)>& row_of) {
+  const Range offsets = offset_range(layout);
+  PairMap map{layout.query_positions(), {}, {}, offsets.size()};
+  for (Index j = 0; j < layout.most_keys(); ++j) map.key_codes.push_back(j + offsets.begin);
+  for (Index offset = offsets.begin; offset < offsets.end; ++offset) map.rows.push_back(row_of(offset));
+  return share_map(std::move(map));
+}
+
+/// Patch (y, x) has the code y (2 cols - 1) + x, so that a difference of codes tells both offsets.
+/// A class token's codes send its pairs beyond those of the patches.
+inline PairIndex map_grid_offsets(const Layout& layout, const Grid& grid,
+                                  const std::function<Index(Index, Index)>& row_of, Index class_row) {
+  const Index span = 2 * grid.cols - 1;
+  const Index offsets = (2 * grid.rows - 1) * span;
+  const Index centre = offsets / 2;
+  const Index first_patch = grid.class_token ? 1 : 0;
+  const auto code = [&](Index token) {
+    return (token - first_patch) / grid.cols * span + (token - first_patch) % grid.cols;
+  };
+
+  PairMap map;
+  map.codes = grid.class_token ? 2 * offsets + centre + 1 : offsets;
+  for (const Index token : layout.query_positions())
+    map.query_codes.push_back(centre + (token < first_patch ? offsets : code(token)));
+  for (Index token = 0; token < layout.most_keys(); ++token)
+    map.key_codes.push_back(token < first_patch ? -offsets : code(token));
+  for (Index n = 0; n < map.codes; ++n)
+    map.rows.push_back(n < offsets ? row_of(n / span - (grid.rows - 1), n % span - (grid.cols - 1))
+                                   : class_row);
+  return share_map(std::move(map));
+}
+
+/// With `by_position`, queries at one position share their rows across the batch.
+inline PairList list_pairs(const Layout& layout, bool by_position) {
+  PairList list;
+  PairMap map;
+  std::map<Index, Index> starts;  // by position
+  for (Index j = 0; j < layout.most_keys(); ++j) map.key_codes.push_back(-j);
+  for (Index s = 0; s < layout.sequences(); ++s) {
+    for (Index q = layout.query_offsets()[s]; q < layout.query_offsets()[s + 1]; ++q) {
+      const Index position = layout.query_positions()[q];
+      const auto [start, fresh] =
+          starts.try_emplace(by_position ? position : q, std::ssize(list.key_positions));
+      map.query_codes.push_back(start->second);
+      for (Index j = 0; fresh && j < (by_position ? layout.most_keys() : layout.key_count(s)); ++j) {
+        list.query_positions.push_back(position + layout.first_position);
+        list.key_positions.push_back(j + layout.first_position);
+        if (by_position) continue;
+        list.query_rows.push_back(q);
+        list.key_rows.push_back(layout.key_offsets()[s] + j);
+      }
+    }
+  }
+  map.codes = std::ssize(list.key_positions);
+  list.index = share_map(std::move(map));
+  return list;
+}
+
+}  // namespace detail
+}  // namespace attnpos

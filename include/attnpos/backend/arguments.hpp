@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+
+#include "attnpos/core/view.hpp"
+
+// The arguments of the kernels that every backend provides, attention aside.
+namespace attnpos {
+
+/// `gelu` is the tanh form, as in GPT-2.
+enum class Activation { relu, gelu };
+
+namespace detail {
+
+/// gelu(x) = x sigmoid(x (gelu_linear + gelu_cubic x^2)), since (1 + tanh(u)) / 2 = sigmoid(2u).
+inline constexpr double gelu_linear = 1.5957691216057308;  // 2 sqrt(2 / pi)
+inline constexpr double gelu_cubic = gelu_linear * 0.044715;
+
+template <class Backend>
+struct Factor {
+  ConstView<Backend> matrix;
+  bool transposed = false;
+  Index rows() const { return transposed ? matrix.cols : matrix.rows; }
+  Index cols() const { return transposed ? matrix.rows : matrix.cols; }
+};
+
+/// out = initial + left right. `initial` may be absent, one row with stride 0, or `out` itself.
+template <class Backend>
+struct Product {
+  View<Backend> out;
+  Factor<Backend> left;
+  Factor<Backend> right;
+  ConstView<Backend> initial = {};
+};
+
+template <class Backend>
+struct LayerNormArguments {
+  ConstView<Backend> x;      // [rows, width]
+  ConstView<Backend> gain;   // [1, width]
+  ConstView<Backend> bias;   // [1, width]
+  View<Backend> statistics;  // [rows, 2]: mean and 1 / deviation, written forward and read backward
+  typename Backend::Scalar epsilon;
+};
+
+/// With g = gradient_scale * gradient + coupled_decay * w, and m, v the running means of g and g^2:
+/// w = keep * w - step_size * m / (sqrt(v) * inverse_correction + epsilon).
+template <class Scalar>
+struct AdamStep {
+  Scalar gradient_scale, coupled_decay, beta1, beta2, keep, step_size, inverse_correction, epsilon;
+};
+
+/// Dropout as a pure function of a row's key and a coordinate, so masks are never stored.
+template <class Backend>
+struct DropoutMask {
+  using Scalar = typename Backend::Scalar;
+
+  BasicView<const std::uint32_t, Backend> row_keys = {};  // absent: no dropout
+  std::uint32_t threshold = 0;
+  Scalar kept = 1;  // 1 / (1 - rate)
+
+  /// Wellons's two-round 32-bit mixer over a Weyl sequence.
+  ATTNPOS_HOST_DEVICE static std::uint32_t hash(std::uint32_t key, Index coordinate) {
+    std::uint32_t x = key + static_cast<std::uint32_t>(coordinate) * 0x9e3779b9U;
+    x = (x ^ (x >> 16)) * 0x7feb352dU;
+    x = (x ^ (x >> 15)) * 0x846ca68bU;
+    return x ^ (x >> 16);
+  }
+
+  ATTNPOS_HOST_DEVICE Scalar factor(std::uint32_t key, Index coordinate) const {
+    return hash(key, coordinate) >= threshold ? kept : Scalar{0};
+  }
+};
+
+}  // namespace detail
+}  // namespace attnpos

@@ -1,0 +1,157 @@
+#pragma once
+
+#include "attnpos/backend/cpu/attention/gates.hpp"
+#include "attnpos/backend/cpu/attention/strip_term.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// With z[n] = scale q . table[n] and p = n + w: score += z[n] + w (z[n + 1] - z[n]).
+template <class S>
+class CountedTableStrips final : public StripTerm<S> {
+  using V = Vector<S>;
+
+ public:
+  CountedTableStrips(Resources<S>& resources, const CountTerm<Cpu<S>>& term)
+      : last_(term.table.value.rows - 1),
+        gates_(resources, term, static_cast<S>(last_)),
+        queries_(resources, term.queries, term.scale),
+        table_(resources, term.table, PanelKind::table),
+        by_position_(resources.lanes(last_ + 2)),
+        slopes_(resources.lanes(resources.backward() ? resources.most_keys : 0)),
+        keeps_slopes_(resources.backward()) {}
+
+  void begin(const Head& head) override {
+    gates_.begin(head);
+    table_.begin(head);
+  }
+
+  void read_content(const Head& head, const Strip<S>& strip, Lanes<S> scores) override {
+    gates_.count(head, strip, scores);
+    queries_.load(head, strip);
+    used_ = {0, smaller(static_cast<Index>(gates_.greatest_position()) + 1, last_) + 1};
+    table_.dot(by_position_, used_, queries_);
+    // A copy of the last row after it makes the slope 0 at the cap.
+    copy_rows<S>(by_position_.view({used_.end, used_.end + 1}, strip.width),
+                 by_position_.view({used_.end - 1, used_.end}, strip.width));
+  }
+
+  void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
+    const Lanes<S> z = by_position_;
+    const Lanes<S> positions = gates_.positions();
+    const Lanes<S> slopes = keeps_slopes_ ? slopes_ : Lanes<S>{};
+    for (Index lane = 0; lane < strip.width; lane += V::size) {
+      const Range counted = gates_.counted(lane);
+      for (Index key = strip.keys.begin; key < counted.begin; ++key)
+        z.load(last_, lane).add_to(scores.at(key, lane));
+      for (Index key = counted.begin; key < counted.end; ++key) {
+        const V position = positions.load(key, lane);
+        const V whole = round_down(position);
+        const V below = V::template gather<strip_lanes>(z.at(0, lane), whole);
+        const V slope = V::template gather<strip_lanes>(z.at(1, lane), whole) - below;
+        multiply_add(position - whole, slope, below).add_to(scores.at(key, lane));
+        if (slopes.data != nullptr) slope.store(slopes.at(key, lane));
+      }
+    }
+  }
+
+  void add_scores_backward(const Strip<S>& strip, Lanes<S> scores_gradient) override {
+    const Lanes<S> dz = by_position_;
+    const Lanes<S> positions = gates_.positions();
+    dz.zero({0, used_.end + 1});
+    for (Index lane = 0; lane < strip.width; lane += V::size) {
+      const Range counted = gates_.counted(lane);
+      gates_.backward_lanes(lane, [=, slopes = slopes_](Index key) {
+        return scores_gradient.load(key, lane) * slopes.load(key, lane);
+      });
+      for (Index key = counted.begin; key < counted.end; ++key) {
+        const V position = positions.load(key, lane);
+        const V whole = round_down(position);
+        const V gradient = scores_gradient.load(key, lane);
+        const V above = gradient * (position - whole);
+        V::template scatter_pair<strip_lanes>(dz.at(0, lane), whole, gradient - above, above);
+      }
+      V capped(0);
+      for (Index key = strip.keys.begin; key < counted.begin; ++key)
+        capped += scores_gradient.load(key, lane);
+      if (strip.keys.begin < counted.begin) capped.add_to(dz.at(last_, lane));
+    }
+    table_.dot_backward(used_, dz, queries_);
+    queries_.store_gradient();
+  }
+
+  void read_content_backward(const Strip<S>& strip, Lanes<S> content_gradient) override {
+    gates_.send_gradient(strip, content_gradient);
+  }
+
+  void end() override {
+    gates_.end();
+    table_.end();
+  }
+
+ private:
+  Index last_;  // the table's last row
+  Gates<S> gates_;
+  Tile<S> queries_;
+  Panel<S> table_;
+  Lanes<S> by_position_;  // z, and later its gradient
+  Lanes<S> slopes_;
+  bool keeps_slopes_;
+  Range used_;  // the table rows that this strip reaches
+};
+
+/// score += slope p, with no cap.
+template <class S>
+class CountedSlopeStrips final : public StripTerm<S> {
+  using V = Vector<S>;
+
+ public:
+  CountedSlopeStrips(Resources<S>& resources, const CountTerm<Cpu<S>>& term)
+      : resources_(resources),
+        slopes_(term.slopes.value),
+        sums_(resources.table_sums(term.slopes)),
+        gates_(resources, term, static_cast<S>(resources.most_keys + 1)) {}
+
+  void begin(const Head& head) override {
+    gates_.begin(head);
+    const Range column = resources_.columns(head.number, slopes_.cols, 1);
+    slope_ = slopes_[column.begin];
+    gradient_ = sums_.slot(head.chunk).col_range(column).data;
+  }
+
+  void read_content(const Head& head, const Strip<S>& strip, Lanes<S> scores) override {
+    gates_.count(head, strip, scores);
+  }
+
+  void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
+    add_rows<S>(scores.view(strip.keys, strip.width), gates_.positions().view(strip.keys, strip.width),
+                slope_);
+  }
+
+  void add_scores_backward(const Strip<S>& strip, Lanes<S> scores_gradient) override {
+    for (Index lane = 0; lane < strip.width; lane += V::size) {
+      V total(0);
+      gates_.backward_lanes(lane, [&, positions = gates_.positions(), slope = slope_](Index key) {
+        const V gradient = scores_gradient.load(key, lane);
+        total = multiply_add(gradient, positions.load(key, lane), total);
+        return gradient * slope;
+      });
+      *gradient_ += total.sum();
+    }
+  }
+
+  void read_content_backward(const Strip<S>& strip, Lanes<S> content_gradient) override {
+    gates_.send_gradient(strip, content_gradient);
+  }
+
+  void end() override { gates_.end(); }
+
+ private:
+  const Resources<S>& resources_;
+  ConstRows<S> slopes_;
+  const PartialSums<S>& sums_;
+  Gates<S> gates_;
+  S slope_ = 0;
+  S* gradient_ = nullptr;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

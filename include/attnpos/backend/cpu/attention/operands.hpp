@@ -1,0 +1,136 @@
+#pragma once
+
+#include "attnpos/backend/cpu/attention/resources.hpp"
+
+// The two sides of every product in a strip: a Tile has a vector per query, a Panel one per key or table row.
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// One head's slice of a strip's query rows, times `scale`.
+template <class S>
+class Tile {
+ public:
+  Tile(Resources<S>& resources, const Operand<Cpu<S>>& source, S scale)
+      : source_(source),
+        scale_(scale),
+        size_(resources.problem.head_size),
+        lanes_(resources.lanes(size_)),
+        gradient_(resources.lanes(size_)),
+        rows_(resources.scratch(strip_lanes, round_up(size_, Vector<S>::size))) {}
+
+  void load(const Head& head, const Strip<S>& strip) {
+    query_rows_ = strip.query_rows;
+    columns_ = {head.number * size_, (head.number + 1) * size_};
+    width_ = strip.width;
+    const ConstRows<S> from = source_.value.block(query_rows_, columns_);
+    for (Index r = 0; r < from.rows; ++r) {
+      sweep<S>(size_, [in = from.row(r), out = rows_.row(r), scale = scale_]<class V>(V, Index c) {
+        (V::load(in + c) * scale).store(out + c);
+      });
+      for (Index c = size_; c < rows_.cols; ++c) rows_(r, c) = 0;
+    }
+    zero_rows(rows_.row_range({from.rows, width_}));
+    copy_transposed<S>(lanes(), rows_.block({0, width_}, {0, size_}));
+    if (source_.gradient) gradient_.zero({0, size_});
+  }
+
+  Rows<S> lanes() const { return lanes_.view({0, size_}, width_); }          // [channel][query]
+  Rows<S> rows() const { return rows_.row_range({0, query_rows_.size()}); }  // [query][channel, padded]
+  Rows<S> gradient() const { return gradient_.view({0, size_}, width_); }    // like `lanes`
+
+  /// Adds `gradient` to the source's. Overwrites `rows`.
+  void store_gradient() const {
+    copy_transposed<S>(rows_.row_range({0, width_}), gradient());
+    add_rows<S>(source_.gradient.block(query_rows_, columns_), rows_, scale_);
+  }
+
+ private:
+  Operand<Cpu<S>> source_;
+  S scale_;
+  Index size_;
+  Lanes<S> lanes_;
+  Lanes<S> gradient_;
+  Rows<S> rows_;
+  Range query_rows_;
+  Range columns_;
+  Index width_ = 0;
+};
+
+enum class PanelKind { keys, table };
+
+/// One head's keys, values or table rows, and their gradient.
+template <class S>
+class Panel {
+ public:
+  Panel(Resources<S>& resources, const Operand<Cpu<S>>& source, PanelKind kind)
+      : resources_(resources),
+        source_(source.value),
+        kind_(kind),
+        size_(resources.problem.head_size),
+        sums_(kind == PanelKind::keys ? resources.key_sums(source) : resources.table_sums(source)) {
+    const Index rows = kind == PanelKind::keys ? resources.most_keys : source_.rows;
+    const bool ragged = size_ % Vector<S>::size != 0;
+    if (source_.stride != size_) copy_ = resources.scratch(rows, size_);
+    if (source.gradient && (copy_ || ragged))
+      gradient_copy_ = resources.scratch(rows, round_up(size_, Vector<S>::size));
+  }
+
+  /// Rows a whole model's width apart crowd a few cache sets, so those read often are copied together.
+  void begin(const Head& head) {
+    const Range rows = kind_ == PanelKind::keys ? head.key_rows : Range{0, source_.rows};
+    const Range columns = resources_.columns(head.number, source_.cols, size_);
+    const bool compact = copy_ && head.strips > 2;
+    values_ = source_.block(rows, columns);
+    if (compact) {
+      copy_rows(copy_, values_);
+      values_ = copy_.row_range({0, rows.size()});
+    }
+    gradient_ = target_ = sums_.slot(kind_ == PanelKind::keys ? head.part : head.chunk).block(rows, columns);
+    if (gradient_copy_ && (compact || gradient_copy_.cols != size_)) {
+      gradient_ = gradient_copy_.row_range({0, rows.size()});
+      zero_rows(gradient_);
+    }
+  }
+
+  void end() const {
+    if (gradient_.data != target_.data) add_rows<S>(target_, gradient_);
+  }
+
+  /// out[r][q] = panel[r] . tile[q]
+  void dot(Lanes<S> out, Range rows, const Tile<S>& tile) const {
+    multiply<S>(out.view(rows, tile.lanes().cols), as_stored(values_.row_range(rows)), tile.lanes());
+  }
+
+  /// out[channel][q] += sum over r of weights[r][q] panel[r][channel]
+  void mix(Rows<S> out, Range rows, Lanes<S> weights) const {
+    constexpr Index block = 64;  // both factors stay in L1 while the tile passes over them
+    for (Index r = rows.begin; r < rows.end; r += block) {
+      const Range some{r, smaller(r + block, rows.end)};
+      multiply<S>(out, as_transposed(values_.row_range(some)), weights.view(some, out.cols), out);
+    }
+  }
+
+  /// gradient[r] += sum over q of weights[r][q] tile[q]
+  void add_gradient(Range rows, Lanes<S> weights, const Tile<S>& tile) const {
+    const Rows<S> out = gradient_.row_range(rows);
+    multiply<S>(out, as_stored<S>(weights.view(rows, strip_lanes)), tile.rows(), out);
+  }
+
+  void dot_backward(Range rows, Lanes<S> out_gradient, const Tile<S>& tile) const {
+    mix(tile.gradient(), rows, out_gradient);
+    add_gradient(rows, out_gradient, tile);
+  }
+
+ private:
+  const Resources<S>& resources_;
+  ConstRows<S> source_;
+  PanelKind kind_;
+  Index size_;
+  const PartialSums<S>& sums_;
+  Rows<S> copy_;
+  Rows<S> gradient_copy_;
+  ConstRows<S> values_;
+  Rows<S> gradient_;
+  Rows<S> target_;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "attnpos/backend/cpu/attention/strip_term.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+template <class S>
+class PairStrips final : public StripTerm<S> {
+  using V = Vector<S>;
+
+ public:
+  PairStrips(Resources<S>& resources, const PairTerm<Cpu<S>>& term)
+      : term_(term), heads_(resources.problem.heads), sums_(resources.table_sums(term.table)) {}
+
+  void begin(const Head& head) override {
+    const Index group = group_of(head.number, heads_, term_.table.value.rows);
+    table_ = term_.table.value.row(group);
+    if (term_.table.gradient) gradient_ = sums_.slot(head.chunk).row(group);
+  }
+
+  void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
+    for_each_pair(strip, [=, table = table_]<class W>(W, Index key, Index lane, Index code) {
+      W::load(table + code).add_to(scores.at(key, lane));
+    });
+  }
+
+  void add_scores_backward(const Strip<S>& strip, Lanes<S> scores_gradient) override {
+    for_each_pair(strip, [=, gradient = gradient_]<class W>(W, Index key, Index lane, Index code) {
+      W::load(scores_gradient.at(key, lane)).add_to(gradient + code);
+    });
+  }
+
+ private:
+  /// Neighbouring queries of a sequence have consecutive codes, and so are served a vector at a time.
+  template <class Body>
+  void for_each_pair(const Strip<S>& strip, const Body& body) const {
+    const Index* query_codes = term_.codes.query.data + strip.query_rows.begin;
+    const Index* key_codes = term_.codes.key.data;
+    const Range keys = strip.keys;
+    for (Index lane = 0; lane < strip.query_rows.size();) {
+      const Index code = query_codes[lane];
+      Index run = 1;
+      while (run < V::size && lane + run < strip.query_rows.size() && query_codes[lane + run] == code + run)
+        ++run;
+      if (run < V::size) {
+        for (Index key = keys.begin; key < keys.end; ++key)
+          body(Vector<S, false>(0), key, lane, code - key_codes[key]);
+        ++lane;
+        continue;
+      }
+      // Keys a vector apart: a load that overlaps the store before it would stall.
+      for (Index first = keys.begin; first < keys.begin + V::size; ++first) {
+        for (Index key = first; key < keys.end; key += V::size) body(V(0), key, lane, code - key_codes[key]);
+      }
+      lane += V::size;
+    }
+  }
+
+  const PairTerm<Cpu<S>>& term_;
+  Index heads_;
+  const PartialSums<S>& sums_;
+  const S* table_ = nullptr;
+  S* gradient_ = nullptr;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+
+#include "attnpos/backend/attention_problem.hpp"
+#include "attnpos/backend/cpu/vector.hpp"
+#include "attnpos/core/workspace.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// Queries per strip. Fewer would reread the keys too often; more would push a strip out of cache and
+/// waste more of the causal diagonal.
+inline constexpr Index strip_lanes = 32;
+
+/// One head of one sequence, as a worker meets it.
+struct Head {
+  Index number;
+  Range key_rows;
+  Index strips;  // how many strips will read these keys
+  Index chunk;   // the slot for gradients that all sequences share
+  Index part;    // the slot for gradients of the keys, when workers split one head
+};
+
+/// Up to `strip_lanes` queries against the keys they see. Its matrices are [key][query], so running
+/// sums, maxima and totals over keys are plain vector operations.
+template <class S>
+struct Strip {
+  using V = Vector<S>;
+
+  Range query_rows;
+  Index width;     // lanes in use: the queries, rounded up to whole vectors
+  Range keys{};    // seen by any query
+  Range common{};  // seen by all
+  std::array<S, strip_lanes> first_key{};
+  std::array<S, strip_lanes> last_key{};
+
+  Strip(Range rows, const Indices& positions, Mask mask, Index key_count)
+      : query_rows(rows), width(round_up(rows.size(), V::size)) {
+    keys = {key_count, 0};
+    common = {0, key_count};
+    for (Index lane = 0; lane < width; ++lane) {
+      const Range seen = mask.visible(positions[query_row(lane)], key_count);
+      first_key[lane] = static_cast<S>(seen.begin);
+      last_key[lane] = static_cast<S>(seen.end - 1);
+      common = {larger(common.begin, seen.begin), smaller(common.end, seen.end)};
+      if (seen.size() > 0) keys = {smaller(keys.begin, seen.begin), larger(keys.end, seen.end)};
+    }
+    if (keys.size() <= 0) keys = {0, 0};
+    if (common.size() <= 0) common = {keys.begin, keys.begin};
+  }
+
+  /// Spare lanes stand in for the last query.
+  Index query_row(Index lane) const { return smaller(query_rows.begin + lane, query_rows.end - 1); }
+
+  /// `seen` in the lanes whose query sees `key`, else `hidden`.
+  V where_visible(Index key, Index lane, V seen, V hidden) const {
+    if (common.begin <= key && key < common.end) return seen;
+    const V at = static_cast<S>(key);
+    return if_less(at, V::load(&first_key[lane]), hidden,
+                   if_less(V::load(&last_key[lane]), at, hidden, seen));
+  }
+
+  /// Copies what the queries see of `values` into their rows of `out`, [heads * query rows, keys].
+  void reveal(Rows<S> out, Index first_row, const S* values) const {
+    for (Index lane = 0; lane < query_rows.size(); ++lane) {
+      for (auto key = static_cast<Index>(first_key[lane]); key <= static_cast<Index>(last_key[lane]); ++key) {
+        out(first_row + query_row(lane), key) = values[key * strip_lanes + lane];
+      }
+    }
+  }
+};
+
+/// A pointer to a [row][strip_lanes] matrix.
+template <class S>
+struct Lanes {
+  S* data = nullptr;
+
+  S* at(Index row, Index lane) const { return data + row * strip_lanes + lane; }
+  Vector<S> load(Index row, Index lane) const { return Vector<S>::load(at(row, lane)); }
+  Rows<S> view(Range rows, Index width) const { return {at(rows.begin, 0), rows.size(), width, strip_lanes}; }
+  void zero(Range rows) const { std::fill(at(rows.begin, 0), at(rows.end, 0), S{0}); }
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "attnpos/backend/cpu/attention/count_term.hpp"
+#include "attnpos/backend/cpu/attention/pair_term.hpp"
+#include "attnpos/backend/cpu/attention/query_term.hpp"
+#include "attnpos/backend/cpu/attention/softmax.hpp"
+#include "attnpos/backend/cpu/attention/span_term.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// One thread's pass over strips. Nothing is kept for the backward pass: it computes the weights again.
+template <class S>
+class StripWorker {
+ public:
+  /// Forward, `output` is written; backward, `output_gradient` is read.
+  StripWorker(Resources<S>& resources, Rows<S> output, ConstRows<S> output_gradient)
+      : problem_(resources.problem),
+        output_(output),
+        queries_(resources, problem_.queries, problem_.scale),
+        incoming_(resources, {output_gradient, {}}, 1),
+        keys_(resources, problem_.keys, PanelKind::keys),
+        values_(resources, problem_.values, PanelKind::keys),
+        weights_(resources.lanes_per_key()),
+        kept_(problem_.dropout.row_keys ? resources.lanes_per_key() : weights_),
+        sums_(resources.lanes(problem_.head_size)),
+        gradient_(resources.backward() ? resources.lanes_per_key() : Lanes<S>{}) {
+    for (const auto& term : problem_.terms)
+      std::visit([&](const auto& t) { terms_.push_back(make_term(resources, t)); }, term);
+  }
+
+  void begin(const Head& head) {
+    keys_.begin(head);
+    values_.begin(head);
+    for (auto& term : terms_) term->begin(head);
+  }
+
+  void run(const Head& head, const Strip<S>& strip) {
+    weigh(head, strip);
+    output_ ? forward(head, strip) : backward(head, strip);
+  }
+
+  void end() {
+    keys_.end();
+    values_.end();
+    for (auto& term : terms_) term->end();
+  }
+
+ private:
+  using Term = std::unique_ptr<StripTerm<S>>;
+
+  static Term make_term(Resources<S>& r, const PairTerm<Cpu<S>>& t) {
+    return std::make_unique<PairStrips<S>>(r, t);
+  }
+  static Term make_term(Resources<S>& r, const QueryTerm<Cpu<S>>& t) {
+    return std::make_unique<QueryStrips<S>>(r, t);
+  }
+  static Term make_term(Resources<S>& r, const SpanTerm<Cpu<S>>& t) {
+    return std::make_unique<SpanStrips<S>>(r, t);
+  }
+  static Term make_term(Resources<S>& r, const CountTerm<Cpu<S>>& t) {
+    if (t.table) return std::make_unique<CountedTableStrips<S>>(r, t);
+    return std::make_unique<CountedSlopeStrips<S>>(r, t);
+  }
+
+  void weigh(const Head& head, const Strip<S>& strip) {
+    queries_.load(head, strip);
+    keys_.dot(weights_, strip.keys, queries_);
+    for (auto& term : terms_) term->read_content(head, strip, weights_);
+    for (auto& term : terms_) term->add_scores(strip, weights_);
+    softmax(strip, weights_);
+    if (problem_.weights_seen)
+      strip.reveal(problem_.weights_seen, head.number * problem_.layout->query_rows(), weights_.data);
+    if (problem_.dropout.row_keys) drop(problem_.dropout, head.number, strip, kept_, weights_);
+  }
+
+  void forward(const Head& head, const Strip<S>& strip) {
+    const Index size = problem_.head_size;
+    sums_.zero({0, size});
+    const Rows<S> sums = sums_.view({0, size}, strip.width);
+    values_.mix(sums, strip.keys, kept_);
+    for (auto& term : terms_) term->add_output(strip, kept_, sums);
+    copy_transposed<S>(output_.block(strip.query_rows, {head.number * size, (head.number + 1) * size}),
+                       sums.col_range({0, strip.query_rows.size()}));
+  }
+
+  void backward(const Head& head, const Strip<S>& strip) {
+    incoming_.load(head, strip);
+    values_.add_gradient(strip.keys, kept_, incoming_);
+    values_.dot(gradient_, strip.keys, incoming_);
+    for (auto& term : terms_) term->add_output_backward(strip, kept_, incoming_, gradient_);
+    if (problem_.dropout.row_keys) drop(problem_.dropout, head.number, strip, gradient_, gradient_);
+    softmax_backward(strip, weights_, gradient_);
+    for (auto& term : terms_) term->add_scores_backward(strip, gradient_);
+    for (auto& term : terms_) term->read_content_backward(strip, gradient_);
+    keys_.dot_backward(strip.keys, gradient_, queries_);
+    queries_.store_gradient();
+  }
+
+  const AttentionProblem<Cpu<S>>& problem_;
+  Rows<S> output_;
+  Tile<S> queries_;
+  Tile<S> incoming_;  // the output's gradient
+  Panel<S> keys_;
+  Panel<S> values_;
+  Lanes<S> weights_;   // first the scores
+  Lanes<S> kept_;      // the weights after dropout
+  Lanes<S> sums_;      // the output, [channel][query]
+  Lanes<S> gradient_;  // of the weights, then of the scores
+  std::vector<Term> terms_;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

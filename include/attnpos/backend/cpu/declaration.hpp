@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstring>
+#include <new>
+#include <type_traits>
+
+#include "attnpos/backend/attention_problem.hpp"
+#include "attnpos/backend/cpu/threads.hpp"
+#include "attnpos/core/workspace.hpp"
+
+namespace attnpos::inline ATTNPOS_ISA {
+
+/// The CPU backend. Its members are the seam that every backend fills; they are not for users.
+template <class S = float>
+struct Cpu {
+  static_assert(std::is_same_v<S, float> || std::is_same_v<S, double>,
+                "attnpos: Cpu<Scalar> takes float or double");
+
+  using Scalar = S;
+  using View = detail::BasicView<S, Cpu>;
+  using ConstView = detail::BasicView<const S, Cpu>;
+  using IndexView = detail::BasicView<const Index, Cpu>;
+  using Workspace = detail::Workspace<Cpu>;
+  static constexpr bool host_memory = true;
+
+  static void* allocate(std::size_t bytes) { return ::operator new(bytes, alignment); }
+  static void release(void* address) noexcept { ::operator delete(address, alignment); }
+  static void upload(void* to, const void* host, std::size_t bytes) { std::memcpy(to, host, bytes); }
+  static void download(void* host, const void* from, std::size_t bytes) { std::memcpy(host, from, bytes); }
+
+  /// Calls `element(r, c)` for every place, in any order. For work that needs no kernel of its own.
+  template <class Element>
+  static void for_each(Index rows, Index cols, const Element& element);
+
+  static void zero(View out);
+  static void copy(View out, ConstView x);
+  static void add(View out, ConstView a, ConstView b);
+  static void product(const Workspace& workspace, const detail::Product<Cpu>& product);
+
+  /// total += the sum of x's rows
+  static void sum_rows(const Workspace& workspace, View total, ConstView x);
+  static double sum_squares(const Workspace& workspace, ConstView x);
+  /// table[rows[r]] += x[r]
+  static void scatter_rows(const Workspace& workspace, View table, IndexView rows, ConstView x);
+
+  static void activate(Activation kind, View y, ConstView x);
+  static void activate_backward(Activation kind, View dx, ConstView x, ConstView dy);
+  static void layer_norm(const detail::LayerNormArguments<Cpu>& arguments, View y);
+  /// Adds to `dgain` and `dbias`. `dx` may be `dy`.
+  static void layer_norm_backward(const Workspace& workspace,
+                                  const detail::LayerNormArguments<Cpu>& arguments, ConstView dy, View dx,
+                                  View dgain, View dbias);
+  /// One loss per row and, if `slopes` is present, its gradient.
+  static void cross_entropy(View losses, View slopes, ConstView logits, IndexView targets);
+  static void adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square);
+
+  static void attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output);
+  static void attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem,
+                              ConstView output_gradient);
+
+ private:
+  static constexpr std::align_val_t alignment{64};
+};
+
+}  // namespace attnpos::inline ATTNPOS_ISA

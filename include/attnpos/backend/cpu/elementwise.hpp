@@ -1,0 +1,58 @@
+#pragma once
+
+#include "attnpos/backend/arguments.hpp"
+#include "attnpos/backend/cpu/threads.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// out = formula(inputs...) over matrices of one shape; a vector of it costs about `cycles`.
+template <class S, class Formula, class... Inputs>
+void map(Rows<S> out, Index cycles, Formula formula, Inputs... inputs) {
+  parallel_for(out.rows, divide_up(out.cols * cycles, Vector<S>::size), [&](Index r) {
+    [&](S* to, Index count, const auto*... from) {
+      sweep<S>(count, [=]<class V>(V, Index c) { formula(V::load(from + c)...).store(to + c); });
+    }(out.row(r), out.cols, inputs.row(r)...);
+  });
+}
+
+template <class S>
+void activate(Activation kind, Rows<S> y, ConstRows<S> input) {
+  if (kind == Activation::relu)
+    return map(
+        y, 2, []<class V>(V x) { return if_less(x, V(0), V(0), x); }, input);
+  map(
+      y, 20,
+      []<class V>(V x) { return x * logistic(x * multiply_add(x * x, S(gelu_cubic), S(gelu_linear))); },
+      input);
+}
+
+template <class S>
+void activate_backward(Activation kind, Rows<S> input_gradient, ConstRows<S> input,
+                       ConstRows<S> output_gradient) {
+  const auto relu = []<class V>(V x, V dy) { return if_less(V(0), x, dy, V(0)); };
+  const auto gelu = []<class V>(V x, V dy) {
+    const V gate = logistic(x * multiply_add(x * x, S(gelu_cubic), S(gelu_linear)));
+    const V inner_slope = multiply_add(x * x, S(3 * gelu_cubic), S(gelu_linear));
+    return dy * gate * multiply_add(x * (V(1) - gate), inner_slope, V(1));
+  };
+  if (kind == Activation::relu) return map(input_gradient, 3, relu, input, output_gradient);
+  map(input_gradient, 24, gelu, input, output_gradient);
+}
+
+template <class S>
+void adam(const AdamStep<S>& step, Rows<S> weights, ConstRows<S> gradient, Rows<S> mean, Rows<S> square) {
+  parallel_for(weights.rows, weights.cols * 2, [&](Index r) {
+    sweep<S>(weights.cols, [=]<class V>(V, Index c) {
+      const V w = V::load(&weights(r, c));
+      const V g = V::load(&gradient(r, c)) * step.gradient_scale + w * step.coupled_decay;
+      const V m = V::load(&mean(r, c)) * step.beta1 + g * (1 - step.beta1);
+      const V v = V::load(&square(r, c)) * step.beta2 + g * g * (1 - step.beta2);
+      m.store(&mean(r, c));
+      v.store(&square(r, c));
+      (w * step.keep - m * step.step_size / (square_root(v) * step.inverse_correction + step.epsilon))
+          .store(&weights(r, c));
+    });
+  });
+}
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "attnpos/backend/cpu/threads.hpp"
+#include "attnpos/backend/cpu/tile.hpp"
+#include "attnpos/core/workspace.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// Lets several tasks add to one matrix with no lock and the same rounding on every run: each has a slot
+/// of its own, and `finish` adds the slots in order. Slot 0 is the target itself.
+template <class S>
+class PartialSums {
+ public:
+  PartialSums() = default;
+  PartialSums(const Workspace<Cpu<S>>& workspace, Rows<S> target, Index slots) : target_(target) {
+    if (target && slots > 1)
+      extra_ = workspace.zeros(slots - 1, round_up(target.rows * target.cols, cache_line));
+  }
+
+  Rows<S> slot(Index number) const {
+    if (number == 0 || !target_) return target_;
+    return {extra_.view().row(number - 1), target_.rows, target_.cols, target_.cols};
+  }
+
+  void finish() const {
+    if (!extra_) return;
+    parallel_for(target_.rows, extra_.rows * target_.cols / 4, [&](Index r) {
+      for (Index n = 1; n <= extra_.rows; ++n)
+        add_rows<S>(target_.row_range({r, r + 1}), slot(n).row_range({r, r + 1}));
+    });
+  }
+
+ private:
+  static constexpr Index cache_line = 64 / sizeof(S);  // slots that shared one would fight over it
+
+  Rows<S> target_;
+  Buffer<S, Cpu<S>> extra_;
+};
+
+/// Slots for a sum over `rows` rows. The count ignores the threads, so the result does too.
+inline Index slots_for(Index rows) {
+  return static_cast<Index>(std::bit_floor(static_cast<std::size_t>(std::clamp<Index>(rows / 128, 1, 16))));
+}
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "attnpos/backend/cpu/vector.hpp"
+#include "attnpos/core/error.hpp"
+
+namespace attnpos {
+namespace detail {
+inline std::atomic<int> thread_limit{0};
+}
+
+/// Limits the threads of each CPU operation in this process; 0 leaves the number to OpenMP.
+/// The host's own OpenMP settings are not touched.
+inline void set_threads(int count) {
+  require(count >= 0, "set_threads: the count must not be negative, got ", count);
+  detail::thread_limit = count;
+}
+
+inline namespace ATTNPOS_ISA {
+
+/// The most threads that a CPU operation uses: 1 without OpenMP.
+inline int thread_count() {
+#ifdef _OPENMP
+  const int limit = detail::thread_limit;
+  return limit > 0 ? limit : omp_get_max_threads();
+#else
+  return 1;
+#endif
+}
+
+}  // namespace ATTNPOS_ISA
+
+namespace detail::cpu::inline ATTNPOS_ISA {
+
+/// Waking a thread and moving data to its cache costs some microseconds, so each must get about this
+/// many cycles of work.
+inline constexpr Index cycles_per_worker = 12'000;
+
+inline Index workers_for(Index tasks, Index cycles) {
+  return larger<Index>(1, smaller(smaller<Index>(thread_count(), tasks), cycles / cycles_per_worker));
+}
+
+/// Runs `body(worker)` for each of `workers` workers. `body` must not throw.
+template <class Body>
+void on_workers(Index workers, const Body& body) {
+#ifdef _OPENMP
+  if (workers > 1) {
+#pragma omp parallel for schedule(static, 1) num_threads(static_cast <int>(workers))
+    for (Index worker = 0; worker < workers; ++worker) body(worker);
+    return;
+  }
+#endif
+  for (Index worker = 0; worker < workers; ++worker) body(worker);
+}
+
+/// Runs `body(i)` for i in 0..count. Each worker takes one range, and so meets the rows that the
+/// operation before left in its cache.
+template <class Body>
+void parallel_for(Index count, Index cycles_each, const Body& body) {
+  const Index workers = workers_for(count, count * cycles_each);
+  on_workers(workers, [&](Index worker) {
+    const Range mine = share(count, workers, worker);
+    for (Index i = mine.begin; i < mine.end; ++i) body(i);
+  });
+}
+
+}  // namespace detail::cpu::inline ATTNPOS_ISA
+}  // namespace attnpos

@@ -1,0 +1,155 @@
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "attnpos/backend/cpu/vector.hpp"
+
+// The one product kernel, and the copies that feed it. All of it runs on the calling thread.
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// A matrix read one number at a time, so any strides will do.
+template <class S>
+struct Strided {
+  const S* data;
+  Index row_stride;
+  Index col_stride;
+};
+
+template <class S>
+Strided<S> as_stored(ConstRows<S> m) {
+  return {m.data, m.stride, 1};
+}
+template <class S>
+Strided<S> as_transposed(ConstRows<S> m) {
+  return {m.data, 1, m.stride};
+}
+
+/// 6 rows of 2 vectors are 12 accumulators; with two loads and a broadcast they fill AVX2's 16 registers.
+inline constexpr Index tile_rows = 6;
+template <class S>
+inline constexpr Index tile_cols = 2 * Vector<S>::size;
+
+template <Index Count, class Body>
+[[gnu::always_inline]] inline void unrolled(const Body& body) {
+  [&]<Index... Is>(std::integer_sequence<Index, Is...>) { (body(Is), ...); }
+  (std::make_integer_sequence<Index, Count>{});
+}
+
+template <class S, Index Height, Index Vectors>
+[[gnu::always_inline]] inline void multiply_tile(S* out, Index out_stride, const S* initial,
+                                                 Index initial_stride, Strided<S> left, const S* right,
+                                                 Index right_stride, Index depth) {
+  using V = Vector<S>;
+  V sums[Height * Vectors];
+  unrolled<Height * Vectors>([&](Index n) { sums[n] = V(0); });
+  const S* column = left.data;
+  for (Index k = 0; k < depth; ++k) {
+    V lanes[Vectors];
+    unrolled<Vectors>([&](Index v) { lanes[v] = V::load(right + k * right_stride + v * V::size); });
+    unrolled<Height>([&](Index r) {
+      const V factor(column[k * left.col_stride + r * left.row_stride]);
+      unrolled<Vectors>(
+          [&](Index v) { sums[r * Vectors + v] = multiply_add(factor, lanes[v], sums[r * Vectors + v]); });
+    });
+  }
+  if (initial != nullptr) {
+    unrolled<Height * Vectors>(
+        [&](Index n) { sums[n] += V::load(initial + n / Vectors * initial_stride + n % Vectors * V::size); });
+  }
+  unrolled<Height * Vectors>(
+      [&](Index n) { sums[n].store(out + n / Vectors * out_stride + n % Vectors * V::size); });
+}
+
+/// The rows `rows` of a product, in bands of `Height`.
+template <class S, Index Height>
+[[gnu::noinline, gnu::flatten]] void multiply_bands(Range rows, const Rows<S>& whole_out,
+                                                    const Strided<S>& whole_left,
+                                                    const ConstRows<S>& whole_right,
+                                                    const ConstRows<S>& whole_initial) {
+  // Local copies, which the compiler knows that no store can change.
+  const Rows<S> out = whole_out;
+  const Strided<S> left = whole_left;
+  const ConstRows<S> right = whole_right;
+  const ConstRows<S> initial = whole_initial;
+  for (Index r = rows.begin; r < rows.end; r += Height) {
+    const auto tile = [&]<Index Vectors>(Index c) {
+      multiply_tile<S, Height, Vectors>(&out(r, c), out.stride, initial ? &initial(r, c) : nullptr,
+                                        initial.stride,
+                                        {left.data + r * left.row_stride, left.row_stride, left.col_stride},
+                                        right.data + c, right.stride, right.rows);
+    };
+    Index c = 0;
+    for (; c + tile_cols<S> <= out.cols; c += tile_cols<S>) tile.template operator()<2>(c);
+    if (c < out.cols) tile.template operator()<1>(c);
+  }
+}
+
+/// out = initial + left right, with nothing packed. out.cols is a multiple of the vector size.
+template <class S>
+void multiply(const Rows<S>& out, const Strided<S>& left, const ConstRows<S>& right,
+              const ConstRows<S>& initial = {}) {
+  static constexpr std::array short_bands{multiply_bands<S, 1>, multiply_bands<S, 2>, multiply_bands<S, 3>,
+                                          multiply_bands<S, 4>, multiply_bands<S, 5>};
+  // Two middling bands beat a full one and a sliver, whose few accumulators wait on each other.
+  Index rest = out.rows % tile_rows;
+  const bool halve = rest > 0 && rest < 3 && out.rows > tile_rows;
+  if (halve) rest += tile_rows;
+  const Index full = out.rows - rest;
+  const Index middle = full + (halve ? rest / 2 : 0);
+  if (full > 0) multiply_bands<S, tile_rows>({0, full}, out, left, right, initial);
+  for (const Range band : {Range{full, middle}, Range{middle, out.rows}}) {
+    if (band.size() > 0) short_bands[band.size() - 1](band, out, left, right, initial);
+  }
+}
+
+/// Copies `from` into the top left of `to`, and fills the rest of those rows with zeros.
+template <class S>
+void copy_rows(Rows<S> to, ConstRows<S> from) {
+  for (Index r = 0; r < from.rows; ++r) {
+    S* target = to.row(r);
+    const S* source = from.row(r);
+    sweep<S>(from.cols, [=]<class V>(V, Index c) { V::load(source + c).store(target + c); });
+    for (Index c = from.cols; c < to.cols; ++c) target[c] = 0;
+  }
+}
+
+/// to(c, r) = from(r, c), and the rest of those rows of `to` is zero.
+template <class S>
+void copy_transposed(Rows<S> to, ConstRows<S> from) {
+  constexpr Index side = Vector<S>::size;
+  const Index whole_rows = from.rows / side * side;
+  const Index whole_cols = from.cols / side * side;
+  for (Index r = 0; r < whole_rows; r += side) {
+    for (Index c = 0; c < whole_cols; c += side)
+      Vector<S>::transpose(&to(c, r), to.stride, &from(r, c), from.stride);
+  }
+  for (Index c = 0; c < from.cols; ++c) {
+    for (Index r = c < whole_cols ? whole_rows : 0; r < to.cols; ++r)
+      to(c, r) = r < from.rows ? from(r, c) : S{0};
+  }
+}
+
+/// to += scale * the top left of `from`.
+template <class S>
+void add_rows(Rows<S> to, ConstRows<S> from, S scale = 1) {
+  for (Index r = 0; r < to.rows; ++r) {
+    S* target = to.row(r);
+    const S* source = from.row(r);
+    sweep<S>(to.cols, [=]<class V>(V, Index c) { (V::load(source + c) * scale).add_to(target + c); });
+  }
+}
+
+template <class S>
+void zero_rows(Rows<S> to) {
+  if (to.stride == to.cols) {
+    std::fill_n(to.data, to.rows * to.cols, S{0});
+    return;
+  }
+  for (Index r = 0; r < to.rows; ++r) {
+    S* target = to.row(r);
+    sweep<S>(to.cols, [=](auto zero, Index c) { zero.store(target + c); });
+  }
+}
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

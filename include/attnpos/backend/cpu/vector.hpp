@@ -1,0 +1,193 @@
+#pragma once
+
+#include <Eigen/Core>
+#include <array>
+#include <numbers>
+#include <type_traits>
+
+#include "attnpos/core/view.hpp"
+
+// The CPU backend lives in an inline namespace per instruction set, so source files built with
+// different flags link without sharing kernels.
+#if defined(EIGEN_VECTORIZE_AVX512)
+#define ATTNPOS_ISA avx512
+#elif defined(EIGEN_VECTORIZE_AVX2) && defined(EIGEN_VECTORIZE_FMA)
+#define ATTNPOS_ISA avx2
+#elif defined(EIGEN_VECTORIZE_AVX)
+#define ATTNPOS_ISA avx
+#elif defined(EIGEN_VECTORIZE)
+#define ATTNPOS_ISA simd128
+#else
+#define ATTNPOS_ISA no_simd
+#endif
+
+namespace attnpos {
+
+inline namespace ATTNPOS_ISA {
+template <class Scalar>
+struct Cpu;
+}
+
+namespace detail::cpu::inline ATTNPOS_ISA {
+
+template <class S>
+using Rows = BasicView<S, Cpu<S>>;
+template <class S>
+using ConstRows = BasicView<const S, Cpu<S>>;
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wignored-attributes"  // GCC says so of any SIMD type as a template argument
+
+/// A SIMD register, or with `Wide` false one number. The only user of Eigen's internal packet layer.
+template <class S, bool Wide = true>
+class Vector {
+  template <bool IsWide, class = void>
+  struct Register {
+    using Type = S;
+  };
+  template <class Unused>
+  struct Register<true, Unused> {
+    using Type = typename Eigen::internal::packet_traits<S>::type;
+  };
+  using Packet = typename Register<Wide>::Type;
+
+ public:
+  static constexpr Index size = sizeof(Packet) / sizeof(S);
+
+  Vector() = default;
+  Vector(S value) : packet_(Eigen::internal::pset1<Packet>(value)) {}
+
+  static Vector load(const S* from) { return wrap(Eigen::internal::ploadu<Packet>(from)); }
+  void store(S* to) const { Eigen::internal::pstoreu(to, packet_); }
+  void add_to(S* to) const { (load(to) + *this).store(to); }
+
+  std::array<S, size> lanes() const {
+    std::array<S, size> values;
+    store(values.data());
+    return values;
+  }
+
+  /// Lane l gets from[rows[l] * Stride + l]; `rows` holds whole numbers.
+  template <int Stride>
+  static Vector gather(const S* from, Vector rows) {
+#ifdef EIGEN_VECTORIZE_AVX2
+    if constexpr (std::is_same_v<S, float> && size == 8) {
+      const __m256 at = multiply_add(rows, S{Stride}, wrap(_mm256_setr_ps(0, 1, 2, 3, 4, 5, 6, 7))).packet_;
+      return wrap(_mm256_i32gather_ps(from, _mm256_cvttps_epi32(at), sizeof(float)));
+    }
+#endif
+    auto values = rows.lanes();
+    for (Index l = 0; l < size; ++l) values[l] = from[static_cast<Index>(values[l]) * Stride + l];
+    return load(values.data());
+  }
+
+  /// Adds lane l of `first` to to[rows[l] * Stride + l], and of `second` to the row after it.
+  template <int Stride>
+  static void scatter_pair(S* to, Vector rows, Vector first, Vector second) {
+    const auto places = rows.lanes();
+    const auto firsts = first.lanes();
+    const auto seconds = second.lanes();
+    for (Index l = 0; l < size; ++l) {
+      S* at = to + static_cast<Index>(places[l]) * Stride + l;
+      at[0] += firsts[l];
+      at[Stride] += seconds[l];
+    }
+  }
+
+  /// to[c][r] = from[r][c] over a square of `size`.
+  static void transpose(S* to, Index to_stride, const S* from, Index from_stride) {
+    Eigen::internal::PacketBlock<Packet, size> square;
+    for (Index r = 0; r < size; ++r) square.packet[r] = load(from + r * from_stride).packet_;
+    Eigen::internal::ptranspose(square);
+    for (Index r = 0; r < size; ++r) wrap(square.packet[r]).store(to + r * to_stride);
+  }
+
+  S sum() const { return Eigen::internal::predux(packet_); }
+  S least() const { return Eigen::internal::predux_min(packet_); }
+  S greatest() const { return Eigen::internal::predux_max(packet_); }
+
+  friend Vector operator+(Vector a, Vector b) { return wrap(Eigen::internal::padd(a.packet_, b.packet_)); }
+  friend Vector operator-(Vector a, Vector b) { return wrap(Eigen::internal::psub(a.packet_, b.packet_)); }
+  friend Vector operator*(Vector a, Vector b) { return wrap(Eigen::internal::pmul(a.packet_, b.packet_)); }
+  friend Vector operator/(Vector a, Vector b) { return wrap(Eigen::internal::pdiv(a.packet_, b.packet_)); }
+  Vector& operator+=(Vector other) { return *this = *this + other; }
+  friend Vector multiply_add(Vector a, Vector b, Vector c) {
+    return wrap(Eigen::internal::pmadd(a.packet_, b.packet_, c.packet_));
+  }
+  friend Vector maximum(Vector a, Vector b) { return wrap(Eigen::internal::pmax(a.packet_, b.packet_)); }
+  friend Vector round_down(Vector a) { return wrap(Eigen::internal::pfloor(a.packet_)); }
+  friend Vector square_root(Vector a) { return wrap(Eigen::internal::psqrt(a.packet_)); }
+
+  /// a < b ? yes : no, so NaN gives `no`.
+  friend Vector if_less(Vector a, Vector b, Vector yes, Vector no) {
+    if constexpr (size == 1) {
+      return a.packet_ < b.packet_ ? yes : no;
+    } else {
+      return wrap(
+          Eigen::internal::pselect(Eigen::internal::pcmp_lt(a.packet_, b.packet_), yes.packet_, no.packet_));
+    }
+  }
+
+  /// exp(x) for x <= 0, but exactly 0 far below the precision of S. A subnormal tail would let masked
+  /// keys leak and make the next product very slow.
+  friend Vector flushed_exp(Vector x) { return if_less(x, -exponent_limit, S{0}, moderate_exp(x)); }
+
+  friend Vector logistic(Vector x) {
+    return if_less(x, -exponent_limit, S{0}, Vector(1) / (Vector(1) + flushed_exp(S{0} - x)));
+  }
+
+ private:
+  static constexpr S exponent_limit = sizeof(S) == 4 ? 40 : 300;
+
+  /// exp(x) within +-exponent_limit, and anything outside. For floats it is half the work of Eigen's,
+  /// which also serves the extremes: 2^n exp(r) with r = x - n ln 2, and Taylor's series to r^6.
+  static Vector moderate_exp(Vector x) {
+    namespace packets = Eigen::internal;
+    if constexpr (std::is_same_v<S, float> && size > 1) {
+      using Integers = typename packets::unpacket_traits<Packet>::integer_packet;
+      const Vector n = round_down(multiply_add(x, std::numbers::log2e_v<S>, 0.5F));
+      constexpr S ln2_head = 0.693359375F;  // 355 / 512: its products with n are exact
+      const Vector r =
+          multiply_add(n, static_cast<S>(ln2_head - std::numbers::ln2), multiply_add(n, -ln2_head, x));
+      Vector series = multiply_add(r, 1.0F / 720, 1.0F / 120);
+      series = multiply_add(multiply_add(series, r, 1.0F / 24), r, 1.0F / 6);
+      series = multiply_add(multiply_add(multiply_add(series, r, 0.5F), r, 1), r, 1);
+      const Integers bits = packets::pcast<Packet, Integers>(multiply_add(n, 0x1p23F, 127 * 0x1p23F).packet_);
+      return series * wrap(packets::preinterpret<Packet>(bits));
+    } else {
+      return wrap(packets::pexp(x.packet_));
+    }
+  }
+
+  static Vector wrap(Packet packet) {
+    Vector vector;
+    vector.packet_ = packet;
+    return vector;
+  }
+
+  Packet packet_;
+};
+
+#pragma GCC diagnostic pop
+
+/// Calls `body(V{}, c)` over columns 0..count: V is a full vector while one fits, then a single number.
+template <class S, class Body>
+[[gnu::always_inline]] inline void sweep(Index count, const Body& body) {
+  Index c = 0;
+  for (; c + Vector<S>::size <= count; c += Vector<S>::size) body(Vector<S>(0), c);
+  for (; c < count; ++c) body(Vector<S, false>(0), c);
+}
+
+/// The sum of `body(V{}, c)` over a sweep.
+template <class S, class Body>
+[[gnu::always_inline]] inline S sweep_sum(Index count, const Body& body) {
+  Vector<S> wide(0);
+  Index c = 0;
+  for (; c + Vector<S>::size <= count; c += Vector<S>::size) wide += body(Vector<S>(0), c);
+  S total = wide.sum();
+  for (; c < count; ++c) total += body(Vector<S, false>(0), c).sum();
+  return total;
+}
+
+}  // namespace detail::cpu::inline ATTNPOS_ISA
+}  // namespace attnpos

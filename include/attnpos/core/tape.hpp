@@ -1,0 +1,116 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "attnpos/core/gradient.hpp"
+#include "attnpos/core/parameters.hpp"
+
+namespace attnpos {
+
+enum class Gradients { on, off };
+
+/// Records the operations on its tensors and holds their gradients. It also pools their memory, so keep
+/// one tape and `clear` it between steps. A tape belongs to one thread at a time.
+template <class Backend>
+class Tape {
+ public:
+  explicit Tape(Gradients gradients = Gradients::on) : gradients_(gradients) {}
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+  ~Tape() { clear(); }
+
+  bool records() const { return gradients_ == Gradients::on; }
+
+  friend const detail::Workspace<Backend>& detail_workspace(const Tape& tape) {
+    return tape.recording_->workspace;
+  }
+
+  /// The parameter as a tensor of this tape. An absent parameter gives an absent tensor.
+  Tensor<Backend> use(const Parameter<Backend>& parameter) {
+    if (!parameter) return {};
+    Tensor<Backend>& used = used_[detail::read(parameter.value()).data];
+    if (!used) used = variable(parameter.value());
+    return used;
+  }
+
+  /// An input whose gradient is wanted.
+  Tensor<Backend> variable(const Tensor<Backend>& tensor) {
+    return attach(detail_state(tensor).values, records());
+  }
+  template <class Derived>
+  Tensor<Backend> variable(const Eigen::DenseBase<Derived>& matrix) {
+    return attach(detail::upload_matrix(recording_->workspace, matrix), records());
+  }
+
+  /// An input without a gradient.
+  Tensor<Backend> constant(const Tensor<Backend>& tensor) {
+    return attach(detail_state(tensor).values, false);
+  }
+  template <class Derived>
+  Tensor<Backend> constant(const Eigen::DenseBase<Derived>& matrix) {
+    return attach(detail::upload_matrix(recording_->workspace, matrix), false);
+  }
+
+  /// Sends `gradient` back from `output` through everything recorded, which is then forgotten.
+  /// The gradients of parameters add up over calls until `clear`.
+  void backward(const Tensor<Backend>& output, const Tensor<Backend>& gradient) {
+    require(output.tracked() && detail_state(output).recording == recording_,
+            "backward: the tensor does not depend on a parameter or variable that this tape records");
+    require(gradient.shape() == output.shape(), "backward: the output is ", output.shape(),
+            ", but its gradient is ", gradient.shape());
+    auto& steps = recording_->backward_steps;
+    require(!steps.empty(), "backward: nothing is recorded; each forward pass allows one backward pass");
+    detail::add_gradient(output, detail_state(gradient).values);
+    for (; !steps.empty(); steps.pop_back()) steps.back()();
+  }
+
+  void backward(const Tensor<Backend>& loss) {
+    require(loss.size() == 1, "backward: a loss is 1 x 1, got ", loss.shape());
+    const typename Backend::Scalar one = 1;
+    backward(loss, detail::constant<Backend>(recording_->workspace.upload(&one, 1, 1)));
+  }
+
+  /// The gradient of a variable; zeros if none reached it.
+  Tensor<Backend> gradient(const Tensor<Backend>& variable) const {
+    require(variable.tracked(), "gradient: the tensor is a constant; make it with Tape::variable");
+    const auto& found = *detail_state(variable).gradient;
+    return detail::constant<Backend>(found ? found
+                                           : recording_->workspace.zeros(variable.rows(), variable.cols()));
+  }
+
+  Tensor<Backend> gradient(const Parameter<Backend>& parameter) const {
+    const auto used = used_.find(detail::read(parameter.value()).data);
+    if (used != used_.end()) return gradient(used->second);
+    return detail::constant<Backend>(
+        recording_->workspace.zeros(parameter.shape().rows, parameter.shape().cols));
+  }
+
+  /// Dropout is off until this is called. Masks are a function of the seed, the step and the place.
+  void enable_dropout(std::uint64_t seed, Index step) {
+    dropout_ = Random(seed).fork("dropout").fork(static_cast<std::uint64_t>(step));
+  }
+  const std::optional<Random>& dropout_stream() const { return dropout_; }
+
+  /// Forgets operations and gradients and turns dropout off. The memory stays for the next step.
+  void clear() {
+    recording_->backward_steps.clear();
+    used_.clear();
+    dropout_.reset();
+  }
+
+ private:
+  Tensor<Backend> attach(detail::Values<Backend> values, bool tracked) const {
+    auto gradient = tracked ? std::make_shared<detail::Values<Backend>>() : nullptr;
+    return Tensor<Backend>(detail::TensorState<Backend>{std::move(values), recording_, std::move(gradient)});
+  }
+
+  Gradients gradients_;
+  std::shared_ptr<detail::Recording<Backend>> recording_ = std::make_shared<detail::Recording<Backend>>();
+  std::unordered_map<const void*, Tensor<Backend>> used_;  // by the address of the parameter's values
+  std::optional<Random> dropout_;
+};
+
+}  // namespace attnpos

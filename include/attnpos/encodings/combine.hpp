@@ -1,0 +1,39 @@
+#pragma once
+
+#include <tuple>
+#include <utility>
+
+#include "attnpos/attention/any_encoding.hpp"
+
+namespace attnpos {
+
+/// All of its parts at once. Terms add up and gates see content scores only, so their order does not
+/// matter; hooks that change tokens or heads run from left to right.
+template <class... Encodings>
+struct Combine {
+  static_assert(sizeof...(Encodings) > 0, "attnpos: Combine needs at least one encoding");
+
+  std::tuple<Encodings...> parts;
+
+  Combine() = default;
+  Combine(Encodings... encodings) : parts(std::move(encodings)...) {}
+
+  template <class Backend>
+  void add_parts(detail::EncodingBuilder<Backend>& builder) const {
+    std::apply([&](const auto&... part) { (builder.add(part), ...); }, parts);
+  }
+};
+
+/// `encoding` only in the layers where (layer + 1) % period == 0.
+template <class Encoding>
+struct EveryKth {
+  Index period = 2;
+  Encoding encoding = {};
+
+  template <class Backend>
+  void add_parts(detail::EncodingBuilder<Backend>& builder) const {
+    builder.add_periodic(encoding, period);
+  }
+};
+
+}  // namespace attnpos

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cmath>
+#include <cstdlib>
+
+#include "attnpos/attention/encoding.hpp"
+
+namespace attnpos {
+
+/// score += table[bucket(i - j), h] (Raffel et al. 2020). T5 itself also sets the score scale to 1 and
+/// shares the table among its layers.
+template <class Sharing = PerHead>
+struct T5Bias {
+  Index buckets = 32;
+  Index max_distance = 128;
+  bool share_layers = false;
+
+  static constexpr std::string_view name = "t5";
+  static constexpr Hooks hooks = Hooks::score_terms;
+  Settings settings() const {
+    return {{"sharing", Sharing::name},
+            {"buckets", buckets},
+            {"max_distance", max_distance},
+            {"share_layers", share_layers}};
+  }
+
+  /// Half of a direction's buckets hold one distance each; the others widen geometrically.
+  /// `offset` is the query's position minus the key's.
+  Index bucket(Index offset, bool causal) const {
+    const Index count = causal ? buckets : buckets / 2;
+    const Index exact = count / 2;
+    require(exact > 0 && max_distance > exact, "T5Bias: ", buckets,
+            " buckets are too few, or too many for max_distance ", max_distance);
+    const Index side = !causal && offset < 0 ? count : 0;
+    const Index distance = std::abs(offset);
+    if (distance < exact) return side + distance;
+    const auto log_ratio = [exact](Index n) {
+      return std::log(static_cast<double>(n) / static_cast<double>(exact));
+    };
+    // The small addition keeps a distance that lies exactly on a boundary in the upper bucket.
+    const double steps =
+        log_ratio(distance) / log_ratio(max_distance) * static_cast<double>(count - exact) + 1e-9;
+    return side + detail::smaller(count - 1, exact + static_cast<Index>(steps));
+  }
+
+  template <class Backend>
+  struct Layer {
+    T5Bias options;
+    Parameter<Backend> table;
+
+    Layer(const T5Bias& given, const EncodingScope<Backend>& scope) : options(given) {
+      scope.require_sequence();
+      options.bucket(0, scope.attention.causal);  // checks the sizes
+      table =
+          scope.model_wide_if(options.share_layers)
+              .parameter("table", {options.buckets, Sharing::sets(scope.attention.heads)}, init::constant(0));
+    }
+
+    Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
+      return {pair_table(in.use(table), in.index_by_offset([&](Index offset) {
+        return options.bucket(offset, in.attention.causal);
+      }))};
+    }
+  };
+};
+
+}  // namespace attnpos

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+#include "attnpos/models/decoder.hpp"
+
+namespace attnpos {
+
+struct GenerateOptions {
+  Index max_tokens = 32;
+  double temperature = 0;  // 0: always the likeliest token
+  Index top_k = 0;         // sample among this many of the likeliest; 0: all
+  double top_p = 1;        // and among the fewest of those that reach this probability
+  std::optional<Index> stop_token = {};
+  std::uint64_t seed = 0;
+};
+
+/// Draws one token from a row of logits.
+template <class Scalar>
+Index sample_token(const HostMatrix<Scalar>& logits, const GenerateOptions& options, Random& random) {
+  require(options.temperature >= 0 && options.top_k >= 0 && options.top_p > 0 && options.top_p <= 1,
+          "sampling needs temperature >= 0, top_k >= 0 and 0 < top_p <= 1; got ", options.temperature, ", ",
+          options.top_k, " and ", options.top_p);
+  require(logits.rows() == 1 && logits.cols() > 0, "sampling needs one row of logits, got ",
+          Shape{logits.rows(), logits.cols()});
+  require(!logits.hasNaN(), "sampling: the logits hold NaN");
+  Indices order(static_cast<std::size_t>(logits.size()));
+  std::iota(order.begin(), order.end(), 0);
+  const Index kept = options.temperature == 0 ? 1
+                     : options.top_k > 0      ? detail::smaller(options.top_k, logits.size())
+                                              : logits.size();
+  std::partial_sort(order.begin(), order.begin() + kept, order.end(),
+                    [&](Index a, Index b) { return logits(a) != logits(b) ? logits(a) > logits(b) : a < b; });
+  if (kept == 1) return order[0];
+
+  std::vector<double> odds;
+  for (Index n = 0; n < kept; ++n)
+    odds.push_back(std::exp(static_cast<double>(logits(order[n]) - logits(order[0])) / options.temperature));
+  double missing = options.top_p * std::accumulate(odds.begin(), odds.end(), 0.0);
+  for (double& share : odds) {
+    if (missing <= 0) share = 0;
+    missing -= share;
+  }
+  return order[random.choose(odds)];
+}
+
+/// The tokens that follow `prompt`, up to and including a stop token.
+template <class Encoding, class Backend>
+Indices generate(const Decoder<Encoding, Backend>& model, const Indices& prompt,
+                 const GenerateOptions& options = {}) {
+  require(!prompt.empty(), "generate: the prompt needs at least one token");
+  require(options.max_tokens >= 0, "generate: max_tokens must not be negative, got ", options.max_tokens);
+  Random random = Random(options.seed).fork("generate");
+  Cache<Backend> cache;
+  Indices tokens;
+  while (std::ssize(tokens) < options.max_tokens && (tokens.empty() || tokens.back() != options.stop_token)) {
+    tokens.push_back(sample_token(model.next_logits(tokens.empty() ? prompt : Indices{tokens.back()}, cache),
+                                  options, random));
+  }
+  return tokens;
+}
+
+}  // namespace attnpos

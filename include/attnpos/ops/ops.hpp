@@ -1,0 +1,14 @@
+#pragma once
+
+// Every differentiable operation that an encoding or a model may use.
+#include "attnpos/ops/activation.hpp"
+#include "attnpos/ops/binary.hpp"
+#include "attnpos/ops/broadcast.hpp"
+#include "attnpos/ops/cross_entropy.hpp"
+#include "attnpos/ops/dropout.hpp"
+#include "attnpos/ops/layer_norm.hpp"
+#include "attnpos/ops/layers.hpp"
+#include "attnpos/ops/linear.hpp"
+#include "attnpos/ops/rearrange.hpp"
+#include "attnpos/ops/terms.hpp"
+#include "attnpos/ops/unary.hpp"
