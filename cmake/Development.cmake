@@ -44,3 +44,22 @@ endfunction()
 
 attnpos_add_kernels(attnpos_cpu_kernels cpu.cpp SCALARS float double OPTIONS -O3)
 target_link_libraries(attnpos_cpu_kernels PUBLIC attnpos_fast)
+
+if(ATTNPOS_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 75) # with PTX, which the driver compiles for any newer GPU
+  endif()
+  enable_language(CUDA)
+  # CMake before 3.25.2 does not know C++20 for nvcc.
+  if(NOT cuda_std_20 IN_LIST CMAKE_CUDA_COMPILE_FEATURES)
+    list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  endif()
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+  # Eigen then stays on the host, where attnpos uses it.
+  attnpos_add_kernels(attnpos_cuda_kernels cuda.cu SCALARS float double OPTIONS -DEIGEN_NO_CUDA
+                      -Werror=cross-execution-space-call)
+  target_link_libraries(attnpos_cuda_kernels PUBLIC attnpos::cuda)
+endif()

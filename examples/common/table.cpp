@@ -48,7 +48,7 @@ Words variant_row(const StudyDescription& description, const std::string& label,
     std::string figures;
     for (const std::string& cell : metric_cells(description.metrics, {description.published[label]}))
       figures += (figures.empty() ? "" : " / ") + cell;
-    row.push_back(figures);
+    row.push_back(figures.substr(0, figures.find_last_not_of(" /-") + 1));
   }
   return row;
 }

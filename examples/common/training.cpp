@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "attnpos/io/checkpoint.hpp"
 #include "attnpos/train/batch_order.hpp"
 
@@ -11,17 +13,24 @@ namespace {
 
 constexpr Index log_lines = 100;  // per run
 
+bool is_block_matrix(const std::string& name) {
+  const Words endings{".query.weight",  ".key.weight",    ".value.weight",
+                      ".output.weight", ".mlp_in.weight", ".mlp_out.weight"};
+  // A name with more dots, such as block.0.fire.output.weight, belongs to an encoding.
+  return std::count(name.begin(), name.end(), '.') == 3 &&
+         std::any_of(endings.begin(), endings.end(),
+                     [&](const std::string& ending) { return name.ends_with(ending); });
+}
+
 TrainOptions train_options(const Recipe& recipe, Index steps, std::uint64_t seed) {
   const auto warmup = static_cast<Index>(recipe.warmup * static_cast<double>(steps));
   const Schedule rate = recipe.schedule == "constant" ? constant_rate(recipe.rate)
                         : recipe.schedule == "linear" ? linear_rate(recipe.rate, steps, warmup)
                                                       : cosine_rate(recipe.rate, steps, warmup);
-  return {
-      steps,
-      rate,
-      {.beta2 = recipe.beta2, .weight_decay = recipe.weight_decay, .decoupled = recipe.optimizer == "adamw"},
-      recipe.clip,
-      seed};
+  AdamOptions adam{
+      .beta2 = recipe.beta2, .weight_decay = recipe.weight_decay, .decoupled = recipe.optimizer != "adam"};
+  if (recipe.optimizer == "muon") adam.muon = is_block_matrix;
+  return {steps, rate, adam, recipe.clip, seed};
 }
 
 std::string clock_time(double seconds) {
@@ -143,11 +152,12 @@ class Training {
 }  // namespace
 
 void Recipe::add_flags(Flags& flags, const Presets<Index>& batches, const Presets<double>& rates,
-                       const Presets<double>& decays) {
+                       const Presets<double>& decays, const Presets<std::string>& optimizers) {
   flags.setting("batch", batch, batches, 1, "Examples per step");
   flags.setting("rate", rate, rates, 0, 1e38, "Peak learning rate");
   flags.setting("weight-decay", weight_decay, decays, 0, 1e3, "Of all parameters");
-  flags.setting("optimizer", optimizer, {"adamw", "adamw", "adam"}, {"adam", "adamw"}, "");
+  flags.setting("optimizer", optimizer, optimizers, {"adam", "adamw", "muon"},
+                "muon serves the blocks' matrices, and AdamW the rest");
   flags.setting("schedule", schedule, {"cosine", "cosine", "constant"}, {"constant", "cosine", "linear"},
                 "Of the rate");
   flags.setting("warmup", warmup, 0.1, 0, 1, "Share of the steps in which a decaying rate first rises");

@@ -21,7 +21,7 @@ struct Recipe {
   double clip = 0;
 
   void add_flags(Flags& flags, const Presets<Index>& batches, const Presets<double>& rates,
-                 const Presets<double>& decays);
+                 const Presets<double>& decays, const Presets<std::string>& optimizers);
 };
 
 struct TrainingJob {

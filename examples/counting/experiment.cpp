@@ -32,7 +32,7 @@ struct CountingSettings {
     flags.setting("test-programs", test_programs, {100, 1000, 1000}, 1,
                   "Generated for validation and for each test");
     flags.setting("data-seed", data_seed, 0, 0, "Of the generated programs, which all runs share");
-    flags.setting("steps", steps, {100, 4000, 15700}, 1, "Of training");
+    flags.setting("steps", steps, {100, 3000, 15700}, 1, "Of training");
     flags.setting("width", model.width, {16, 32, 256}, 1, "Of the model");
     flags.setting("layers", model.layers, {2, 2, 4}, 1, "");
     flags.setting("heads", model.heads, {2, 2, 4}, 1, "");
@@ -49,7 +49,7 @@ struct CountingSettings {
     flags.setting("relative-share-layers", sizes.relative_share_layers, {false, false, true},
                   "One Relative table for all layers");
     flags.setting("rope-factor", sizes.rope_factor, 2, 1, 1e6, "Of the scaled forms of RoPE");
-    recipe.add_flags(flags, {16, 32, 64}, {3e-3, 3e-3, 7e-5}, {0.01, 0.01, 0});
+    recipe.add_flags(flags, {16, 32, 64}, {3e-3, 3e-3, 7e-5}, {0.01, 0.01, 0}, {"adamw", "adamw", "adam"});
   }
 };
 

@@ -40,7 +40,7 @@ struct VitSettings {
     flags.setting("label-smoothing", smoothing, {0.1, 0.1, 0}, 0, 1, "");
     flags.setting("crop", augmentation.crop, 0, 0, "Shift training images by up to this many pixels");
     flags.setting("flip", augmentation.flip, false, "Mirror half of the training images");
-    recipe.add_flags(flags, {32, 32, 64}, {3e-3, 3e-3, 1e-3}, {0.05, 0.05, 1e-4});
+    recipe.add_flags(flags, {32, 32, 64}, {3e-3, 3e-3, 1e-3}, {0.05, 0.05, 1e-4}, {"muon", "muon", "adam"});
   }
 
   VisionOptions model_options(ImageShape image, Index classes, std::uint64_t seed) const {
@@ -80,7 +80,7 @@ Json published_figures(const std::string& dataset) {
   };
   Json figures = Json::object();
   for (const Row row : {Row{"sinusoidal", 0.820, 0.546},
-                        {"learned", 0.820, 0.546},
+
                         {"general shared vector", 0.975, 0.516},
                         {"general per-head vector", 0.973, 0.547},
                         {"decay shared vector", 0.368, 0.210},

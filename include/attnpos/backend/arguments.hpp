@@ -16,6 +16,11 @@ namespace detail {
 inline constexpr double gelu_linear = 1.5957691216057308;  // 2 sqrt(2 / pi)
 inline constexpr double gelu_cubic = gelu_linear * 0.044715;
 
+/// Below -exponent_limit, exp and the sigmoid are exactly 0: far beneath the precision of Scalar, and far
+/// above its subnormals, which would let masked keys leak and make the next product very slow.
+template <class Scalar>
+inline constexpr Scalar exponent_limit = sizeof(Scalar) == 4 ? 40 : 300;
+
 template <class Backend>
 struct Factor {
   ConstView<Backend> matrix;

@@ -46,7 +46,7 @@ class Tape {
   }
 
   /// An input without a gradient.
-  Tensor<Backend> constant(const Tensor<Backend>& tensor) {
+  Tensor<Backend> constant(const Tensor<Backend>& tensor) const {
     return attach(detail_state(tensor).values, false);
   }
   template <class Derived>

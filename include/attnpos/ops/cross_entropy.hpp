@@ -18,7 +18,7 @@ Tensor<Backend> cross_entropy_per_row(const Tensor<Backend>& logits, const Indic
   const auto workspace = detail::workspace_of(losses);
   const auto slopes =
       logits.tracked() ? workspace.allocate(logits.rows(), logits.cols()) : detail::Values<Backend>{};
-  Backend::cross_entropy(detail::write(losses), slopes.view(), detail::read(logits),
+  Backend::cross_entropy(workspace, detail::write(losses), slopes.view(), detail::read(logits),
                          workspace.upload(targets).view());
   detail::on_backward(
       losses, [x = detail::without_values(logits), slopes](const detail::Values<Backend>& dy) {

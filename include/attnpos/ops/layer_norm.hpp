@@ -20,7 +20,7 @@ Tensor<Backend> layer_norm(const Tensor<Backend>& x, const Tensor<Backend>& gain
                                                statistics.view(),
                                                static_cast<typename Backend::Scalar>(epsilon)};
   };
-  Backend::layer_norm(arguments(), detail::write(y));
+  Backend::layer_norm(workspace, arguments(), detail::write(y));
   detail::on_backward(y, [=](const detail::Values<Backend>& dy) {
     const auto dx = detail::reuse(dy, workspace);
     const auto gain_gradient = workspace.zeros(1, x.cols());

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <map>
 #include <string>
 
 #include "attnpos/backend/arguments.hpp"
 #include "attnpos/core/tape.hpp"
+#include "attnpos/train/muon.hpp"
 
 namespace attnpos {
 
@@ -15,6 +17,8 @@ struct AdamOptions {
   double epsilon = 1e-8;
   double weight_decay = 0;
   bool decoupled = true;  // AdamW; false adds weight_decay * w to the gradient, as plain Adam does
+  /// The parameters, by name, that Muon updates instead. It suits the matrices inside a model's blocks.
+  std::function<bool(const std::string&)> muon = {};
 };
 
 /// The norm of all the parameters' gradients together.
@@ -76,6 +80,12 @@ class Adam {
                                    S(1 / std::sqrt(1 - std::pow(o.beta2, t))),
                                    S(o.epsilon)};
     for (const auto& p : parameters_) {
+      if (o.muon && o.muon(p.name())) {
+        const auto pooled = [&](const Tensor<Backend>& x) { return tape.constant(x); };
+        detail::muon_update(pooled(p.value()), gradient_scale * pooled(tape.gradient(p)),
+                            pooled(state_.mean.at(p.name())), o.beta1, 1 - rate * o.weight_decay, rate);
+        continue;
+      }
       Backend::adam(step, detail::write(p.value()), detail::read(tape.gradient(p)),
                     detail::write(state_.mean.at(p.name())), detail::write(state_.square.at(p.name())));
     }

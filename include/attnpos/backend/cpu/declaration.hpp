@@ -45,13 +45,15 @@ struct Cpu {
 
   static void activate(Activation kind, View y, ConstView x);
   static void activate_backward(Activation kind, View dx, ConstView x, ConstView dy);
-  static void layer_norm(const detail::LayerNormArguments<Cpu>& arguments, View y);
+  static void layer_norm(const Workspace& workspace, const detail::LayerNormArguments<Cpu>& arguments,
+                         View y);
   /// Adds to `dgain` and `dbias`. `dx` may be `dy`.
   static void layer_norm_backward(const Workspace& workspace,
                                   const detail::LayerNormArguments<Cpu>& arguments, ConstView dy, View dx,
                                   View dgain, View dbias);
   /// One loss per row and, if `slopes` is present, its gradient.
-  static void cross_entropy(View losses, View slopes, ConstView logits, IndexView targets);
+  static void cross_entropy(const Workspace& workspace, View losses, View slopes, ConstView logits,
+                            IndexView targets);
   static void adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square);
 
   static void attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output);

@@ -68,7 +68,7 @@ void Cpu<S>::activate_backward(Activation kind, View dx, ConstView x, ConstView 
 }
 
 template <class S>
-void Cpu<S>::layer_norm(const detail::LayerNormArguments<Cpu>& arguments, View y) {
+void Cpu<S>::layer_norm(const Workspace&, const detail::LayerNormArguments<Cpu>& arguments, View y) {
   detail::cpu::layer_norm(arguments, y);
 }
 
@@ -79,7 +79,7 @@ void Cpu<S>::layer_norm_backward(const Workspace& workspace, const detail::Layer
 }
 
 template <class S>
-void Cpu<S>::cross_entropy(View losses, View slopes, ConstView logits, IndexView targets) {
+void Cpu<S>::cross_entropy(const Workspace&, View losses, View slopes, ConstView logits, IndexView targets) {
   detail::cpu::cross_entropy(losses, slopes, logits, targets);
 }
 

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <type_traits>
 
-#include "attnpos/core/view.hpp"
+#include "attnpos/backend/arguments.hpp"
 
 // The CPU backend lives in an inline namespace per instruction set, so source files built with
 // different flags link without sharing kernels.
@@ -128,17 +128,14 @@ class Vector {
     }
   }
 
-  /// exp(x) for x <= 0, but exactly 0 far below the precision of S. A subnormal tail would let masked
-  /// keys leak and make the next product very slow.
-  friend Vector flushed_exp(Vector x) { return if_less(x, -exponent_limit, S{0}, moderate_exp(x)); }
+  /// exp(x) up to exponent_limit, and exactly 0 below its negative.
+  friend Vector flushed_exp(Vector x) { return if_less(x, -exponent_limit<S>, S{0}, moderate_exp(x)); }
 
   friend Vector logistic(Vector x) {
-    return if_less(x, -exponent_limit, S{0}, Vector(1) / (Vector(1) + flushed_exp(S{0} - x)));
+    return if_less(x, -exponent_limit<S>, S{0}, Vector(1) / (Vector(1) + flushed_exp(S{0} - x)));
   }
 
  private:
-  static constexpr S exponent_limit = sizeof(S) == 4 ? 40 : 300;
-
   /// exp(x) within +-exponent_limit, and anything outside. For floats it is half the work of Eigen's,
   /// which also serves the extremes: 2^n exp(r) with r = x - n ln 2, and Taylor's series to r^6.
   static Vector moderate_exp(Vector x) {

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cublas_v2.h>
+#include <cuda_runtime.h>
+#include <thrust/system/cuda/execution_policy.h>
+
+#include <map>
+#include <memory>
+#include <type_traits>
+
+#include "attnpos/backend/cuda/declaration.hpp"
+#include "attnpos/backend/cuda/gemm_call.hpp"
+
+// Every call into the CUDA runtime and cuBLAS. All work goes to the default stream, in order, so a
+// buffer may return to its pool while a kernel that uses it is still waiting to run.
+namespace attnpos::detail::gpu {
+
+inline void check(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  static_cast<void>(cudaGetLastError());  // so that a later, unrelated call does not report it again
+  const bool absent =
+      status == cudaErrorNoDevice || status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary;
+  require(!absent, "there is no CUDA device to use (", cudaGetErrorString(status),
+          "); use the CPU backend, or a machine with an NVIDIA GPU and its driver");
+  fail("CUDA failed while ", action, ": ", cudaGetErrorString(status));
+}
+
+inline void check(cublasStatus_t status, const char* action) {
+  require(status == CUBLAS_STATUS_SUCCESS, "cuBLAS failed while ", action, ": ",
+          cublasGetStatusString(status));
+}
+
+inline bool device_available() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count > 0;
+  static_cast<void>(cudaGetLastError());
+  return false;
+}
+
+inline void* device_allocate(std::size_t bytes) {
+  void* address = nullptr;
+  const cudaError_t status = cudaMalloc(&address, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    static_cast<void>(cudaGetLastError());
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&unused, &total), "asking for the free memory");
+    fail("the GPU is out of memory: ", bytes >> 20, " MiB more are needed, and ", unused >> 20, " of ",
+         total >> 20, " are free; use a smaller batch or model");
+  }
+  check(status, "allocating memory");
+  return address;
+}
+
+/// Destructors call this and cannot throw. A fault of the device persists, so the next call reports it.
+inline void device_release(void* address) noexcept { static_cast<void>(cudaFree(address)); }
+
+inline void copy_to_device(void* to, const void* host, std::size_t bytes) {
+  check(cudaMemcpy(to, host, bytes, cudaMemcpyHostToDevice), "copying to the device");
+}
+
+inline void copy_to_host(void* host, const void* from, std::size_t bytes) {
+  check(cudaMemcpy(host, from, bytes, cudaMemcpyDeviceToHost), "running or copying from the device");
+}
+
+/// Kernels are queued without waiting for them.
+inline auto device_policy() { return thrust::cuda::par_nosync; }
+
+template <class S>
+ATTNPOS_HOST_DEVICE void atomic_add([[maybe_unused]] S* to, [[maybe_unused]] S value) {
+#ifdef __CUDA_ARCH__
+  atomicAdd(to, value);
+#endif
+}
+
+/// One handle per thread and device, as cuBLAS advises.
+inline cublasHandle_t blas_handle() {
+  thread_local std::map<int, std::shared_ptr<cublasContext>> handles;
+  int device = 0;
+  check(cudaGetDevice(&device), "finding the device");
+  auto& handle = handles[device];
+  if (!handle) {
+    cublasHandle_t created = nullptr;
+    check(cublasCreate(&created), "starting");
+    handle.reset(created, cublasDestroy);
+  }
+  return handle.get();
+}
+
+template <class S>
+void gemm(const GemmCall<S>& g) {
+  constexpr bool single = std::is_same_v<S, float>;
+  constexpr cudaDataType type = single ? CUDA_R_32F : CUDA_R_64F;
+  const cublasComputeType_t compute = !single     ? CUBLAS_COMPUTE_64F
+                                      : cuda_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                  : CUBLAS_COMPUTE_32F;
+  const auto operation = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  const S one = 1;
+  check(cublasGemmStridedBatchedEx(blas_handle(), operation(g.transpose_a), operation(g.transpose_b), g.m,
+                                   g.n, g.k, &one, g.a, type, g.lda, g.stride_a, g.b, type, g.ldb, g.stride_b,
+                                   &g.beta, g.c, type, g.ldc, g.stride_c, g.batches, compute,
+                                   CUBLAS_GEMM_DEFAULT),
+        "multiplying matrices");
+}
+
+}  // namespace attnpos::detail::gpu

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cmath>
+
+#include "attnpos/backend/cuda/launch.hpp"
+
+namespace attnpos::detail::gpu {
+
+template <class S>
+ATTNPOS_HOST_DEVICE S flushed_exp(S x) {
+  return x < -exponent_limit<S> ? S{0} : std::exp(x);
+}
+
+template <class S>
+ATTNPOS_HOST_DEVICE S logistic(S x) {
+  return x < -exponent_limit<S> ? S{0} : 1 / (1 + flushed_exp(-x));
+}
+
+/// out = a + b, where either may be absent.
+template <class S>
+struct Add {
+  Rows<S> out;
+  ConstRows<S> a, b;
+  ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const {
+    out(r, c) = !a ? S{0} : b ? a(r, c) + b(r, c) : a(r, c);
+  }
+};
+
+template <class S>
+void add(Rows<S> out, ConstRows<S> a = {}, ConstRows<S> b = {}) {
+  launch(out.rows, out.cols, Add<S>{out, a, b});
+}
+
+/// out = f(x), or with `dy` its gradient.
+template <class S>
+struct Activate {
+  Activation kind;
+  Rows<S> out;
+  ConstRows<S> input, dy;
+
+  ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const {
+    const S x = input(r, c);
+    if (kind == Activation::relu) {
+      out(r, c) = dy ? (x > 0 ? dy(r, c) : S{0}) : (x < 0 ? S{0} : x);
+      return;
+    }
+    const S gate = logistic(x * (x * x * S(gelu_cubic) + S(gelu_linear)));
+    out(r, c) =
+        dy ? dy(r, c) * gate * (1 + x * (1 - gate) * (x * x * S(3 * gelu_cubic) + S(gelu_linear))) : x * gate;
+  }
+};
+
+template <class S>
+struct AdamUpdate {
+  AdamStep<S> step;
+  Rows<S> weights;
+  ConstRows<S> gradient;
+  Rows<S> mean, square;
+
+  ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const {
+    const S g = gradient(r, c) * step.gradient_scale + weights(r, c) * step.coupled_decay;
+    const S m = mean(r, c) = mean(r, c) * step.beta1 + g * (1 - step.beta1);
+    const S v = square(r, c) = square(r, c) * step.beta2 + g * g * (1 - step.beta2);
+    weights(r, c) = weights(r, c) * step.keep -
+                    m * step.step_size / (std::sqrt(v) * step.inverse_correction + step.epsilon);
+  }
+};
+
+}  // namespace attnpos::detail::gpu

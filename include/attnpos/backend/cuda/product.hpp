@@ -1,0 +1,15 @@
+#pragma once
+
+#include "attnpos/backend/cuda/elementwise.hpp"
+
+namespace attnpos::detail::gpu {
+
+template <class S>
+void product(const Product<Cuda<S>>& p) {
+  if (p.out.rows == 0 || p.out.cols == 0) return;
+  const bool empty_sum = p.left.cols() == 0;
+  if (p.initial ? p.initial.data != p.out.data : empty_sum) add<S>(p.out, p.initial);
+  if (!empty_sum) gemm(gemm_call<Cuda<S>>(p.out, p.left, p.right, static_cast<bool>(p.initial)));
+}
+
+}  // namespace attnpos::detail::gpu
