@@ -151,16 +151,15 @@ class Training {
 
 }  // namespace
 
-void Recipe::add_flags(Flags& flags, const Presets<Index>& batches, const Presets<double>& rates,
-                       const Presets<double>& decays, const Presets<std::string>& optimizers) {
-  flags.setting("batch", batch, batches, 1, "Examples per step");
-  flags.setting("rate", rate, rates, 0, 1e38, "Peak learning rate");
-  flags.setting("weight-decay", weight_decay, decays, 0, 1e3, "Of all parameters");
-  flags.setting("optimizer", optimizer, optimizers, {"adam", "adamw", "muon"},
+void Recipe::add_flags(Flags& flags, const Defaults& defaults) {
+  flags.setting("batch", batch, defaults.batch, 1, "Examples per step");
+  flags.setting("rate", rate, defaults.rate, 0, 1e38, "Peak learning rate");
+  flags.setting("weight-decay", weight_decay, defaults.weight_decay, 0, 1e3, "Of all parameters");
+  flags.setting("optimizer", optimizer, defaults.optimizer, {"adam", "adamw", "muon"},
                 "muon serves the blocks' matrices, and AdamW the rest");
-  flags.setting("schedule", schedule, {"cosine", "cosine", "constant"}, {"constant", "cosine", "linear"},
-                "Of the rate");
-  flags.setting("warmup", warmup, 0.1, 0, 1, "Share of the steps in which a decaying rate first rises");
+  flags.setting("schedule", schedule, defaults.schedule, {"constant", "cosine", "linear"}, "Of the rate");
+  flags.setting("warmup", warmup, defaults.warmup, 0, 1,
+                "Share of the steps in which a decaying rate first rises");
   flags.setting("beta2", beta2, {0.98, 0.98, 0.999}, 0, 0.999999, "Adam's second decay");
   flags.setting("clip", clip, {1, 1, 0}, 0, 1e38, "Largest gradient norm; 0 for none");
 }

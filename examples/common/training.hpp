@@ -20,8 +20,15 @@ struct Recipe {
   double beta2 = 0;
   double clip = 0;
 
-  void add_flags(Flags& flags, const Presets<Index>& batches, const Presets<double>& rates,
-                 const Presets<double>& decays, const Presets<std::string>& optimizers);
+  struct Defaults {
+    Presets<Index> batch;
+    Presets<double> rate;
+    Presets<double> weight_decay;
+    Presets<std::string> optimizer;
+    Presets<std::string> schedule;
+    Presets<double> warmup;
+  };
+  void add_flags(Flags& flags, const Defaults& defaults);
 };
 
 struct TrainingJob {

@@ -49,7 +49,12 @@ struct CountingSettings {
     flags.setting("relative-share-layers", sizes.relative_share_layers, {false, false, true},
                   "One Relative table for all layers");
     flags.setting("rope-factor", sizes.rope_factor, 2, 1, 1e6, "Of the scaled forms of RoPE");
-    recipe.add_flags(flags, {16, 32, 64}, {3e-3, 3e-3, 7e-5}, {0.01, 0.01, 0}, {"adamw", "adamw", "adam"});
+    recipe.add_flags(flags, {.batch = {16, 32, 64},
+                             .rate = {3e-3, 3e-3, 7e-5},
+                             .weight_decay = {0.01, 0.01, 0},
+                             .optimizer = {"adamw", "adamw", "adam"},
+                             .schedule = {"cosine", "cosine", "constant"},
+                             .warmup = 0.1});
   }
 };
 

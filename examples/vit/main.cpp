@@ -23,14 +23,14 @@ struct VitSettings {
 
   void add_flags(Flags& flags) {
     flags.setting("dataset", dataset, {"mnist"}, {"mnist", "fashion-mnist", "cifar10", "folder"}, "");
-    flags.setting("epochs", epochs, {1, 8, 100}, 1, "");
+    flags.setting("epochs", epochs, {1, 0, 100}, 0, "0 for 3 on cifar10 and 5 on the others");
     flags.setting("limit", limit, {1000, 0, 0}, 0,
                   "Use at most this many training and test images; 0 for all");
     flags.setting("validation-share", validation_share, 0.05, 1e-6, 0.5, "Of the training images, held out");
     flags.setting("patch", model.patch, 4, 1, "Side of a patch, in pixels");
     flags.setting("width", model.width, {16, 48, 128}, 1, "Of the model");
     flags.setting("layers", model.layers, {2, 3, 6}, 1, "");
-    flags.setting("heads", model.heads, {2, 3, 4}, 1, "");
+    flags.setting("heads", model.heads, {2, 2, 4}, 1, "");
     flags.setting("mlp-width", model.mlp_width, {32, 96, 512}, 1, "");
     flags.setting("activation", activation, {"gelu"}, {"relu", "gelu"}, "");
     flags.setting("pooling", pooling, {"mean"}, {"mean", "class-token"}, "");
@@ -40,7 +40,12 @@ struct VitSettings {
     flags.setting("label-smoothing", smoothing, {0.1, 0.1, 0}, 0, 1, "");
     flags.setting("crop", augmentation.crop, 0, 0, "Shift training images by up to this many pixels");
     flags.setting("flip", augmentation.flip, false, "Mirror half of the training images");
-    recipe.add_flags(flags, {32, 32, 64}, {3e-3, 3e-3, 1e-3}, {0.05, 0.05, 1e-4}, {"muon", "muon", "adam"});
+    recipe.add_flags(flags, {.batch = {32, 64, 64},
+                             .rate = {1e-2, 1e-2, 1e-3},
+                             .weight_decay = {0.05, 0.05, 1e-4},
+                             .optimizer = {"muon", "muon", "adam"},
+                             .schedule = {"linear", "linear", "constant"},
+                             .warmup = 0.03});
   }
 
   VisionOptions model_options(ImageShape image, Index classes, std::uint64_t seed) const {
@@ -195,6 +200,7 @@ int run(int argc, const char* const* argv) {
     return 0;
   }
 
+  if (s.epochs == 0) s.epochs = s.dataset == "cifar10" ? 3 : 5;
   const std::vector<Variant> variants = catalogue.variants(flags.common());
   const Data data(s, flags.common().data);
   const VisionOptions options = s.model_options(data.train.shape, std::ssize(data.classes), 0);

@@ -1,0 +1,158 @@
+// The benchmarks that need no PyTorch.
+#include <fmt/format.h>
+
+#include <map>
+#include <string>
+
+#include "attnpos/attnpos.hpp"
+#include "timing.hpp"
+
+using namespace attnpos;
+using namespace attnpos::benchmarks;
+
+namespace {
+
+using Encoding = AnyEncoding<Backend>;
+
+AttentionInputs normal_inputs(Index batch, Index tokens, Index width) {
+  Random random(1);
+  const auto normal = [&] {
+    return Tensor<Backend>(Eigen::MatrixXf::NullaryExpr(batch * tokens, width,
+                                                        [&] { return static_cast<float>(random.normal()); }));
+  };
+  return {normal(), normal(), normal(), normal(), Layout::packed(Indices(batch, tokens))};
+}
+
+/// Each timing stands right beside one with no encoding, so a busy moment hits both.
+void encodings() {
+  const std::vector<std::pair<std::string, Encoding>> all{
+      {"RoPE", RoPE<>{}},
+      {"ALiBi", ALiBi{}},
+      {"T5Bias", T5Bias<>{}},
+      {"Kerple", Kerple<>{}},
+      {"Forgetting", Forgetting<>{}},
+      {"DistanceMlp, scalar", DistanceMlp<PerHead, ScalarForm>{}},
+      {"DistanceDecay, scalar", DistanceDecay<PerHead, ScalarForm>{}},
+      {"DistanceRatio, scalar", DistanceRatio<PerHead, ScalarForm>{}},
+      {"Relative, 64 rows", Relative<PerHead>{}},
+      {"CoPE, 64 rows", CoPE<>{}},
+      {"CoPE per head, 64 rows", CoPE<PerHead>{}},
+      {"CoPESlope (uncapped)", CoPESlope<>{}},
+      {"CoPE + RoPE", Combine<CoPE<>, RoPE<>>{}},
+      {"CoPE + Relative", Combine<CoPE<>, Relative<>>{}},
+      {"CoPE, value gates", CoPE<SharedHeads, ValueGates>{}},
+      {"CoPE, separate keys, with their projection", CoPE<SharedHeads, SeparateKeyGates>{}},
+      {"CoPE, uncapped", CoPE<>{513}},
+      {"Relative, uncapped", Relative<>{512}},
+      {"Relative with values, 64 rows", Relative<PerHead, KeysAndValues>{}},
+      {"Relative with values, uncapped", Relative<SharedHeads, KeysAndValues>{512}},
+      {"DistanceMlp, vector, 64 rows", DistanceMlp<PerHead>{.max_distance = 63}},
+      {"DistanceDecay, vector, 64 rows", DistanceDecay<PerHead>{.max_distance = 63}},
+      {"DistanceRatio, vector, 64 rows", DistanceRatio<PerHead>{.max_distance = 63}},
+      {"DistanceDecay, vector, uncapped", DistanceDecay<>{}},
+      {"Fire (dense)", Fire<>{}}};
+  const AttentionInputs inputs = normal_inputs(8, 512, 256);
+  const AttentionOptions options{.width = 256, .heads = 4};
+  const AttentionFunction<Encoding, Backend> plain(options, NoEncoding{});
+  Tape<Backend> tape;
+  fmt::print("{:<44}{:>8}{:>14}\n", "8 x 4 x 512 x 64, forward + backward", "ms", "/ no encoding");
+  for (const auto& [name, encoding] : all) {
+    const AttentionFunction<Encoding, Backend> attend(options, encoding);
+    std::vector<double> times;
+    std::vector<double> ratios;
+    for (int round = 0; round < 11; ++round) {
+      times.push_back(milliseconds([&] { inputs.forward_and_backward(attend, tape); }));
+      ratios.push_back(times.back() / milliseconds([&] { inputs.forward_and_backward(plain, tape); }));
+    }
+    fmt::print("{:<44}{:>8.1f}{:>14.2f}\n", name, median(times), median(ratios));
+  }
+}
+
+void long_head() {
+  const AttentionInputs inputs = normal_inputs(1, 16384, 64);
+  const AttentionFunction<CoPE<>, Backend> attend({.width = 64});
+  Tape<Backend> tape;
+  const double time = milliseconds([&] { inputs.forward_and_backward(attend, tape); });
+  fmt::print("cope 1x1x16384x64 p64: {:.0f} ms, {:.0f} MB for the whole process\n", time, megabytes());
+}
+
+/// A Counting model and a batch of programs' lengths.
+struct TrainingStep {
+  Decoder<CoPE<>, Backend> model;
+  Trainer<Backend> trainer{model.parameters(), {}};
+  TokenBatch batch;
+
+  TrainingStep(const DecoderOptions& options, Index positions, Index sequences, Index most_tokens)
+      : model(options, {positions}) {
+    Random random(1);
+    for (Index n = 0; n < sequences; ++n) {
+      Indices tokens(5 + random.below(most_tokens - 5));
+      for (Index& token : tokens) token = random.below(options.vocabulary);
+      batch.add_question(tokens, 0);
+    }
+  }
+
+  double time() {
+    return milliseconds(
+        [&] { trainer.step([&](Tape<Backend>& tape, Index) { return model.loss(tape, batch); }); });
+  }
+};
+
+void threads() {
+  fmt::print("{:<34}{:>12}{:>12}{:>8}\n", "ms per training step", "one thread", "default", "ratio");
+  for (const auto& [width, sequences, tokens] :
+       {std::array<Index, 3>{8, 1, 16}, {16, 4, 32}, {32, 32, 150}}) {
+    TrainingStep step({.vocabulary = 17, .width = width, .layers = 2, .heads = 2}, 16, sequences, tokens);
+    std::array<std::vector<double>, 2> times;
+    for (int round = 0; round < 400; ++round) {
+      const int count = round / 10 % 2;
+      set_threads(count);
+      times.at(count).push_back(step.time());
+    }
+    fmt::print("{:<34}{:>12.3f}{:>12.3f}{:>8.2f}\n",
+               fmt::format("width {}, {} tokens in all", width, step.batch.tokens.size()), median(times[1]),
+               median(times[0]), median(times[0]) / median(times[1]));
+  }
+}
+
+void paper_step() {
+  TrainingStep step({.vocabulary = 17,
+                     .width = 256,
+                     .layers = 4,
+                     .heads = 4,
+                     .norm = Norm::post,
+                     .activation = Activation::relu,
+                     .dropout = 0.1,
+                     .attention_dropout = 0.1},
+                    513, 64, 610);
+  step.time();
+  fmt::print("a CoPE training step at the Counting paper's size ({} tokens): {:.0f} ms\n",
+             step.batch.tokens.size(), median({step.time(), step.time(), step.time()}));
+}
+
+void decode() {
+  const Decoder<CoPE<>, Backend> model({.vocabulary = 256, .width = 256, .layers = 2, .heads = 4});
+  Cache<Backend> cache;
+  for (const Index context : {1024, 2048, 4096, 8192}) {
+    model.next_logits(Indices(context - cache.length(), 1), cache);
+    std::vector<double> times(31);
+    for (double& time : times) time = milliseconds([&] { model.next_logits({1}, cache); });
+    fmt::print("a decoded token after {} tokens: {:.2f} ms\n", context, median(times));
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::map<std::string, void (*)()> suites{{"encodings", encodings},
+                                                 {"long", long_head},
+                                                 {"threads", threads},
+                                                 {"step", paper_step},
+                                                 {"decode", decode}};
+  require(argc == 2 && suites.contains(argv[1]),
+          "usage: library_benchmark encodings|long|threads|step|decode");
+  suites.at(argv[1])();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
+}

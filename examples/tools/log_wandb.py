@@ -1,0 +1,45 @@
+"""Logs each ended run of DIR to Weights & Biases, once. WANDB_MODE=offline keeps it on this machine."""
+
+import argparse
+import io
+import sys
+from pathlib import Path
+
+import wandb
+from pictures import draw_picture, png
+from PIL import Image
+from study import read_study, read_text
+
+
+def log_study(folder: Path, project: str) -> None:
+    study = read_study(folder)
+    if wandb.setup().settings.mode == "online":
+        wandb.login()
+    for run in study.runs:
+        record = folder / run.name / "wandb-projects.txt"
+        projects = read_text(record, "")
+        if not run.result or project in projects.splitlines():
+            continue
+        config = run.result["settings"] | {"encoding": run.result["encoding"], "seed": run.result["seed"]}
+        with wandb.init(project=project, dir=folder, name=run.name, group=folder.resolve().name, config=config) as logger:
+            step = 0
+            for step, numbers in run.scalars():
+                logger.log(numbers, step=step)
+            for picture in run.pictures:
+                logger.log({picture["title"]: wandb.Image(Image.open(io.BytesIO(png(draw_picture(picture)))))}, step=step)
+        record.write_text(f"{projects}{project}\n", encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="examples/run wandb", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--project", required=True)
+    arguments = parser.parse_args()
+    try:
+        log_study(arguments.folder, arguments.project)
+    except wandb.Error as error:
+        sys.exit(f"error: Weights & Biases: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Draws training curves, and the pictures that experiments describe in pictures.json.
+
+A picture has a `title`, `columns` and `panels`. A panel has a `title` and either `x` with `lines`, or
+`heat` with optional `xticks` and `yticks`. A picture's `image` lies under each of its heat maps.
+"""
+
+import io
+import math
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from study import Json, Study
+
+# Labels may be users' words, so a dollar sign must not start a formula.
+matplotlib.rcParams.update({"text.parse_math": False, "font.size": 9})
+matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
+PAGE_INCHES = 10
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()
+
+
+def draw_curves(study: Study) -> Figure | None:
+    """The mean over the seeds as a line, and their range as a band."""
+    names = ["loss", "validation_loss", "validation_error", "validation_accuracy"]
+    metrics = [name for name in names if any(run.curve(name) for run in study.runs)]
+    if not metrics:
+        return None
+    figure = Figure(figsize=(PAGE_INCHES, 3.4), layout="constrained")
+    for axes, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
+        is_loss = metric.endswith("loss")
+        for number, (label, runs) in enumerate(study.by_label().items()):
+            curves = [run.curve(metric) for run in runs]
+            steps = sorted({step for curve in curves for step in curve})
+            values = [np.array([c[step] for c in curves if step in c]) * (1 if is_loss else 100) for step in steps]
+            colour = f"C{number % 10}"
+            style = ["-", "--", ":", "-."][number // 10 % 4]
+            marker = "o" if len(steps) == 1 else ""
+            axes.plot(steps, [v.mean() for v in values], color=colour, linestyle=style, marker=marker, label=label)
+            axes.fill_between(steps, [v.min() for v in values], [v.max() for v in values], color=colour, alpha=0.2, lw=0)
+        axes.set(xlabel="step", title=("training loss" if metric == "loss" else metric.replace("_", " ")) + ("" if is_loss else " %"))
+        axes.grid(alpha=0.25)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 5), frameon=False)
+    return figure
+
+
+def draw_lines(axes: Axes, panel: Json) -> None:
+    lines = np.array(panel["lines"], dtype=float)
+    if isinstance(panel["x"][0], str):
+        axes.bar(panel["x"], lines[0])
+        axes.set_ylim(0, max(axes.get_ylim()[1], 1))
+    else:
+        for number, line in enumerate(lines):
+            axes.plot(panel["x"], line, lw=1, color=matplotlib.colormaps["viridis"](0.9 * number / max(len(lines) - 1, 1)))
+    axes.set(xlabel=panel.get("xlabel", ""), ylabel=panel.get("ylabel", ""))
+
+
+def draw_heat(figure: Figure, axes: Axes, panel: Json, image: Json | None) -> None:
+    heat = np.array(panel["heat"], dtype=float)
+    if image:
+        pixels = np.array(image["pixels"], dtype=np.uint8).reshape(image["shape"])
+        height, width = (side * image["patch"] for side in heat.shape)
+        axes.imshow(pixels.mean(axis=2), cmap="gray", extent=(0, pixels.shape[1], pixels.shape[0], 0))
+        red = np.zeros((*heat.shape, 4))
+        red[..., 0] = 1
+        red[..., 3] = 0.85 * np.nan_to_num(heat / heat.max())
+        axes.imshow(red, extent=(0, width, height, 0))
+        axes.set_axis_off()
+        return
+    figure.colorbar(axes.imshow(heat, aspect="auto", cmap="Blues", vmin=0), pad=0.01, aspect=8)
+    axes.set_xticks(range(len(panel["xticks"])), panel["xticks"], rotation=90, fontsize=8)
+    axes.set_yticks(range(len(panel["yticks"])), panel["yticks"], fontsize=8)
+
+
+def draw_picture(picture: Json) -> Figure:
+    panels = picture["panels"]
+    columns = min(picture["columns"], len(panels))
+    rows = math.ceil(len(panels) / columns)
+    row_inches = max(1.0 + 0.17 * len(p["yticks"]) if "yticks" in p else 1.8 if "heat" in p else 2.3 for p in panels)
+    figure = Figure(figsize=(PAGE_INCHES, 0.3 + rows * row_inches), layout="constrained")
+    figure.suptitle(picture["title"])
+    for number, panel in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        axes.set_title(panel["title"], fontsize=9)
+        if "heat" in panel:
+            draw_heat(figure, axes, panel, picture.get("image"))
+        else:
+            draw_lines(axes, panel)
+    return figure

@@ -1,0 +1,117 @@
+"""Writes DIR/report.html: one page that needs no other file."""
+
+import argparse
+import base64
+import statistics
+import sys
+from html import escape
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from pictures import draw_curves, draw_picture, png
+from study import Json, Run, Study, read_study
+
+STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem;
+       color: #1c2330; background: #fff }
+h1 { margin-bottom: 0 }
+h2 { margin-top: 2rem; font-size: 1.2rem }
+.scroll { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
+th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #dde1e8 }
+th:first-child, td:first-child { text-align: left; padding-left: 0 }
+small, .note, .published { color: #5b6577 }
+.problem { color: #b3261e }
+img { max-width: 100% }
+pre { background: #f3f5f8; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere }
+summary { cursor: pointer; font-weight: 600; padding: .3rem 0 }
+"""
+
+
+def image(figure: Figure, text: str) -> str:
+    return f'<img alt="{escape(text)}" src="data:image/png;base64,{base64.b64encode(png(figure)).decode()}">'
+
+
+def percent(values: list[float]) -> str:
+    if not values:
+        return "&ndash;"
+    spread = f" <small>{100 * min(values):.2f}&ndash;{100 * max(values):.2f}</small>" if len(values) > 1 else ""
+    return f"{100 * statistics.mean(values):.2f}{spread}"
+
+
+def results_table(study: Study) -> str:
+    about = study.description
+    columns = [(metric, False) for metric in about["metrics"]]
+    columns += [(metric, True) for metric in about["metrics"] if any(metric in row for row in about["published"].values())]
+
+    def row(label: str, outcomes: list[Json], *rest: str) -> str:
+        cells = [f"<td>{escape(label)}</td>"]
+        for metric, published in columns:
+            source = [about["published"].get(label, {})] if published else outcomes
+            style = ' class="published"' if published else ""
+            cells.append(f"<td{style}>{percent([o[metric] for o in source if metric in o])}</td>")
+        return "<tr>" + "".join(cells + [f"<td>{cell}</td>" for cell in rest]) + "</tr>"
+
+    head = "".join(
+        f'<th class="published">published<br>{escape(metric.split("_")[0])} %</th>'
+        if published
+        else f"<th>{escape(metric).replace('_', '<br>')} %</th>"
+        for metric, published in columns
+    )
+    rows = []
+    for label, runs in study.by_label().items():
+        results = [run.result for run in runs if run.result]
+        seconds = f"{statistics.mean(result['seconds'] for result in results):.1f}" if results else ""
+        rows.append(row(label, [result["metrics"] for result in results], str(len(results)), seconds))
+    rows += [row(label, [metrics], "", "") for label, metrics in about["baselines"].items()]
+    note = "The mean over the seeds, then their range."
+    if about["published"]:
+        note += f" Published: {escape(about['published_note'])}"
+    return (
+        f'<div class="scroll"><table><tr><th>encoding</th>{head}<th>seeds</th><th>seconds</th></tr>'
+        f'{"".join(rows)}</table></div><p class="note">{note}</p>'
+    )
+
+
+def problem(run: Run) -> str:
+    text = run.result.get("error") if run.result else "not finished"
+    return f'<p class="problem">{escape(run.name)}: {escape(text)}</p>' if text else ""
+
+
+def gallery(study: Study) -> str:
+    sections = []
+    for label, runs in study.by_label().items():
+        if run := next((run for run in runs if run.pictures and run.result), None):
+            images = "".join(image(draw_picture(picture), picture["title"]) for picture in run.pictures)
+            sections.append(f"<details open><summary>{escape(label)}, seed {escape(str(run.log[0]['seed']))}</summary>{images}</details>")
+    return "<h2>Pictures</h2>" + "".join(sections) if sections else ""
+
+
+def page(study: Study) -> str:
+    about = study.description
+    curves = draw_curves(study)
+    settings = " ".join(f"{name}={value}" for name, value in about["flags"].items())
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(about["title"])}</title><style>{STYLE}</style>
+<h1>{escape(about["title"])}</h1><p class="note">{escape(about["summary"])}</p>
+{results_table(study)}{"".join(problem(run) for run in study.runs)}
+{"<h2>Training</h2>" + image(curves, "training curves, with the range over seeds") if curves else ""}
+<h2>To repeat it</h2><pre>{escape(about["command"])}</pre>
+<details><summary>All settings</summary><pre>{escape(settings)}</pre></details>
+{gallery(study)}
+</html>
+"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="examples/run report", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    partial = folder / "report.html.partial"
+    partial.write_text(page(read_study(folder)), encoding="utf-8")
+    print(f"Report: {partial.replace(folder / 'report.html')}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+#include "attnpos/core/layout.hpp"
+#include "attnpos/ops/ops.hpp"
+#include "support/compare.hpp"
+
+using namespace attnpos;
+using namespace attnpos::testing;
+
+namespace {
+
+/// A backend of memory alone, which counts what it hands out.
+struct Counted {
+  using Scalar = float;
+  static inline Index allocations = 0;
+  static inline Index live = 0;
+
+  static void* allocate(std::size_t bytes) {
+    ++allocations;
+    ++live;
+    return ::operator new(bytes);
+  }
+  static void release(void* address) {
+    --live;
+    ::operator delete(address);
+  }
+};
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(core)
+
+BOOST_AUTO_TEST_CASE(a_seed_gives_the_published_splitmix64_stream) {
+  Random random(1234567);
+  BOOST_TEST(random.bits() == 6457827717110365317U);
+  BOOST_TEST(random.bits() == 3203168211198807973U);
+  BOOST_TEST(random.below(1000) == 423);  // of 9817491932198370423
+  BOOST_TEST(Random(1).fork("a").bits() != Random(1).fork("b").bits());
+}
+
+BOOST_AUTO_TEST_CASE(distributions_have_their_moments) {
+  Random random(1);
+  const Matrix normal = noise(200, 100, random);
+  BOOST_TEST(std::abs(normal.mean()) < 0.03);
+  BOOST_TEST(std::abs(normal.squaredNorm() / 20000 - 1) < 0.03);
+  Indices counts(3);
+  for (int n = 0; n < 8000; ++n) ++counts[random.choose({1, 0, 3})];
+  BOOST_TEST(counts[1] == 0);
+  BOOST_TEST(std::abs(counts[0] - 2000) < 150);
+}
+
+BOOST_AUTO_TEST_CASE(a_pool_stops_allocating_and_stays_small) {
+  {
+    const auto workspace = detail::Workspace<Counted>::pooled();
+    const auto step = [&](Index rows) {
+      const std::array held{workspace.allocate(rows, 32), workspace.allocate(rows, 32),
+                            workspace.allocate(rows, 128)};
+    };
+    for (Index rows = 500; rows <= 1000; ++rows) step(rows);
+    const Index allocations = Counted::allocations;
+    for (Index rows = 1000; rows >= 500; --rows) step(rows);
+    BOOST_TEST(Counted::allocations == allocations);
+    BOOST_TEST(Counted::live <= 6);
+  }
+  BOOST_TEST(Counted::live == 0);
+}
+
+BOOST_AUTO_TEST_CASE(a_layout_selects_queries) {
+  const Layout chosen = Layout::packed({3, 0, 4}).select({2, 3, 6});
+  BOOST_TEST(chosen.query_offsets() == (Indices{0, 1, 1, 3}));
+  BOOST_TEST(chosen.query_positions() == (Indices{2, 0, 3}));
+  BOOST_TEST(chosen.query_tokens() == (Indices{2, 3, 6}));
+  BOOST_TEST(throws([] { Layout::packed({3}).select({2, 1}); }, {"ascend"}));
+  BOOST_TEST(throws([] { Layout::packed({-1}); }, {"-1"}));
+}
+
+BOOST_AUTO_TEST_CASE(parameters_go_by_name) {
+  Parameters<Precise> parameters;
+  const Scope<Precise> scope(parameters, 1);
+  auto first = scope.child("a").parameter("w", {1, 2}, init::normal(1));
+  first.assign(matrix({{3, 4}}));
+  BOOST_TEST(scope.parameter("a.w", {1, 2}, init::constant(0)).value().to_vector() ==
+             (std::vector<double>{3, 4}));
+  BOOST_TEST(parameters.count() == 2);
+  BOOST_TEST(throws([&] { scope.parameter("a.w", {2, 2}, init::constant(0)); }, {"a.w", "1 x 2", "2 x 2"}));
+  BOOST_TEST(throws([&] { parameters.at("b"); }, {"b", "a.w"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_tape_adds_gradients_up_until_it_is_cleared) {
+  Parameters<Precise> parameters;
+  const auto w = Scope<Precise>(parameters, 1).parameter("w", {1, 1}, init::constant(3));
+  Tape<Precise> tape;
+  for (int pass = 0; pass < 2; ++pass) tape.backward(tape.use(w) * tape.use(w));
+  BOOST_TEST(tape.gradient(w).item() == 12);
+  tape.clear();
+  BOOST_TEST(tape.gradient(w).item() == 0);
+
+  const auto loss = exp(tape.use(w));
+  tape.backward(loss);
+  BOOST_TEST(throws([&] { tape.backward(loss); }, {"one backward pass"}));
+  BOOST_TEST(throws([&] { tape.backward(exp(w.value())); }, {"does not depend"}));
+  Tape<Precise> other;
+  BOOST_TEST(throws([&] { tape.use(w) + other.use(w); }, {"two tapes"}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()

@@ -1,0 +1,185 @@
+// One suite for every encoding in support/cases.cpp, on every backend.
+#include "attnpos/train/check_gradients.hpp"
+#include "support/cases.hpp"
+
+using namespace attnpos;
+using namespace attnpos::testing;
+
+namespace {
+
+template <class Backend>
+using Layer = Attention<AnyEncoding<Backend>, Backend>;
+using Case = EncodingCase<Precise>;
+
+Layer<Precise> shaken_layer(const Case& c, const AttentionOptions& options) {
+  Layer<Precise> layer(options, c.encoding);
+  shake(layer.parameters(), Random(3));
+  return layer;
+}
+
+/// Calls `check(layer)` for each encoding that serves `domain`.
+template <class Check>
+void for_each_layer(Domain domain, const Check& check) {
+  for (const Case& c : encoding_cases<Precise>()) {
+    if ((c.domain & domain) == 0) continue;
+    const AttentionOptions options{.width = 6,
+                                   .heads = 4,
+                                   .kv_heads = 2,
+                                   .head_size = detail::round_up(3, c.head_size_step),
+                                   .causal = domain == causal};
+    BOOST_TEST_CONTEXT(c.name) { check(shaken_layer(c, options)); }
+  }
+}
+
+oracle::Table with_slopes(const Matrix& values, const Matrix& slopes, detail::Range rows) {
+  oracle::Table table(rows.size());
+  for (Index r = rows.begin; r < rows.end; ++r) {
+    for (Index c = 0; c < values.cols(); ++c) table[r - rows.begin].emplace_back(values(r, c), slopes(r, c));
+  }
+  return table;
+}
+
+/// The oracle's output, and the slope of sum(output * direction) when everything moves along `moves`.
+std::pair<Matrix, double> ask_oracle(const Case& c, const Layer<Precise>& layer, const Scenario& s,
+                                     const std::map<std::string, Matrix>& moves) {
+  const AttentionOptions& o = s.options;
+  const Grid shape = o.grid.value_or(Grid{});
+  oracle::Setup setup{int(o.heads),    int(o.kv_heads),  int(o.head_size),
+                      o.causal,        int(o.window),    o.score_scale.value_or(std::pow(o.head_size, -0.5)),
+                      int(shape.cols), shape.class_token};
+  for (const auto& [name, parameter] : layer.parameters())
+    setup.parameters[name] =
+        with_slopes(parameter.value().to_matrix(), moves.at(name), {0, parameter.shape().rows});
+
+  Matrix output(s.x.rows(), s.x.cols());
+  double slope = 0;
+  for (Index n = 0; n < s.layout.sequences(); ++n) {
+    const detail::Range queries{s.layout.query_offsets()[n], s.layout.query_offsets()[n + 1]};
+    const auto positions = s.layout.query_positions().begin();
+    const oracle::Table y =
+        oracle::attention(setup, c.formulas, with_slopes(s.x, moves.at("x"), queries),
+                          {positions + queries.begin, positions + queries.end},
+                          with_slopes(s.context, moves.at("context"),
+                                      {s.layout.key_offsets()[n], s.layout.key_offsets()[n + 1]}));
+    for (Index r = queries.begin; r < queries.end; ++r) {
+      for (Index col = 0; col < output.cols(); ++col) {
+        output(r, col) = y[r - queries.begin][col].value;
+        slope += y[r - queries.begin][col].slope * s.direction(r, col);
+      }
+    }
+  }
+  return {output, slope};
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(encodings)
+
+BOOST_AUTO_TEST_CASE(outputs_and_gradients_match_the_oracle) {
+  Random random(1);
+  for (const Case& c : encoding_cases<Precise>()) {
+    for_each_scenario(c, 5, [&](const Scenario& scenario) {
+      const auto layer = shaken_layer(c, scenario.options);
+      const auto ours = forward_and_backward(layer, scenario);
+      std::map<std::string, Matrix> moves;
+      double our_slope = 0;
+      for (const auto& [name, gradient] : ours) {
+        if (name == "output") continue;
+        moves[name] = noise(gradient.rows(), gradient.cols(), random);
+        our_slope += gradient.cwiseProduct(moves[name]).sum();
+      }
+      const auto [output, slope] = ask_oracle(c, layer, scenario, moves);
+      BOOST_TEST(relative_error(ours.at("output"), output) < 1e-10);
+      BOOST_TEST(std::abs(our_slope - slope) < 1e-8 * (1 + std::abs(slope)));
+    });
+  }
+}
+
+BOOST_AUTO_TEST_CASE(float_agrees_with_double) {
+  const auto cases = encoding_cases<Precise>();
+  const auto single_cases = encoding_cases<Tested<float>>();
+  for (std::size_t n = 0; n < cases.size(); ++n) {
+    for_each_scenario(cases[n], 3, [&](Scenario scenario) {
+      scenario.options.dropout = 0.2;
+      auto precise = shaken_layer(cases[n], scenario.options);
+      Layer<Tested<float>> single(scenario.options, single_cases[n].encoding);
+      single.parameters().copy_from(precise.parameters());
+      const auto wanted = forward_and_backward(precise, scenario);
+      for (const auto& [name, ours] : forward_and_backward(single, scenario))
+        BOOST_TEST(relative_error(ours, wanted.at(name), 1) < 1e-3, name);
+    });
+  }
+}
+
+BOOST_AUTO_TEST_CASE(gradients_match_finite_differences_with_dropout) {
+  for (const Case& c : encoding_cases<Precise>()) {
+    AttentionOptions options{.width = 3,
+                             .heads = 2,
+                             .head_size = detail::round_up(2, c.head_size_step),
+                             .causal = (c.domain & grid) == 0,
+                             .dropout = 0.25};
+    if (!options.causal) options.grid = Grid{2, 3, true};
+    auto layer = shaken_layer(c, options);
+    Random random(2);
+    const Tensor<Precise> x(noise(14, 3, random));
+    const Tensor<Precise> direction(noise(14, 3, random));
+    const GradientCheck check = check_gradients(layer.parameters(), [&](Tape<Precise>& tape) {
+      tape.enable_dropout(1, 2);
+      return sum(layer.forward(tape, x, Layout::packed({7, 7})) * direction);
+    });
+    BOOST_TEST(check.passed(), c.name << ": " << check);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_future_changes_no_bit) {
+  for_each_layer(causal, [](const Layer<Precise>& layer) {
+    Random random(4);
+    Matrix x = noise(40, 6, random);
+    const Matrix before = layer(x);
+    x.bottomRows(19) = 1e3 * noise(19, 6, random);
+    const Matrix after = layer(x);
+    BOOST_TEST(relative_error(Matrix(after.topRows(21)), before.topRows(21)) == 0);
+    BOOST_TEST(relative_error(after, before) > 0.1);
+  });
+}
+
+BOOST_AUTO_TEST_CASE(padding_changes_nothing) {
+  for (const Domain domain : {causal, bidirectional}) {
+    for_each_layer(domain, [](const Layer<Precise>& layer) {
+      Random random(5);
+      const Matrix text = noise(5, 6, random);
+      Matrix x = Matrix::Constant(24, 6, std::nan(""));
+      x.middleRows(3, 5) = x.middleRows(8, 5) = text;
+      x.bottomRows(8) = noise(8, 6, random);
+      const Matrix y = layer(
+          x, Batch::padded(
+                 matrix({{0, 0, 0, 1, 1, 1, 1, 1}, {1, 1, 1, 1, 1, 0, 0, 0}, {1, 1, 1, 1, 1, 1, 1, 1}})));
+      Matrix wanted = Matrix::Zero(24, 6);
+      wanted.middleRows(3, 5) = wanted.middleRows(8, 5) = layer(text);
+      wanted.bottomRows(8) = layer(Matrix(x.bottomRows(8)));
+      BOOST_TEST(relative_error(y, wanted) < 1e-12);
+    });
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_cache_gives_the_full_result) {
+  for_each_layer(causal, [](const Layer<Precise>& layer) {
+    Random random(6);
+    const Matrix x = noise(70, 6, random);
+    for (const Indices& pieces : {Indices{4, 3, 2}, Indices(9, 1), Indices{33, 1, 36}}) {
+      Cache<Precise> cache;
+      Matrix y(std::accumulate(pieces.begin(), pieces.end(), Index{0}), 6);
+      for (const Index count : pieces) {
+        const Index first = cache.length();
+        y.middleRows(first, count) = layer(Matrix(x.middleRows(first, count)), cache);
+      }
+      BOOST_TEST(relative_error(y, layer(Matrix(x.topRows(y.rows())))) < 1e-12);
+    }
+  });
+}
+
+BOOST_AUTO_TEST_CASE(no_tokens_give_no_rows) {
+  for_each_layer(causal, [](const Layer<Precise>& layer) { BOOST_TEST(layer(Matrix(0, 6)).rows() == 0); });
+}
+
+BOOST_AUTO_TEST_SUITE_END()

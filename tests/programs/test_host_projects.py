@@ -1,0 +1,63 @@
+import json
+import shlex
+import shutil
+
+import pytest
+from conftest import ROOT, cached, compile_flags, run
+
+HOST = ROOT / "tests/host_project"
+COMPILERS = ["g++", "clang++"]
+EIGEN = f"-DEigen3_DIR={cached('Eigen3_DIR')}"
+NO_EXTRAS = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("nlohmann_json", "fmt", "Boost", "CLI11", "OpenMP")]
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """Where each way gets attnpos from. The repository is made from the working tree."""
+    folder = tmp_path_factory.mktemp("attnpos")
+    run("cmake", "-S", ROOT, "-B", folder / "build", "-G", "Ninja", EIGEN, *NO_EXTRAS)
+    run("cmake", "--install", folder / "build", "--prefix", folder / "prefix")
+    repository = folder / "repository"
+    for name in ("include", "cmake"):
+        shutil.copytree(ROOT / name, repository / name)
+    shutil.copy(ROOT / "CMakeLists.txt", repository)
+    for command in ("init -b main", "add .", "-c user.name=test -c user.email=test@example.org commit -m all"):
+        run("git", *command.split(), cwd=repository)
+    return {"find_package": folder / "prefix", "add_subdirectory": ROOT, "FetchContent": repository.as_uri()}
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("way", ["find_package", "add_subdirectory", "FetchContent"])
+def test_a_cmake_project_gets_headers_and_nothing_else(tmp_path, sources, way, compiler):
+    options = [f"-DWAY={way}", f"-DFROM={sources[way]}", f"-DCMAKE_CXX_COMPILER={compiler}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    run("cmake", "-S", HOST, "-B", tmp_path, "-G", "Ninja", EIGEN, *NO_EXTRAS, *options, env={"CXXFLAGS": ""})
+    run("cmake", "--build", tmp_path)
+    run(tmp_path / "host")
+    (entry,) = json.loads((tmp_path / "compile_commands.json").read_text())
+    flags = [word for word in shlex.split(entry["command"]) if word.startswith("-") and not word.startswith("-I")]
+    assert set(flags) <= {"-isystem", "-std=gnu++20", "-o", "-c"}
+    assert not list(tmp_path.glob("**/CTestTestfile.cmake"))
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_single_compiler_line_under_a_hosts_flags(tmp_path, compiler):
+    flags = ["-O1", "-march=native", "-ffast-math", "-DNDEBUG", "-DEIGEN_DEFAULT_TO_ROW_MAJOR", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    run(compiler, *compile_flags(), *flags, HOST / "main.cpp", "-o", tmp_path / "host")
+    run(tmp_path / "host")
+
+
+def test_the_io_component_of_an_installed_package(tmp_path, sources):
+    (tmp_path / "main.cpp").write_text("#include <attnpos/io.hpp>\nint main() {}\n")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.22)\nproject(host CXX)\nfind_package(attnpos REQUIRED COMPONENTS io)\n"
+        "add_executable(host main.cpp)\ntarget_link_libraries(host attnpos::io)\n"
+    )
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={sources['find_package']}")
+    run("cmake", "--build", tmp_path / "build")
+
+
+def test_one_cu_file_compiles_with_nvcc(tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not installed")
+    run("nvcc", *compile_flags(), "-DEIGEN_NO_CUDA", HOST / "device.cu", "-lcublas", "-o", tmp_path / "host")
+    assert run(tmp_path / "host").stdout.startswith(("agrees with the CPU", "there is no CUDA device"))

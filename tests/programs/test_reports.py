@@ -1,0 +1,70 @@
+import json
+import re
+import shutil
+
+import pytest
+from conftest import ROOT, metrics_lines, results, run, smoke
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from wandb.proto.wandb_internal_pb2 import Record
+from wandb.sdk.internal.datastore import DataStore
+
+OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logged")
+    run(*smoke("counting", folder, "--encoding", "cope", "--wandb", "tests", "--tensorboard"), env=OFFLINE)
+    return folder
+
+
+def logged_losses(out):
+    return {line["step"]: line["loss"] for line in metrics_lines(out) if "loss" in line}
+
+
+def test_the_report_is_one_page_with_the_results_and_the_command(out):
+    page = (out / "report.html").read_text()
+    assert f"{100 * results(out)[0]['metrics']['test_error']:.2f}" in page and "Golovneva" in page
+    assert "examples/run counting --preset smoke --encoding cope" in page
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 3
+
+
+def test_users_text_stays_text(tmp_path):
+    data = tmp_path / "<script>$\\x$"
+    data.mkdir()
+    for split in ("train", "valid", "test"):
+        (data / f"{split}.jsonl").write_text(json.dumps({"context": "<b> $\\frac$", "question": "é", "answer": "$\\x$"}))
+    run(*smoke("counting", tmp_path / "out", "--data", data, "--encoding", "none", "--steps", "2"))
+    page = (tmp_path / "out/report.html").read_text()
+    assert "<script>" not in page and "&lt;script&gt;" in page
+
+
+def test_without_python_the_run_succeeds_and_the_report_can_follow(tmp_path):
+    done = run(*smoke("counting", tmp_path, "--encoding", "none"), env={"ATTNPOS_PYTHON": tmp_path / "absent"})
+    assert f"examples/run report {tmp_path}" in done.stderr and not (tmp_path / "report.html").exists()
+    run(ROOT / "examples/run", "report", tmp_path)
+    assert "commonest answer" in (tmp_path / "report.html").read_text()
+
+
+def test_tensorboard_holds_the_metrics(out):
+    events = EventAccumulator(str(out / "tensorboard/cope_shared_seed1")).Reload()
+    assert {event.step: event.value for event in events.Scalars("loss")} == pytest.approx(logged_losses(out))
+    assert events.Scalars("test_error")[0].value == pytest.approx(results(out)[0]["metrics"]["test_error"])
+    assert len(events.Tags()["images"]) == 2
+
+
+def test_an_offline_wandb_run_holds_the_metrics(out, tmp_path):
+    (path,) = out.glob("wandb/offline-run-*/*.wandb")
+    store = DataStore()
+    store.open_for_scan(str(path))
+    records = [Record.FromString(data) for data in iter(store.scan_data, None)]
+    history = [{"/".join(i.nested_key) or i.key: json.loads(i.value_json) for i in r.history.item} for r in records if r.HasField("history")]
+    assert {row["_step"]: row["loss"] for row in history} == logged_losses(out)
+    assert history[-1]["test_error"] == results(out)[0]["metrics"]["test_error"]
+    config = {item.key: json.loads(item.value_json) for r in records for item in r.run.config.update}
+    assert (config["encoding"], config["width"]) == ("cope", 16)
+    assert len(list(path.parent.glob("files/media/images/*.png"))) == 2
+
+    copy = shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns("wandb"))
+    run(ROOT / "examples/run", "wandb", copy, "--project", "tests", env=OFFLINE)
+    assert not list(copy.glob("wandb/offline-run-*"))  # it is logged only once

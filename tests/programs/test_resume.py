@@ -1,0 +1,128 @@
+import json
+import random
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from conftest import BUILD, ROOT, results, run, smoke
+from safetensors import safe_open
+
+FLAGS = ["--no-report", "--encoding", "learned,cope", "--steps", "1000", "--dropout", "0.1", "--threads", "1"]
+
+
+def start(out, *flags):
+    command = smoke("counting", out, *FLAGS, "--resume", *flags)
+    return subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def saved_steps(out):
+    """The steps in all the checkpoints together."""
+    total = 0
+    for path in out.glob("*/checkpoint.safetensors"):
+        data = path.read_bytes()  # in one go, since the run may replace the file at any moment
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        total += int(header["__metadata__"]["trainer.step"])
+    return total
+
+
+def wait_until(process, condition):
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+
+
+def weights(out):
+    with safe_open(out / "cope_shared_seed1/checkpoint.safetensors", "np") as file:
+        return {name: file.get_tensor(name).tobytes() for name in file.keys()}  # noqa: SIM118
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    out = tmp_path_factory.mktemp("unbroken")
+    run(*smoke("counting", out, *FLAGS))
+    return out
+
+
+def assert_same(out, unbroken):
+    assert [r["metrics"] for r in results(out)] == [r["metrics"] for r in results(unbroken)]
+    assert (out / "metrics.jsonl").read_bytes() == (unbroken / "metrics.jsonl").read_bytes()
+    assert weights(out) == weights(unbroken)
+
+
+def test_twenty_kills_change_nothing(tmp_path, unbroken):
+    chance = random.Random(1)
+    for _ in range(20):
+        before = saved_steps(tmp_path)
+        target = before + chance.randrange(1, 40)
+        process = start(tmp_path, "--checkpoint-seconds", "0.01")
+        wait_until(process, lambda target=target: saved_steps(tmp_path) >= target)
+        time.sleep(chance.uniform(0, 0.02))
+        process.kill()
+        resumed = re.search(r"resuming at step (\d+)", process.communicate()[1])
+        assert process.returncode == -signal.SIGKILL
+        assert before % 1000 == 0 or int(resumed.group(1)) == before % 1000
+    run(BUILD / "bin/counting", "--out", tmp_path, "--resume", "--no-report")  # the flags come from the folder
+    assert_same(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_first(tmp_path, unbroken, stop):
+    log = tmp_path / "metrics.jsonl"
+    process = start(tmp_path)
+    wait_until(process, lambda: log.exists() and log.stat().st_size > 0)
+    process.send_signal(signal.SIGSTOP)
+    assert "another process" in run(*smoke("counting", tmp_path, *FLAGS, "--resume"), ok=False).stderr
+    process.send_signal(stop)
+    process.send_signal(signal.SIGCONT)
+    assert "--resume" in process.communicate()[1]
+    assert process.returncode == 128 + stop and saved_steps(tmp_path) > 0
+    run(*smoke("counting", tmp_path, *FLAGS, "--resume"))
+    assert_same(tmp_path, unbroken)
+
+
+def test_a_folder_with_a_run_is_not_overwritten_but_can_be_extended(tmp_path, unbroken):
+    out = shutil.copytree(unbroken, tmp_path / "copy")
+    assert "--resume" in run(*smoke("counting", out, *FLAGS), ok=False).stderr
+    assert "--width 16, not 32" in run(*smoke("counting", out, "--resume", "--width", "32"), ok=False).stderr
+    data = ROOT / "tests/data/reference/counting-3var"
+    assert "the data is not" in run(*smoke("counting", out, "--resume", "--data", data), ok=False).stderr
+    assert_same(out, unbroken)
+    done = run(*smoke("counting", out, "--resume", "--no-report", "--encoding", "cope,none"))
+    assert "cope_shared" not in done.stderr
+    assert [r["encoding"] for r in results(out)] == ["learned", "cope", "none"]
+
+
+def test_python_opens_a_checkpoint(unbroken):
+    with safe_open(unbroken / "cope_shared_seed1/checkpoint.safetensors", "np") as file:
+        metadata = file.metadata()
+        assert file.get_tensor("block.0.cope.table").shape == file.get_tensor("optimizer.mean.block.0.cope.table").shape == (16, 8)
+    assert (metadata["attnpos.version"], metadata["setting.encoding"], metadata["setting.cope.positions"]) == ("1", "cope", "16")
+    assert json.loads(metadata["note.progress"])["epoch"] == 1000 // 32
+
+
+def test_a_diverged_run_names_its_step_and_the_others_go_on(tmp_path):
+    done = run(*smoke("counting", tmp_path, "--no-report", "--rate", "1e30", "--checkpoint-seconds", "0"), ok=False)
+    assert re.search(r"diverged at step \d+", done.stderr) and "1 diverged" in done.stdout
+    assert [bool(r["error"]) for r in results(tmp_path)] == [True] * 3
+    assert all(np.isfinite(np.frombuffer(data, np.float32)).all() for data in weights(tmp_path).values())
+
+
+def test_a_full_disk_keeps_the_earlier_checkpoint(tmp_path, unbroken):
+    process = start(tmp_path, "--checkpoint-seconds", "0.01")
+    wait_until(process, lambda: saved_steps(tmp_path) > 0)
+    process.terminate()
+    process.communicate()
+    before = saved_steps(tmp_path)
+
+    def fill():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
+
+    done = run(*smoke("counting", tmp_path, *FLAGS, "--resume", "--checkpoint-seconds", "0"), ok=False, preexec_fn=fill)
+    assert "cannot write" in done.stderr and saved_steps(tmp_path) == before
+    run(*smoke("counting", tmp_path, *FLAGS, "--resume"))
+    assert_same(tmp_path, unbroken)

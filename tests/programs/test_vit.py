@@ -1,0 +1,83 @@
+import functools
+import gzip
+import http.server
+import os
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import BUILD, ROOT, results, run, smoke
+from PIL import Image
+
+MNIST = Path(os.environ.get("ATTNPOS_DATA_DIR", "")) / "mnist"
+
+
+def stripes(path, kind, side, seed=0):
+    pixels = np.random.default_rng(seed).integers(0, 80, (side, side, 3), np.uint8)
+    (pixels if kind == "across" else pixels.transpose(1, 0, 2))[::2] += 170
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stripes")
+    for split, count in (("train", 40), ("test", 5)):
+        for kind in ("across", "down"):
+            for n in range(count):
+                stripes(folder / split / kind / f"{n}.{'png' if n % 2 else 'jpg'}", kind, 12, n + count)
+    return ["--dataset", "folder", "--data", folder, "--epochs", "8"]
+
+
+def test_lists_run_every_combination(tmp_path, data):
+    encodings = "none,learned,sinusoidal,general,decay,ratio,relative,rope"
+    lists = ["--encoding", encodings, "--sharing", "shared,per-head", "--form", "vector,scalar"]
+    run(*smoke("vit", tmp_path, *data, *lists, "--no-report", "--pooling", "class-token", "--flip", "--crop", "1"))
+    runs = results(tmp_path)
+    assert len(runs) == 4 + 3 * 4 + 2
+    assert all(r["metrics"]["test_accuracy"] == 1 for r in runs)
+
+
+def test_a_saved_model_classifies_files_also_on_a_larger_grid(tmp_path, data):
+    run(*smoke("vit", tmp_path / "out", *data, "--encoding", "learned,decay", "--sharing", "per-head"))
+    assert (tmp_path / "out/report.html").read_text().count("<img") == 4
+    files = [stripes(tmp_path / "same.png", "down", 12), stripes(tmp_path / "larger.png", "across", 20)]
+    done = run(BUILD / "bin/vit", "--model", tmp_path / "out/decay_per-head_vector_seed1", "--classify", *files)
+    assert [line.split("\t")[1] for line in done.stdout.splitlines()] == ["down", "across"]
+    done = run(BUILD / "bin/vit", "--model", tmp_path / "out/learned_seed1", "--classify", *files, ok=False)
+    assert "20 x 20 x 3" in done.stderr and "12 x 12 x 3" in done.stderr
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    """Serves a folder on this machine, and gives the environment that downloads from it."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        yield folder, {"ATTNPOS_MIRROR": address, "XDG_CACHE_HOME": str(tmp_path / "cache"), "no_proxy": "127.0.0.1"}
+        server.shutdown()
+
+
+def test_a_failed_download_says_what_to_put_where(tmp_path, mirror):
+    served, env = mirror
+    done = run(*smoke("vit", tmp_path / "out", "--dataset", "cifar10"), env=env, ok=False)
+    assert "cifar-10-binary.tar.gz" in done.stderr and str(tmp_path / "cache/attnpos/cifar10") in done.stderr
+    (served / "train-images-idx3-ubyte.gz").write_bytes(gzip.compress(b"something else"))
+    assert "MD5" in run(ROOT / "examples/vit/download", "mnist", tmp_path / "mnist", env=env, ok=False).stderr
+    assert not list((tmp_path / "mnist").iterdir())
+
+
+@pytest.mark.skipif("ATTNPOS_DATA_DIR" not in os.environ, reason="set ATTNPOS_DATA_DIR to a folder with mnist/ in it")
+def test_mnist_is_downloaded_once_and_learned(tmp_path, mirror):
+    served, env = mirror
+    for file in MNIST.glob("*.gz"):
+        (served / file.name).symlink_to(file.resolve())
+    flags = ["--encoding", "learned", "--no-report", "--limit", "5000", "--epochs", "2"]
+    assert run(*smoke("vit", tmp_path / "first", *flags), env=env).stderr.count("Downloading") == 4
+    assert "Downloading" not in run(*smoke("vit", tmp_path / "second", *flags), env=env).stderr
+    assert results(tmp_path / "first")[0]["metrics"]["test_accuracy"] > 0.6
