@@ -22,7 +22,8 @@ std::string text(const Pieces&... pieces) {
   std::ostringstream out;
   out.imbue(std::locale::classic());
   out.precision(12);
-  (out << std::boolalpha << ... << pieces);
+  out << std::boolalpha;
+  (out << ... << pieces);
   return out.str();
 }
 

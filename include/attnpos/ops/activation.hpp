@@ -7,7 +7,7 @@ namespace attnpos {
 
 template <class Backend>
 Tensor<Backend> activate(const Tensor<Backend>& x, Activation kind) {
-  const auto y = detail::result<Backend>({x}, x.shape());
+  auto y = detail::result<Backend>({x}, x.shape());
   Backend::activate(kind, detail::write(y), detail::read(x));
   // ReLU's output shows where it was active, which frees its input early.
   const auto evidence = detail_state(kind == Activation::relu ? y : x).values;

@@ -33,7 +33,7 @@ struct FusedAttention {
       check(term);
       inputs.insert(inputs.end(), {term.table, term.queries, term.second});
     }
-    const auto output = result(inputs, queries.shape());
+    auto output = result(inputs, queries.shape());
     const auto workspace = workspace_of(output);
     Lowering forward{*this, workspace, false, seen};
     Backend::attend(workspace, forward.problem(), write(output));

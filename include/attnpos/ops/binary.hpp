@@ -87,7 +87,7 @@ template <class Backend>
 Tensor<Backend> operator+(const Tensor<Backend>& a, const Tensor<Backend>& b) {
   if (a.shape() != b.shape()) return detail::binary<detail::Plus>("add", a, b);
   // The residual connection: both sides share the gradient, and no values are kept.
-  const auto y = detail::result<Backend>({a, b}, a.shape());
+  auto y = detail::result<Backend>({a, b}, a.shape());
   Backend::add(detail::write(y), detail::read(a), detail::read(b));
   detail::on_backward(
       y, [a = detail::without_values(a), b = detail::without_values(b)](const detail::Values<Backend>& dy) {

@@ -51,7 +51,7 @@ Values<Backend> sum_to(const Workspace<Backend>& workspace, Values<Backend> x, S
 
 template <class Backend>
 Tensor<Backend> sum_to(const Tensor<Backend>& x, Shape shape) {
-  const auto y = derive<Backend>({x}, sum_to(workspace_of(x), detail_state(x).values, shape));
+  auto y = derive<Backend>({x}, sum_to(workspace_of(x), detail_state(x).values, shape));
   on_backward(y, [x = without_values(x)](const Values<Backend>& dy) {
     const auto dx = workspace_of(x).allocate(x.rows(), x.cols());
     Backend::for_each(x.rows(), x.cols(), Repeat<Backend>{dx.view(), {dy.view()}});

@@ -14,7 +14,7 @@ Tensor<Backend> cross_entropy_per_row(const Tensor<Backend>& logits, const Indic
   for (const Index target : targets)
     require(0 <= target && target < logits.cols(), "cross_entropy: target ", target, " is outside ",
             logits.cols(), " classes");
-  const auto losses = detail::result<Backend>({logits}, {logits.rows(), 1});
+  auto losses = detail::result<Backend>({logits}, {logits.rows(), 1});
   const auto workspace = detail::workspace_of(losses);
   const auto slopes =
       logits.tracked() ? workspace.allocate(logits.rows(), logits.cols()) : detail::Values<Backend>{};

@@ -79,7 +79,7 @@ Tensor<Backend> dropout(const Tape<Backend>& tape, const Tensor<Backend>& x, con
           " rows, but the input is ", x.shape());
   const detail::DropoutKeys<Backend> keys(tape, detail::workspace_of(x), site, layout);
   if (!keys.keys) return x;
-  const auto y = detail::result<Backend>({x}, x.shape());
+  auto y = detail::result<Backend>({x}, x.shape());
   Backend::for_each(x.rows(), x.cols(),
                     detail::Drop<Backend>{keys.mask(), detail::write(y), detail::read(x)});
   detail::on_backward(y, [x = detail::without_values(x), keys](const detail::Values<Backend>& dy) {

@@ -12,7 +12,7 @@ Tensor<Backend> layer_norm(const Tensor<Backend>& x, const Tensor<Backend>& gain
   const Shape row{1, x.cols()};
   require(gain.shape() == row && bias.shape() == row, "layer_norm: gain and bias must be ", row, ", got ",
           gain.shape(), " and ", bias.shape());
-  const auto y = detail::result<Backend>({x, gain, bias}, x.shape());
+  auto y = detail::result<Backend>({x, gain, bias}, x.shape());
   const auto workspace = detail::workspace_of(y);
   const auto statistics = workspace.allocate(x.rows(), 2);
   const auto arguments = [=] {

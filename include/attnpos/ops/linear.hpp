@@ -25,7 +25,7 @@ Tensor<Backend> linear(const Tensor<Backend>& x, const Tensor<Backend>& weight, 
     return view.col_range(share(view.cols, form.groups, group));
   };
 
-  const auto y = result<Backend>({x, weight, bias}, {x.rows(), whole.cols()});
+  auto y = result<Backend>({x, weight, bias}, {x.rows(), whole.cols()});
   const auto workspace = workspace_of(y);
   const ConstView<Backend> bias_rows{read(bias).data, y.rows(), y.cols(), 0};
   for (Index g = 0; g < form.groups; ++g) {

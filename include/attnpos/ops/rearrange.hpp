@@ -31,7 +31,7 @@ Tensor<Backend> take_rows(const Tensor<Backend>& table, const Indices& rows) {
   for (const Index row : rows)
     require(0 <= row && row < table.rows(), "take_rows: row ", row, " is outside a table of ", table.rows(),
             " rows");
-  const auto y = detail::result<Backend>({table}, {std::ssize(rows), table.cols()});
+  auto y = detail::result<Backend>({table}, {std::ssize(rows), table.cols()});
   const auto workspace = detail::workspace_of(y);
   const auto uploaded = workspace.upload(rows);
   Backend::for_each(y.rows(), y.cols(),
@@ -49,7 +49,7 @@ Tensor<Backend> segment_sum(const Tensor<Backend>& x, const Indices& segments, I
           " segment numbers");
   for (const Index n : segments)
     require(0 <= n && n < count, "segment_sum: segment ", n, " is outside ", count, " segments");
-  const auto y = detail::result<Backend>({x}, {count, x.cols()});
+  auto y = detail::result<Backend>({x}, {count, x.cols()});
   const auto workspace = detail::workspace_of(y);
   const auto uploaded = workspace.upload(segments);
   Backend::zero(detail::write(y));
@@ -69,7 +69,7 @@ Tensor<Backend> slice(const Tensor<Backend>& x, Index row, Index col, Shape shap
   const detail::Range cols{col, col + shape.cols};
   require(row >= 0 && col >= 0 && rows.end <= x.rows() && cols.end <= x.cols(), "slice: ", shape, " from (",
           row, ", ", col, ") is outside ", x.shape());
-  const auto y = detail::result<Backend>({x}, shape);
+  auto y = detail::result<Backend>({x}, shape);
   Backend::copy(detail::write(y), detail::read(x).block(rows, cols));
   detail::on_backward(y, [=, x = detail::without_values(x)](const detail::Values<Backend>& dy) {
     const auto block = detail::gradient_sum(x).block(rows, cols);
@@ -83,7 +83,7 @@ template <class Backend>
 Tensor<Backend> stack_rows(const Tensor<Backend>& top, const Tensor<Backend>& bottom) {
   require(top.cols() == bottom.cols(), "stack_rows: the widths of ", top.shape(), " and ", bottom.shape(),
           " differ");
-  const auto y = detail::result<Backend>({top, bottom}, {top.rows() + bottom.rows(), top.cols()});
+  auto y = detail::result<Backend>({top, bottom}, {top.rows() + bottom.rows(), top.cols()});
   const std::vector<std::pair<Tensor<Backend>, detail::Range>> parts{{top, {0, top.rows()}},
                                                                      {bottom, {top.rows(), y.rows()}}};
   for (const auto& [x, rows] : parts) Backend::copy(detail::write(y).row_range(rows), detail::read(x));
@@ -99,7 +99,7 @@ Tensor<Backend> stack_rows(const Tensor<Backend>& top, const Tensor<Backend>& bo
 
 template <class Backend>
 Tensor<Backend> transpose(const Tensor<Backend>& x) {
-  const auto y = detail::result<Backend>({x}, {x.cols(), x.rows()});
+  auto y = detail::result<Backend>({x}, {x.cols(), x.rows()});
   Backend::for_each(y.rows(), y.cols(), detail::Transpose<Backend>{detail::write(y), detail::read(x)});
   detail::on_backward(y, [x = detail::without_values(x)](const detail::Values<Backend>& dy) {
     const auto dx = detail::workspace_of(x).allocate(x.rows(), x.cols());
@@ -114,7 +114,7 @@ template <class Backend>
 Tensor<Backend> reshape(const Tensor<Backend>& x, Shape shape) {
   require(shape.rows >= 0 && shape.cols >= 0 && shape.rows * shape.cols == x.size(), "reshape: ", x.shape(),
           " cannot become ", shape);
-  const auto y = detail::derive<Backend>({x}, {detail_state(x).values.memory, shape.rows, shape.cols});
+  auto y = detail::derive<Backend>({x}, {detail_state(x).values.memory, shape.rows, shape.cols});
   detail::on_backward(y, [x = detail::without_values(x)](const detail::Values<Backend>& dy) {
     detail::add_gradient(x, {dy.memory, x.rows(), x.cols()});
   });

@@ -58,7 +58,7 @@ template <class Backend>
 Tensor<Backend> rotate(const Tensor<Backend>& x, Index head_size, const Tensor<Backend>& waves,
                        const Indices& wave_rows, bool interleaved) {
   const Index heads = x.cols() / head_size;
-  const auto y = result<Backend>({x}, x.shape());
+  auto y = result<Backend>({x}, x.shape());
   const auto workspace = workspace_of(y);
   const auto turn = [=, rows = workspace.upload(wave_rows)](View<Backend> out, ConstView<Backend> in,
                                                             int direction) {

@@ -126,7 +126,7 @@ struct ApplyUnary {
 
 template <class Backend, class Function>
 Tensor<Backend> unary(const Tensor<Backend>& x, Function function) {
-  const auto y = result<Backend>({x}, x.shape());
+  auto y = result<Backend>({x}, x.shape());
   Backend::for_each(x.rows(), x.cols(), ApplyUnary<Backend, Function>{function, write(y), read(x), {}});
   on_backward(y, [x, function](const Values<Backend>& dy) {
     const auto dx = reuse(dy, workspace_of(x));

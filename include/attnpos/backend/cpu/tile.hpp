@@ -98,9 +98,8 @@ void multiply(const Rows<S>& out, const Strided<S>& left, const ConstRows<S>& ri
   const Index full = out.rows - rest;
   const Index middle = full + (halve ? rest / 2 : 0);
   if (full > 0) multiply_bands<S, tile_rows>({0, full}, out, left, right, initial);
-  for (const Range band : {Range{full, middle}, Range{middle, out.rows}}) {
-    if (band.size() > 0) short_bands[band.size() - 1](band, out, left, right, initial);
-  }
+  if (middle > full) short_bands[middle - full - 1]({full, middle}, out, left, right, initial);
+  if (out.rows > middle) short_bands[out.rows - middle - 1]({middle, out.rows}, out, left, right, initial);
 }
 
 /// Copies `from` into the top left of `to`, and fills the rest of those rows with zeros.

@@ -52,7 +52,7 @@ class Vector {
   using Packet = typename Register<Wide>::Type;
 
  public:
-  static constexpr Index size = sizeof(Packet) / sizeof(S);
+  static constexpr Index size = Eigen::internal::unpacket_traits<Packet>::size;
 
   Vector() = default;
   Vector(S value) : packet_(Eigen::internal::pset1<Packet>(value)) {}
@@ -84,11 +84,13 @@ class Vector {
   /// Adds lane l of `first` to to[rows[l] * Stride + l], and of `second` to the row after it.
   template <int Stride>
   static void scatter_pair(S* to, Vector rows, Vector first, Vector second) {
-    const auto places = rows.lanes();
+    const auto whole = rows.lanes();
+    std::array<int, size> places;  // in a loop of their own, so that they are converted together
+    for (Index l = 0; l < size; ++l) places[l] = static_cast<int>(whole[l]) * Stride;
     const auto firsts = first.lanes();
     const auto seconds = second.lanes();
     for (Index l = 0; l < size; ++l) {
-      S* at = to + static_cast<Index>(places[l]) * Stride + l;
+      S* at = to + places[l] + l;
       at[0] += firsts[l];
       at[Stride] += seconds[l];
     }

@@ -11,10 +11,10 @@ class CountedTableStrips final : public StripTerm<S> {
   using V = Vector<S>;
 
  public:
-  CountedTableStrips(Resources<S>& resources, const CountTerm<Cpu<S>>& term)
+  CountedTableStrips(Resources<S>& resources, const CountTerm<Cpu<S>>& term, const Tile<S>& content_queries)
       : last_(term.table.value.rows - 1),
         gates_(resources, term, static_cast<S>(last_)),
-        queries_(resources, term.queries, term.scale),
+        queries_(resources, term.queries, term.scale, &content_queries),
         table_(resources, term.table, PanelKind::table),
         by_position_(resources.lanes(last_ + 2)),
         slopes_(resources.lanes(resources.backward() ? resources.most_keys : 0)),

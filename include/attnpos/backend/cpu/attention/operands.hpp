@@ -9,18 +9,24 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 template <class S>
 class Tile {
  public:
-  Tile(Resources<S>& resources, const Operand<Cpu<S>>& source, S scale)
+  /// If `loaded_before` holds the same numbers, as it does for most terms, this tile reads its copy.
+  Tile(Resources<S>& resources, const Operand<Cpu<S>>& source, S scale, const Tile* loaded_before = nullptr)
       : source_(source),
         scale_(scale),
         size_(resources.problem.head_size),
-        lanes_(resources.lanes(size_)),
+        borrows_(loaded_before != nullptr && loaded_before->source_.value.data == source.value.data &&
+                 loaded_before->scale_ == scale),
+        lanes_(borrows_ ? loaded_before->lanes_ : resources.lanes(size_)),
         gradient_(resources.lanes(size_)),
-        rows_(resources.scratch(strip_lanes, round_up(size_, Vector<S>::size))) {}
+        own_rows_(resources.scratch(strip_lanes, round_up(size_, Vector<S>::size))),
+        rows_(borrows_ ? loaded_before->rows_ : own_rows_) {}
 
   void load(const Head& head, const Strip<S>& strip) {
     query_rows_ = strip.query_rows;
     columns_ = {head.number * size_, (head.number + 1) * size_};
     width_ = strip.width;
+    if (source_.gradient) gradient_.zero({0, size_});
+    if (borrows_) return;
     const ConstRows<S> from = source_.value.block(query_rows_, columns_);
     for (Index r = 0; r < from.rows; ++r) {
       sweep<S>(size_, [in = from.row(r), out = rows_.row(r), scale = scale_]<class V>(V, Index c) {
@@ -30,25 +36,26 @@ class Tile {
     }
     zero_rows(rows_.row_range({from.rows, width_}));
     copy_transposed<S>(lanes(), rows_.block({0, width_}, {0, size_}));
-    if (source_.gradient) gradient_.zero({0, size_});
   }
 
   Rows<S> lanes() const { return lanes_.view({0, size_}, width_); }          // [channel][query]
   Rows<S> rows() const { return rows_.row_range({0, query_rows_.size()}); }  // [query][channel, padded]
   Rows<S> gradient() const { return gradient_.view({0, size_}, width_); }    // like `lanes`
 
-  /// Adds `gradient` to the source's. Overwrites `rows`.
+  /// Adds `gradient` to the source's. May overwrite `rows`.
   void store_gradient() const {
-    copy_transposed<S>(rows_.row_range({0, width_}), gradient());
-    add_rows<S>(source_.gradient.block(query_rows_, columns_), rows_, scale_);
+    copy_transposed<S>(own_rows_.row_range({0, width_}), gradient());
+    add_rows<S>(source_.gradient.block(query_rows_, columns_), own_rows_, scale_);
   }
 
  private:
   Operand<Cpu<S>> source_;
   S scale_;
   Index size_;
+  bool borrows_;
   Lanes<S> lanes_;
   Lanes<S> gradient_;
+  Rows<S> own_rows_;
   Rows<S> rows_;
   Range query_rows_;
   Range columns_;

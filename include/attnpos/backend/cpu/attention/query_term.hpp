@@ -12,9 +12,9 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 template <class S>
 class QueryStrips final : public StripTerm<S> {
  public:
-  QueryStrips(Resources<S>& resources, const QueryTerm<Cpu<S>>& term)
+  QueryStrips(Resources<S>& resources, const QueryTerm<Cpu<S>>& term, const Tile<S>& content_queries)
       : term_(term),
-        queries_(resources, term.queries, term.scale),
+        queries_(resources, term.queries, term.scale, &content_queries),
         key_table_(resources, term.key_table, PanelKind::table),
         by_row_(resources.lanes(term.key_table.value.rows)),
         run_ends_(static_cast<std::size_t>(term.rows.cols)) {

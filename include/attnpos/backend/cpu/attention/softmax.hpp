@@ -15,10 +15,7 @@ void softmax(const Strip<S>& strip, Lanes<S> scores) {
   const Range keys = strip.keys;
   const V lowest = std::numeric_limits<S>::lowest() / 2;  // finite, for hosts that use -ffast-math
   for (Index lane = 0; lane < strip.width; lane += V::size) {
-    for (const Range edge : {Range{keys.begin, strip.common.begin}, Range{strip.common.end, keys.end}}) {
-      for (Index key = edge.begin; key < edge.end; ++key)
-        strip.where_visible(key, lane, scores.load(key, lane), lowest).store(scores.at(key, lane));
-    }
+    strip.fill_masked(scores, lane, lowest);
     V peak = lowest * S{0.5};
     for (Index key = keys.begin; key < keys.end; ++key) peak = maximum(peak, scores.load(key, lane));
     V total(0);
@@ -40,10 +37,7 @@ void softmax_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient
   const Range keys = strip.keys;
   for (Index lane = 0; lane < strip.width; lane += V::size) {
     // Masked pairs are dropped, not multiplied by 0: a huge masked value may have made g infinite.
-    for (const Range edge : {Range{keys.begin, strip.common.begin}, Range{strip.common.end, keys.end}}) {
-      for (Index key = edge.begin; key < edge.end; ++key)
-        strip.where_visible(key, lane, gradient.load(key, lane), V(0)).store(gradient.at(key, lane));
-    }
+    strip.fill_masked(gradient, lane, V(0));
     V mean(0);
     for (Index key = keys.begin; key < keys.end; ++key)
       mean += weights.load(key, lane) * gradient.load(key, lane);

@@ -21,6 +21,17 @@ struct Head {
   Index part;    // the slot for gradients of the keys, when workers split one head
 };
 
+/// A pointer to a [row][strip_lanes] matrix.
+template <class S>
+struct Lanes {
+  S* data = nullptr;
+
+  S* at(Index row, Index lane) const { return data + row * strip_lanes + lane; }
+  Vector<S> load(Index row, Index lane) const { return Vector<S>::load(at(row, lane)); }
+  Rows<S> view(Range rows, Index width) const { return {at(rows.begin, 0), rows.size(), width, strip_lanes}; }
+  void zero(Range rows) const { std::fill(at(rows.begin, 0), at(rows.end, 0), S{0}); }
+};
+
 /// Up to `strip_lanes` queries against the keys they see. Its matrices are [key][query], so running
 /// sums, maxima and totals over keys are plain vector operations.
 template <class S>
@@ -60,6 +71,16 @@ struct Strip {
                    if_less(V::load(&last_key[lane]), at, hidden, seen));
   }
 
+  /// Sets the masked pairs in one vector of lanes to `value`.
+  void fill_masked(Lanes<S> matrix, Index lane, V value) const {
+    const auto fill = [&](Index begin, Index end) {
+      for (Index key = begin; key < end; ++key)
+        where_visible(key, lane, matrix.load(key, lane), value).store(matrix.at(key, lane));
+    };
+    fill(keys.begin, common.begin);
+    fill(common.end, keys.end);
+  }
+
   /// Copies what the queries see of `values` into their rows of `out`, [heads * query rows, keys].
   void reveal(Rows<S> out, Index first_row, const S* values) const {
     for (Index lane = 0; lane < query_rows.size(); ++lane) {
@@ -68,17 +89,6 @@ struct Strip {
       }
     }
   }
-};
-
-/// A pointer to a [row][strip_lanes] matrix.
-template <class S>
-struct Lanes {
-  S* data = nullptr;
-
-  S* at(Index row, Index lane) const { return data + row * strip_lanes + lane; }
-  Vector<S> load(Index row, Index lane) const { return Vector<S>::load(at(row, lane)); }
-  Rows<S> view(Range rows, Index width) const { return {at(rows.begin, 0), rows.size(), width, strip_lanes}; }
-  void zero(Range rows) const { std::fill(at(rows.begin, 0), at(rows.end, 0), S{0}); }
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

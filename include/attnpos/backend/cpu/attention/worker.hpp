@@ -29,7 +29,7 @@ class StripWorker {
         sums_(resources.lanes(problem_.head_size)),
         gradient_(resources.backward() ? resources.lanes_per_key() : Lanes<S>{}) {
     for (const auto& term : problem_.terms)
-      std::visit([&](const auto& t) { terms_.push_back(make_term(resources, t)); }, term);
+      std::visit([&](const auto& t) { terms_.push_back(this->make_term(resources, t)); }, term);
   }
 
   void begin(const Head& head) {
@@ -55,14 +55,14 @@ class StripWorker {
   static Term make_term(Resources<S>& r, const PairTerm<Cpu<S>>& t) {
     return std::make_unique<PairStrips<S>>(r, t);
   }
-  static Term make_term(Resources<S>& r, const QueryTerm<Cpu<S>>& t) {
-    return std::make_unique<QueryStrips<S>>(r, t);
+  Term make_term(Resources<S>& r, const QueryTerm<Cpu<S>>& t) const {
+    return std::make_unique<QueryStrips<S>>(r, t, queries_);
   }
   static Term make_term(Resources<S>& r, const SpanTerm<Cpu<S>>& t) {
     return std::make_unique<SpanStrips<S>>(r, t);
   }
-  static Term make_term(Resources<S>& r, const CountTerm<Cpu<S>>& t) {
-    if (t.table) return std::make_unique<CountedTableStrips<S>>(r, t);
+  Term make_term(Resources<S>& r, const CountTerm<Cpu<S>>& t) const {
+    if (t.table) return std::make_unique<CountedTableStrips<S>>(r, t, queries_);
     return std::make_unique<CountedSlopeStrips<S>>(r, t);
   }
 
