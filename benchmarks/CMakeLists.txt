@@ -12,3 +12,7 @@ attnpos_add_benchmarks("")
 if(ATTNPOS_CUDA)
   attnpos_add_benchmarks(-cuda attnpos_cuda_kernels)
 endif()
+
+# `benchmarks/run build` times this one; the target lets the linters see it.
+add_executable(first_example EXCLUDE_FROM_ALL first_example.cpp)
+target_link_libraries(first_example PRIVATE attnpos::attnpos)

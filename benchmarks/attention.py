@@ -89,7 +89,9 @@ def measure(case: Case, program: str, device: str, rounds: int) -> dict[str, Any
         for form in FORMS:
             peer = [sys.executable, str(Path(__file__).with_name("torch_worker.py")), form, device]
             command = [*([program] if form == "attnpos" else peer), name, *map(str, case[:5])]
-            workers[form] = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+            workers[form] = stack.enter_context(
+                subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            )
             ask(workers[form], "time")  # warms up, and compiles
             memory[form] = round(ask(workers[form], "memory"))
         check_agreement(case, workers, Path(name))
@@ -107,12 +109,14 @@ def measure(case: Case, program: str, device: str, rounds: int) -> dict[str, Any
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run attention", description=__doc__.splitlines()[0])
     parser.add_argument("--json", type=Path, help="also write the results to this file")
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=5, help="turns for each form [5]")
+    parser.add_argument(
+        "--rounds", type=int, choices=range(1, 100), metavar="N", default=5, help="turns for each form [5]"
+    )
     parser.add_argument("--worker", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--device", default="cpu", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
 
-    print(f"Forward + backward on {arguments.device}, PyTorch {version('torch')}: median ms (peak MB above the idle process)")
+    print(f"Forward + backward on {arguments.device}, PyTorch {version('torch')}: median ms (peak MB above idle)")
     print(f"{'':36}" + "".join(f"{form:>18}" for form in FORMS))
     results = []
     for case in CASES:

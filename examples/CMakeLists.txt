@@ -38,3 +38,6 @@ if(ATTNPOS_CUDA)
   attnpos_add_experiments(-cuda attnpos_cuda_kernels)
   target_compile_definitions(examples_common-cuda PUBLIC ATTNPOS_EXAMPLES_ON_CUDA)
 endif()
+
+add_executable(score_patterns score_patterns/main.cpp)
+target_link_libraries(score_patterns PRIVATE examples_common)

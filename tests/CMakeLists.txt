@@ -54,3 +54,7 @@ foreach(suite counting resume reports vit host_projects headers docs)
   set_tests_properties(${suite} PROPERTIES LABELS programs TIMEOUT 1800 ENVIRONMENT
                        "ATTNPOS_BUILD_DIR=${PROJECT_BINARY_DIR};OMP_WAIT_POLICY=passive")
 endforeach()
+
+# test_host_projects.py builds this one; the target lets the linters see it.
+add_executable(host_project EXCLUDE_FROM_ALL host_project/main.cpp)
+target_link_libraries(host_project PRIVATE attnpos_cpu_kernels)

@@ -21,12 +21,16 @@ def log_study(folder: Path, project: str) -> None:
         if not run.result or project in projects.splitlines():
             continue
         config = run.result["settings"] | {"encoding": run.result["encoding"], "seed": run.result["seed"]}
-        with wandb.init(project=project, dir=folder, name=run.name, group=folder.resolve().name, config=config) as logger:
+        with wandb.init(
+            project=project, dir=folder, name=run.name, group=folder.resolve().name, config=config
+        ) as logger:
             step = 0
             for step, numbers in run.scalars():
                 logger.log(numbers, step=step)
             for picture in run.pictures:
-                logger.log({picture["title"]: wandb.Image(Image.open(io.BytesIO(png(draw_picture(picture)))))}, step=step)
+                logger.log(
+                    {picture["title"]: wandb.Image(Image.open(io.BytesIO(png(draw_picture(picture)))))}, step=step
+                )
         record.write_text(f"{projects}{project}\n", encoding="utf-8")
 
 

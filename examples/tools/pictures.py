@@ -42,8 +42,13 @@ def draw_curves(study: Study) -> Figure | None:
             style = ["-", "--", ":", "-."][number // 10 % 4]
             marker = "o" if len(steps) == 1 else ""
             axes.plot(steps, [v.mean() for v in values], color=colour, linestyle=style, marker=marker, label=label)
-            axes.fill_between(steps, [v.min() for v in values], [v.max() for v in values], color=colour, alpha=0.2, lw=0)
-        axes.set(xlabel="step", title=("training loss" if metric == "loss" else metric.replace("_", " ")) + ("" if is_loss else " %"))
+            axes.fill_between(
+                steps, [v.min() for v in values], [v.max() for v in values], color=colour, alpha=0.2, lw=0
+            )
+        axes.set(
+            xlabel="step",
+            title=("training loss" if metric == "loss" else metric.replace("_", " ")) + ("" if is_loss else " %"),
+        )
         axes.grid(alpha=0.25)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 5), frameon=False)
@@ -57,7 +62,9 @@ def draw_lines(axes: Axes, panel: Json) -> None:
         axes.set_ylim(0, max(axes.get_ylim()[1], 1))
     else:
         for number, line in enumerate(lines):
-            axes.plot(panel["x"], line, lw=1, color=matplotlib.colormaps["viridis"](0.9 * number / max(len(lines) - 1, 1)))
+            axes.plot(
+                panel["x"], line, lw=1, color=matplotlib.colormaps["viridis"](0.9 * number / max(len(lines) - 1, 1))
+            )
     axes.set(xlabel=panel.get("xlabel", ""), ylabel=panel.get("ylabel", ""))
 
 
@@ -71,6 +78,11 @@ def draw_heat(figure: Figure, axes: Axes, panel: Json, image: Json | None) -> No
         red[..., 0] = 1
         red[..., 3] = 0.85 * np.nan_to_num(heat / heat.max())
         axes.imshow(red, extent=(0, width, height, 0))
+        axes.set_axis_off()
+        return
+    if "xticks" not in panel:
+        limit = max(np.nanmax(np.abs(heat)), 1e-3)
+        axes.imshow(heat, cmap=matplotlib.colormaps["RdBu_r"].with_extremes(bad="0.85"), vmin=-limit, vmax=limit)
         axes.set_axis_off()
         return
     figure.colorbar(axes.imshow(heat, aspect="auto", cmap="Blues", vmin=0), pad=0.01, aspect=8)

@@ -42,7 +42,9 @@ def percent(values: list[float]) -> str:
 def results_table(study: Study) -> str:
     about = study.description
     columns = [(metric, False) for metric in about["metrics"]]
-    columns += [(metric, True) for metric in about["metrics"] if any(metric in row for row in about["published"].values())]
+    columns += [
+        (metric, True) for metric in about["metrics"] if any(metric in row for row in about["published"].values())
+    ]
 
     def row(label: str, outcomes: list[Json], *rest: str) -> str:
         cells = [f"<td>{escape(label)}</td>"]
@@ -81,9 +83,11 @@ def problem(run: Run) -> str:
 def gallery(study: Study) -> str:
     sections = []
     for label, runs in study.by_label().items():
-        if run := next((run for run in runs if run.pictures and run.result), None):
+        run = next((run for run in runs if run.pictures), None)
+        if run and run.result:
             images = "".join(image(draw_picture(picture), picture["title"]) for picture in run.pictures)
-            sections.append(f"<details open><summary>{escape(label)}, seed {escape(str(run.log[0]['seed']))}</summary>{images}</details>")
+            heading = escape(f"{label}, seed {run.result['seed']}")
+            sections.append(f"<details open><summary>{heading}</summary>{images}</details>")
     return "<h2>Pictures</h2>" + "".join(sections) if sections else ""
 
 

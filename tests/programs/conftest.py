@@ -19,7 +19,9 @@ def compile_flags():
 
 
 def run(*command, ok=True, env=None, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, env=os.environ | (env or {}), **options)
+    done = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, env=os.environ | (env or {}), **options
+    )
     assert (done.returncode == 0) == ok, f"{command} ended with {done.returncode}:\n{done.stdout}\n{done.stderr}"
     return done
 

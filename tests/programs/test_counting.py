@@ -11,7 +11,9 @@ def counting(out, *flags, **options):
 def test_the_default_comparison(tmp_path):
     done = counting(tmp_path, "--seeds", "1,2")
     runs = results(tmp_path)
-    assert [(r["encoding"], r["seed"]) for r in runs] == [(e, s) for e in ("learned", "relative", "cope") for s in (1, 2)]
+    assert [(r["encoding"], r["seed"]) for r in runs] == [
+        (e, s) for e in ("learned", "relative", "cope") for s in (1, 2)
+    ]
     for r in runs:
         assert all(0 <= r["metrics"][name] <= 1 for name in ("test_error", "longer_error", "shorter_error"))
         assert r["seconds"] > 0 and r["settings"]["statements"] == 24
@@ -33,7 +35,17 @@ def test_every_listed_encoding_trains(tmp_path):
     names = re.search(r"Known: ([^\[]+)\[", run(BUILD / "bin/counting", "--help").stdout).group(1).split()
     assert {"none", "cope", "fire", "rope-yarn", "forgetting"} <= set(names)
     names += ["cope+relative", "cope+rope"]
-    counting(tmp_path, "--encoding", ",".join(names), "--sharing", "shared,per-head", "--form", "vector,scalar", "--steps", "3")
+    counting(
+        tmp_path,
+        "--encoding",
+        ",".join(names),
+        "--sharing",
+        "shared,per-head",
+        "--form",
+        "vector,scalar",
+        "--steps",
+        "3",
+    )
     assert {r["encoding"] for r in results(tmp_path)} == set(names)
     last_losses = {line["label"]: line["loss"] for line in metrics_lines(tmp_path) if "loss" in line}
     assert len(set(last_losses.values())) == len(last_losses)  # no two names build the same model

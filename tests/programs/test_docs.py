@@ -18,7 +18,9 @@ def program(page):
     inside = []
     for block in blocks(page):
         for line in block.splitlines():
-            is_declaration = re.search(r"^struct ", block, re.MULTILINE) or line.startswith(("#include", "using namespace"))
+            is_declaration = re.search(r"^struct ", block, re.MULTILINE) or line.startswith(
+                ("#include", "using namespace")
+            )
             (outside if is_declaration else inside).append(line)
     return "\n".join([*outside, "int main() {", *inside, "}"])
 
@@ -27,7 +29,17 @@ def program(page):
 def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.cpp").write_text(program(page))
     kernels = ["-DATTNPOS_PRECOMPILED", BUILD / "tests/libportable_kernels.a"]
-    run("g++", *compile_flags(), "-Wall", "-Wextra", "-Werror", "-Wno-unused", "page.cpp", *(kernels if kernels[1].exists() else []), cwd=tmp_path)
+    run(
+        "g++",
+        *compile_flags(),
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-Wno-unused",
+        "page.cpp",
+        *(kernels if kernels[1].exists() else []),
+        cwd=tmp_path,
+    )
     run(tmp_path / "a.out", cwd=tmp_path)
 
 

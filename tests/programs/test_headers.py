@@ -94,7 +94,9 @@ def test_two_files_with_every_header_and_other_instruction_sets_link(tmp_path):
     body = "attnpos::Attention<attnpos::ALiBi>({.width = 9})(Eigen::MatrixXf::Ones(3, 9)).sum()"
     (tmp_path / "a.cpp").write_text(f"{everything}float a() {{ return {body}; }}\n")
     (tmp_path / "b.cpp").write_text(f"{PLATFORM_MACROS}#include <attnpos/attnpos.hpp>\n")
-    (tmp_path / "c.cpp").write_text(f"{everything}float a();\nint main() {{ return std::abs(a() - {body}) < 1e-4 ? 0 : 1; }}\n")
+    (tmp_path / "c.cpp").write_text(
+        f"{everything}float a();\nint main() {{ return std::abs(a() - {body}) < 1e-4 ? 0 : 1; }}\n"
+    )
     run("g++", *compile_flags(), "-c", "a.cpp", "b.cpp", cwd=tmp_path)
     run("g++", *compile_flags(), "-march=native", "a.o", "b.o", "c.cpp", cwd=tmp_path)
     run(tmp_path / "a.out")
@@ -115,6 +117,8 @@ def test_a_policy_that_follows_the_rules_compiles(eigen_first):
     ],
 )
 def test_a_broken_policy_gives_one_short_error_that_names_the_hook(eigen_first, right, wrong, named):
-    message = syntax(POLICY.replace(right, wrong), "-DFOLLOWS_THE_RULES=false", "-DATTNPOS_PRECOMPILED", *eigen_first, ok=False).stderr
+    message = syntax(
+        POLICY.replace(right, wrong), "-DFOLLOWS_THE_RULES=false", "-DATTNPOS_PRECOMPILED", *eigen_first, ok=False
+    ).stderr
     (error,) = [line for line in message.splitlines() if "error" in line]
     assert named in error and len(message.splitlines()) < 20, message

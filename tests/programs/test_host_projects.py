@@ -29,7 +29,12 @@ def sources(tmp_path_factory):
 @pytest.mark.parametrize("compiler", COMPILERS)
 @pytest.mark.parametrize("way", ["find_package", "add_subdirectory", "FetchContent"])
 def test_a_cmake_project_gets_headers_and_nothing_else(tmp_path, sources, way, compiler):
-    options = [f"-DWAY={way}", f"-DFROM={sources[way]}", f"-DCMAKE_CXX_COMPILER={compiler}", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    options = [
+        f"-DWAY={way}",
+        f"-DFROM={sources[way]}",
+        f"-DCMAKE_CXX_COMPILER={compiler}",
+        "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
+    ]
     run("cmake", "-S", HOST, "-B", tmp_path, "-G", "Ninja", EIGEN, *NO_EXTRAS, *options, env={"CXXFLAGS": ""})
     run("cmake", "--build", tmp_path)
     run(tmp_path / "host")
@@ -41,7 +46,17 @@ def test_a_cmake_project_gets_headers_and_nothing_else(tmp_path, sources, way, c
 
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_a_single_compiler_line_under_a_hosts_flags(tmp_path, compiler):
-    flags = ["-O1", "-march=native", "-ffast-math", "-DNDEBUG", "-DEIGEN_DEFAULT_TO_ROW_MAJOR", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    flags = [
+        "-O1",
+        "-march=native",
+        "-ffast-math",
+        "-DNDEBUG",
+        "-DEIGEN_DEFAULT_TO_ROW_MAJOR",
+        "-Wall",
+        "-Wextra",
+        "-Wpedantic",
+        "-Werror",
+    ]
     run(compiler, *compile_flags(), *flags, HOST / "main.cpp", "-o", tmp_path / "host")
     run(tmp_path / "host")
 
@@ -52,7 +67,16 @@ def test_the_io_component_of_an_installed_package(tmp_path, sources):
         "cmake_minimum_required(VERSION 3.22)\nproject(host CXX)\nfind_package(attnpos REQUIRED COMPONENTS io)\n"
         "add_executable(host main.cpp)\ntarget_link_libraries(host attnpos::io)\n"
     )
-    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={sources['find_package']}")
+    run(
+        "cmake",
+        "-S",
+        tmp_path,
+        "-B",
+        tmp_path / "build",
+        "-G",
+        "Ninja",
+        f"-DCMAKE_PREFIX_PATH={sources['find_package']}",
+    )
     run("cmake", "--build", tmp_path / "build")
 
 

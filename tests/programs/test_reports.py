@@ -33,7 +33,9 @@ def test_users_text_stays_text(tmp_path):
     data = tmp_path / "<script>$\\x$"
     data.mkdir()
     for split in ("train", "valid", "test"):
-        (data / f"{split}.jsonl").write_text(json.dumps({"context": "<b> $\\frac$", "question": "é", "answer": "$\\x$"}))
+        (data / f"{split}.jsonl").write_text(
+            json.dumps({"context": "<b> $\\frac$", "question": "é", "answer": "$\\x$"})
+        )
     run(*smoke("counting", tmp_path / "out", "--data", data, "--encoding", "none", "--steps", "2"))
     page = (tmp_path / "out/report.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page
@@ -58,7 +60,11 @@ def test_an_offline_wandb_run_holds_the_metrics(out, tmp_path):
     store = DataStore()
     store.open_for_scan(str(path))
     records = [Record.FromString(data) for data in iter(store.scan_data, None)]
-    history = [{"/".join(i.nested_key) or i.key: json.loads(i.value_json) for i in r.history.item} for r in records if r.HasField("history")]
+    history = [
+        {"/".join(i.nested_key) or i.key: json.loads(i.value_json) for i in r.history.item}
+        for r in records
+        if r.HasField("history")
+    ]
     assert {row["_step"]: row["loss"] for row in history} == logged_losses(out)
     assert history[-1]["test_error"] == results(out)[0]["metrics"]["test_error"]
     config = {item.key: json.loads(item.value_json) for r in records for item in r.run.config.update}

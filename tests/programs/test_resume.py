@@ -17,7 +17,9 @@ FLAGS = ["--no-report", "--encoding", "learned,cope", "--steps", "1000", "--drop
 
 def start(out, *flags):
     command = smoke("counting", out, *FLAGS, "--resume", *flags)
-    return subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
 
 
 def saved_steps(out):
@@ -100,8 +102,16 @@ def test_a_folder_with_a_run_is_not_overwritten_but_can_be_extended(tmp_path, un
 def test_python_opens_a_checkpoint(unbroken):
     with safe_open(unbroken / "cope_shared_seed1/checkpoint.safetensors", "np") as file:
         metadata = file.metadata()
-        assert file.get_tensor("block.0.cope.table").shape == file.get_tensor("optimizer.mean.block.0.cope.table").shape == (16, 8)
-    assert (metadata["attnpos.version"], metadata["setting.encoding"], metadata["setting.cope.positions"]) == ("1", "cope", "16")
+        assert (
+            file.get_tensor("block.0.cope.table").shape
+            == file.get_tensor("optimizer.mean.block.0.cope.table").shape
+            == (16, 8)
+        )
+    assert (metadata["attnpos.version"], metadata["setting.encoding"], metadata["setting.cope.positions"]) == (
+        "1",
+        "cope",
+        "16",
+    )
     assert json.loads(metadata["note.progress"])["epoch"] == 1000 // 32
 
 
