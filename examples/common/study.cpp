@@ -26,8 +26,8 @@ fs::path make_folder(const Flags& flags) {
     fs::create_directories(flags.common().out);
     return flags.common().out;
   }
-  const std::string stem =
-      fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", flags.experiment(), fmt::localtime(std::time(nullptr)));
+  const std::time_t now = std::time(nullptr);
+  const std::string stem = fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", flags.experiment(), *std::localtime(&now));
   fs::path folder = stem;
   for (int n = 2; !fs::create_directories(folder); ++n) folder = fmt::format("{}-{}", stem, n);
   return folder;

@@ -1,12 +1,11 @@
 import json
 import re
 import shutil
+import sys
 
 import pytest
 from conftest import ROOT, metrics_lines, results, run, smoke
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from wandb.proto.wandb_internal_pb2 import Record
-from wandb.sdk.internal.datastore import DataStore
 
 OFFLINE = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 
@@ -57,17 +56,12 @@ def test_tensorboard_holds_the_metrics(out):
 
 def test_an_offline_wandb_run_holds_the_metrics(out, tmp_path):
     (path,) = out.glob("wandb/offline-run-*/*.wandb")
-    store = DataStore()
-    store.open_for_scan(str(path))
-    records = [Record.FromString(data) for data in iter(store.scan_data, None)]
-    history = [
-        {"/".join(i.nested_key) or i.key: json.loads(i.value_json) for i in r.history.item}
-        for r in records
-        if r.HasField("history")
-    ]
+    printed = run(sys.executable, "-m", "wandb", "leet", "inspect", "--json", path, env=OFFLINE).stdout
+    records = [json.loads(line) for line in printed.splitlines()]
+    history = [record["history"]["item"] for record in records if record["type"] == "history"]
     assert {row["_step"]: row["loss"] for row in history} == logged_losses(out)
     assert history[-1]["test_error"] == results(out)[0]["metrics"]["test_error"]
-    config = {item.key: json.loads(item.value_json) for r in records for item in r.run.config.update}
+    config = next(record["run"]["config"]["update"] for record in records if record["type"] == "run")
     assert (config["encoding"], config["width"]) == ("cope", 16)
     assert len(list(path.parent.glob("files/media/images/*.png"))) == 2
 

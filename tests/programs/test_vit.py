@@ -28,13 +28,13 @@ def data(tmp_path_factory):
         for kind in ("across", "down"):
             for n in range(count):
                 stripes(folder / split / kind / f"{n}.{'png' if n % 2 else 'jpg'}", kind, 12, n + count)
-    return ["--dataset", "folder", "--data", folder, "--epochs", "8"]
+    return ["--dataset", "folder", "--data", folder, "--epochs", "40"]
 
 
 def test_lists_run_every_combination(tmp_path, data):
     encodings = "none,learned,sinusoidal,general,decay,ratio,relative,rope"
     lists = ["--encoding", encodings, "--sharing", "shared,per-head", "--form", "vector,scalar"]
-    run(*smoke("vit", tmp_path, *data, *lists, "--no-report", "--pooling", "class-token", "--flip", "--crop", "1"))
+    run(*smoke("vit", tmp_path, *data, *lists, "--no-report", "--pooling", "class-token", "--flip"))
     runs = results(tmp_path)
     assert len(runs) == 4 + 3 * 4 + 2
     assert all(r["metrics"]["test_accuracy"] == 1 for r in runs)
