@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "attnpos/attention/options.hpp"
 #include "attnpos/core/tape.hpp"
 #include "attnpos/ops/cross_entropy.hpp"
 #include "common/backend.hpp"
@@ -43,6 +44,13 @@ inline Score score(const Indices& labels, Index batch,
     }
   }
   return result;
+}
+
+/// Row `query` of a matrix [queries, keys], laid out like the patches.
+inline HostMatrix<float> on_grid(const HostMatrix<float>& pairs, Index query, const Grid& grid) {
+  const Index first_patch = grid.class_token ? 1 : 0;
+  return HostMatrix<float>::NullaryExpr(
+      grid.rows, grid.cols, [&](Index r, Index c) { return pairs(query, first_patch + r * grid.cols + c); });
 }
 
 /// Rows of numbers for a picture, with no more digits than one shows.

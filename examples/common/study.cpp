@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "attnpos/backend/cpu.hpp"
 #include "attnpos/train/trainer.hpp"
 #include "common/backend.hpp"
 #include "common/table.hpp"
@@ -62,7 +63,7 @@ class Study {
     }
     write_json(folder_ / "run.json", {{"version", folder_version},
                                       {"experiment", flags.experiment()},
-                                      {"command", flags.command()},
+                                      {"command", commands_},
                                       {"flags", flags.record()},
                                       {"title", description.title},
                                       {"summary", description.summary},
@@ -115,6 +116,11 @@ class Study {
     require(earlier.at("data_fingerprint") == std::to_string(description_.data_fingerprint),
             "the data is not what the run in ", folder_.string(),
             " began with; give the same --data, or choose another --out");
+    // Lists that changed add a line, so that the lines together repeat all that the folder holds.
+    const auto before = earlier.at("command").get<std::string>();
+    commands_ = ("\n" + before + "\n").find("\n" + commands_ + "\n") == std::string::npos
+                    ? before + "\n" + commands_
+                    : before;
     if (fs::exists(folder_ / "results.json")) runs_ = read_json(folder_ / "results.json").at("runs");
   }
 
@@ -171,6 +177,7 @@ class Study {
   fs::path folder_;
   io::detail::OutputFile lock_;
   io::MetricsLog log_;
+  std::string commands_ = flags_.command();
   Json runs_ = Json::array();
 };
 

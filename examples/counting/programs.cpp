@@ -44,6 +44,15 @@ void try_program(const ProgramShape& shape, const Indices& variables, Random& ra
   programs.answers.push_back(vocabulary.id(std::to_string(values[asked])));
 }
 
+/// No-break, thin, narrow and ideographic spaces come with text that was pasted.
+std::string with_plain_spaces(std::string text) {
+  for (const std::string_view space : {"\u00a0", "\u2009", "\u202f", "\u3000"}) {
+    for (auto at = text.find(space); at != std::string::npos; at = text.find(space, at))
+      text.replace(at, space.size(), " ");
+  }
+  return text;
+}
+
 /// Lower-cases and splits on white space, as the authors' tokenizer does.
 Indices tokenize(const Json& record, const std::string& field, Vocabulary& vocabulary) {
   require(record.contains(field), "there is no field \"", field, "\"");
@@ -51,7 +60,7 @@ Indices tokenize(const Json& record, const std::string& field, Vocabulary& vocab
   for (const Json& piece : record[field].is_array() ? record[field] : Json::array({record[field]})) {
     require(piece.is_string() || piece.is_number_integer(), "\"", field,
             "\" must hold text or a whole number, got ", piece.dump());
-    std::istringstream words(piece.is_string() ? piece.get<std::string>() : piece.dump());
+    std::istringstream words(with_plain_spaces(piece.is_string() ? piece.get<std::string>() : piece.dump()));
     for (std::string word; words >> word;) {
       std::transform(word.begin(), word.end(), word.begin(),
                      [](unsigned char c) { return static_cast<char>(std::tolower(c)); });

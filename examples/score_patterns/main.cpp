@@ -39,7 +39,7 @@ Json panel(const Catalogue& catalogue, const std::string& name, bool grid) {
   HostMatrix<float> added =
       weights_of(encoding, grid).array().log() - weights_of(catalogue.make({"none"}, {}), grid).array().log();
   added.colwise() -= added.diagonal().eval();  // a softmax forgets what is added to a whole row
-  if (grid) added = added.row(tokens / 2).reshaped<Eigen::RowMajor>(7, 7).eval();
+  if (grid) added = on_grid(added, tokens / 2, {7, 7});
   return {{"title", grid ? name + ", on a grid" : name}, {"heat", as_json(added)}};
 }
 

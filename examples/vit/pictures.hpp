@@ -15,8 +15,7 @@ using Classifier = VisionTransformer<Encoding, Backend>;
 inline Json attention_over_image(const Classifier& model, const Images& images,
                                  const Standardisation& standardisation) {
   const Grid grid = model.options().grid();
-  const Index first_patch = grid.class_token ? 1 : 0;
-  const Index middle = first_patch + grid.rows / 2 * grid.cols + grid.cols / 2;
+  const Index middle = (grid.class_token ? 1 : 0) + grid.rows / 2 * grid.cols + grid.cols / 2;
   const auto layers = model.inspect(prepare(images, {0}, standardisation));
   const ImageShape shape = images.shape;
   const Json picture{{"shape", {shape.height, shape.width, shape.channels}},
@@ -26,11 +25,7 @@ inline Json attention_over_image(const Classifier& model, const Images& images,
   Json panels = Json::array();
   for (Index l = 0; l < std::ssize(layers); ++l) {
     for (Index h = 0; h < std::ssize(layers[l].weights); ++h) {
-      const HostMatrix<float> weights = layers[l]
-                                            .weights[h]
-                                            .row(middle)
-                                            .tail(grid.rows * grid.cols)
-                                            .reshaped<Eigen::RowMajor>(grid.rows, grid.cols);
+      const HostMatrix<float> weights = on_grid(layers[l].weights[h], middle, grid);
       panels.push_back({{"title", detail::text("layer ", l, " head ", h)}, {"heat", as_json(weights)}});
     }
   }

@@ -65,7 +65,7 @@ BOOST_AUTO_TEST_CASE(programs_load_as_people_save_them) {
 
   const std::string line = R"({"context": "a = 0 ; a ++;", "question": "print a", "answer": "1"})";
   const Programs clean = read_programs(write("clean", line + "\n" + line + "\n"), vocabulary);
-  const std::string other = R"({"answer": 1, "question": "PRINT A", "context": ["a = 0 ;", "a ++;"]})";
+  const std::string other = R"({"answer": 1, "question": "PRINT\u00a0A", "context": ["a = 0 ;", "a ++;"]})";
   const Programs saved =
       read_programs(write("saved", "\xEF\xBB\xBF" + line + "\r\n\r\n" + other), vocabulary);
   BOOST_TEST((saved.tokens == clean.tokens && saved.answers == clean.answers));

@@ -97,6 +97,8 @@ def test_a_folder_with_a_run_is_not_overwritten_but_can_be_extended(tmp_path, un
     done = run(*smoke("counting", out, "--resume", "--no-report", "--encoding", "cope,none"))
     assert "cope_shared" not in done.stderr
     assert [r["encoding"] for r in results(out)] == ["learned", "cope", "none"]
+    first, second = json.loads((out / "run.json").read_text())["command"].splitlines()
+    assert "learned,cope" in first and "cope,none" in second
 
 
 def test_python_opens_a_checkpoint(unbroken):

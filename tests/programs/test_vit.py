@@ -1,6 +1,7 @@
 import functools
 import gzip
 import http.server
+import json
 import os
 import threading
 from pathlib import Path
@@ -43,6 +44,8 @@ def test_lists_run_every_combination(tmp_path, data):
 def test_a_saved_model_classifies_files_also_on_a_larger_grid(tmp_path, data):
     run(*smoke("vit", tmp_path / "out", *data, "--encoding", "learned,decay", "--sharing", "per-head"))
     assert (tmp_path / "out/report.html").read_text().count("<img") == 4
+    attention = json.loads((tmp_path / "out/learned_seed1/pictures.json").read_text())[0]["panels"]
+    assert [np.sum(panel["heat"]) for panel in attention] == pytest.approx([1] * 4, abs=1e-3)
     files = [stripes(tmp_path / "same.png", "down", 12), stripes(tmp_path / "larger.png", "across", 20)]
     done = run(BUILD / "bin/vit", "--model", tmp_path / "out/decay_per-head_vector_seed1", "--classify", *files)
     assert [line.split("\t")[1] for line in done.stdout.splitlines()] == ["down", "across"]
