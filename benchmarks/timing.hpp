@@ -1,10 +1,10 @@
 #pragma once
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <functional>
+#include <string>
 #include <vector>
 
 #ifdef ATTNPOS_EXAMPLES_ON_CUDA
@@ -40,9 +40,12 @@ inline double megabytes() {
   require(cudaMemGetInfo(&unused, &total) == cudaSuccess, "cannot read the GPU's memory use");
   return static_cast<double>(total - unused) / 1e6;
 #else
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
+  std::ifstream status("/proc/self/status");  // getrusage would include the peak of the parent process
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  require(static_cast<bool>(status >> word), "cannot read this process's peak memory");
+  return std::stod(word) * 1024 / 1e6;
 #endif
 }
 

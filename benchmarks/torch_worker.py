@@ -1,6 +1,5 @@
 """PyTorch's side of attention.py, which describes the protocol."""
 
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -32,7 +31,8 @@ def fused_without_encoding(q: Tensor, k: Tensor, v: Tensor, _table: Tensor) -> T
 def megabytes(device: str) -> float:
     if device == "cuda":
         return float(torch.cuda.max_memory_reserved() / 1e6)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    # getrusage would include the peak of the parent process.
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def main() -> None:

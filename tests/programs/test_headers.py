@@ -11,17 +11,10 @@ HOST_HEADERS = [header for header in HEADERS if "backend/cuda" not in header]  #
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 # What <windows.h>, <X11/Xlib.h>, <complex.h> and <termios.h> define.
+# libstdc++ comes first: it cannot take min and max.
 PLATFORM_MACROS = """
 #include <Eigen/Core>
-#include <algorithm>
-#include <bit>
-#include <numbers>
-#include <variant>
-#include <mutex>
-#include <list>
-#include <map>
-#include <numeric>
-#include <optional>
+#include <bits/stdc++.h>
 #define min(a, b) (((a) < (b)) ? (a) : (b))
 #define max(a, b) (((a) > (b)) ? (a) : (b))
 #define near

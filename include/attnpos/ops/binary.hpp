@@ -62,7 +62,7 @@ Tensor<Backend> binary(const char* name, const Tensor<Backend>& a, const Tensor<
   const auto fit = [](Index m, Index n) { return m == n || m == 1 || n == 1; };
   require(fit(a.rows(), b.rows()) && fit(a.cols(), b.cols()), name, ": cannot broadcast ", a.shape(),
           " with ", b.shape());
-  const auto y =
+  auto y =
       result<Backend>({a, b}, {a.rows() == 1 ? b.rows() : a.rows(), a.cols() == 1 ? b.cols() : a.cols()});
   const auto apply = [a, b](Wanted wanted, View<Backend> out, ConstView<Backend> dy) {
     Backend::for_each(out.rows, out.cols,

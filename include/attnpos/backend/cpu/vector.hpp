@@ -81,19 +81,14 @@ class Vector {
     return load(values.data());
   }
 
-  /// Adds lane l of `first` to to[rows[l] * Stride + l], and of `second` to the row after it.
+  /// The reverse of `gather`.
   template <int Stride>
-  static void scatter_pair(S* to, Vector rows, Vector first, Vector second) {
+  void scatter(S* to, Vector rows) const {
     const auto whole = rows.lanes();
+    const auto values = lanes();
     std::array<int, size> places;  // in a loop of their own, so that they are converted together
     for (Index l = 0; l < size; ++l) places[l] = static_cast<int>(whole[l]) * Stride;
-    const auto firsts = first.lanes();
-    const auto seconds = second.lanes();
-    for (Index l = 0; l < size; ++l) {
-      S* at = to + places[l] + l;
-      at[0] += firsts[l];
-      at[Stride] += seconds[l];
-    }
+    for (Index l = 0; l < size; ++l) to[places[l] + l] = values[l];
   }
 
   /// to[c][r] = from[r][c] over a square of `size`.
@@ -117,6 +112,7 @@ class Vector {
     return wrap(Eigen::internal::pmadd(a.packet_, b.packet_, c.packet_));
   }
   friend Vector maximum(Vector a, Vector b) { return wrap(Eigen::internal::pmax(a.packet_, b.packet_)); }
+  friend Vector minimum(Vector a, Vector b) { return wrap(Eigen::internal::pmin(a.packet_, b.packet_)); }
   friend Vector round_down(Vector a) { return wrap(Eigen::internal::pfloor(a.packet_)); }
   friend Vector square_root(Vector a) { return wrap(Eigen::internal::psqrt(a.packet_)); }
 

@@ -43,13 +43,15 @@ class CountedTableStrips final : public StripTerm<S> {
       const Range counted = gates_.counted(lane);
       for (Index key = strip.keys.begin; key < counted.begin; ++key)
         z.load(last_, lane).add_to(scores.at(key, lane));
-      for (Index key = counted.begin; key < counted.end; ++key) {
-        const V position = positions.load(key, lane);
-        const V whole = round_down(position);
-        const V below = V::template gather<strip_lanes>(z.at(0, lane), whole);
-        const V slope = V::template gather<strip_lanes>(z.at(1, lane), whole) - below;
-        multiply_add(position - whole, slope, below).add_to(scores.at(key, lane));
-        if (slopes.data != nullptr) slope.store(slopes.at(key, lane));
+      Walk walk;
+      V below = z.load(0, lane);
+      V above = z.load(1, lane);
+      for (Index key = counted.end - 1; key >= counted.begin; --key) {
+        walk.move_to(positions.load(key, lane));
+        below = walk.if_moved(above, below);
+        above = V::template gather<strip_lanes>(z.at(1, lane), walk.row);
+        multiply_add(walk.weight, above - below, below).add_to(scores.at(key, lane));
+        if (slopes.data != nullptr) (above - below).store(slopes.at(key, lane));
       }
     }
   }
@@ -63,13 +65,18 @@ class CountedTableStrips final : public StripTerm<S> {
       gates_.backward_lanes(lane, [=, slopes = slopes_](Index key) {
         return scores_gradient.load(key, lane) * slopes.load(key, lane);
       });
-      for (Index key = counted.begin; key < counted.end; ++key) {
-        const V position = positions.load(key, lane);
-        const V whole = round_down(position);
+      Walk walk;
+      V below(0);
+      V above(0);
+      for (Index key = counted.end - 1; key >= counted.begin; --key) {
+        walk.move_to(positions.load(key, lane));
         const V gradient = scores_gradient.load(key, lane);
-        const V above = gradient * (position - whole);
-        V::template scatter_pair<strip_lanes>(dz.at(0, lane), whole, gradient - above, above);
+        const V upper_share = gradient * walk.weight;
+        below = walk.if_moved(above, below) + (gradient - upper_share);
+        above = walk.if_moved(V(0), above) + upper_share;
+        below.template scatter<strip_lanes>(dz.at(0, lane), walk.row);
       }
+      above.template scatter<strip_lanes>(dz.at(1, lane), walk.row);
       V capped(0);
       for (Index key = strip.keys.begin; key < counted.begin; ++key)
         capped += scores_gradient.load(key, lane);
@@ -89,6 +96,22 @@ class CountedTableStrips final : public StripTerm<S> {
   }
 
  private:
+  /// A gate is at most 1, so from key to key a lane moves up by one row at most. The two rows around its
+  /// position then stay in registers, which halves the gathers and turns the scatter into plain stores.
+  struct Walk {
+    V row = S{0};
+    V previous_row = S{0};
+    V weight = S{0};  // of the row above
+
+    void move_to(V position) {
+      previous_row = row;
+      row =
+          minimum(round_down(position), row + S{1});  // rounding may carry a position onto the row after next
+      weight = position - row;
+    }
+    V if_moved(V yes, V no) const { return if_less(previous_row, row, yes, no); }
+  };
+
   Index last_;  // the table's last row
   Gates<S> gates_;
   Tile<S> queries_;
