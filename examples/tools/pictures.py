@@ -60,6 +60,8 @@ def draw_lines(axes: Axes, panel: Json) -> None:
     if isinstance(panel["x"][0], str):
         axes.bar(panel["x"], lines[0])
         axes.set_ylim(0, max(axes.get_ylim()[1], 1))
+        if not lines.any():
+            axes.text(0.5, 0.5, "all zero", transform=axes.transAxes, ha="center", color="0.4")
     else:
         for number, line in enumerate(lines):
             axes.plot(

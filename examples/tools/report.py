@@ -20,6 +20,7 @@ h2 { margin-top: 2rem; font-size: 1.2rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #dde1e8 }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
+td small { display: block; line-height: 1 }
 small, .note, .published { color: #5b6577 }
 .problem { color: #b3261e }
 img { max-width: 100% }
