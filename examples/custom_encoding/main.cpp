@@ -2,17 +2,19 @@
 #include <attnpos/train/check_gradients.hpp>
 #include <iostream>
 
+#include "common/study.hpp"
 #include "counting/experiment.hpp"
 #include "custom_encoding/ripple.hpp"
 
 int main(int argc, char** argv) {
   using namespace attnpos::examples;
+  return report_errors([&] {
+    const attnpos::GradientCheck check = attnpos::check_gradients(Ripple{});
+    std::cerr << "ripple: " << check << '\n';
+    if (!check) return 1;
 
-  const attnpos::GradientCheck check = attnpos::check_gradients(Ripple{});
-  std::cerr << "ripple: " << check << '\n';
-  if (!check) return 1;
-
-  Catalogue catalogue = Catalogue::for_sequences();
-  catalogue.add({"ripple", [](const Variant&, const EncodingSizes&) { return Ripple{}; }});
-  return run_counting("custom_encoding", catalogue, {"ripple", "cope"}, argc, argv);
+    Catalogue catalogue = Catalogue::for_sequences();
+    catalogue.add({"ripple", [](const Variant&, const EncodingSizes&) { return Ripple{}; }});
+    return run_counting("custom_encoding", catalogue, {"ripple", "cope"}, argc, argv);
+  });
 }
