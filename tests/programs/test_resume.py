@@ -12,7 +12,8 @@ import pytest
 from conftest import BUILD, ROOT, results, run, smoke
 from safetensors import safe_open
 
-FLAGS = ["--no-report", "--encoding", "learned,cope", "--steps", "1000", "--dropout", "0.1", "--threads", "1"]
+STEPS = 2500  # for each of two encodings: far more than twenty kills get through
+FLAGS = ["--no-report", "--encoding", "learned,cope", "--steps", STEPS, "--dropout", "0.1", "--threads", "1"]
 
 
 def start(out, *flags):
@@ -60,14 +61,14 @@ def test_twenty_kills_change_nothing(tmp_path, unbroken):
     chance = random.Random(1)
     for _ in range(20):
         before = saved_steps(tmp_path)
-        target = before + chance.randrange(1, 40)
+        target = before + chance.randrange(1, 200)
         process = start(tmp_path, "--checkpoint-seconds", "0.01")
         wait_until(process, lambda target=target: saved_steps(tmp_path) >= target)
         time.sleep(chance.uniform(0, 0.02))
         process.kill()
         resumed = re.search(r"resuming at step (\d+)", process.communicate()[1])
         assert process.returncode == -signal.SIGKILL
-        assert before % 1000 == 0 or int(resumed.group(1)) == before % 1000
+        assert before % STEPS == 0 or int(resumed.group(1)) == before % STEPS
     run(BUILD / "bin/counting", "--out", tmp_path, "--resume", "--no-report")  # the flags come from the folder
     assert_same(tmp_path, unbroken)
 
@@ -114,7 +115,7 @@ def test_python_opens_a_checkpoint(unbroken):
         "cope",
         "16",
     )
-    assert json.loads(metadata["note.progress"])["epoch"] == 1000 // 32
+    assert json.loads(metadata["note.progress"])["epoch"] == STEPS // 32
 
 
 def test_a_diverged_run_names_its_step_and_the_others_go_on(tmp_path):
