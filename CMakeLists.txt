@@ -35,6 +35,8 @@ if(ATTNPOS_IO AND TARGET nlohmann_json::nlohmann_json)
   add_library(attnpos_io INTERFACE)
   add_library(attnpos::io ALIAS attnpos_io)
   target_link_libraries(attnpos_io INTERFACE attnpos nlohmann_json::nlohmann_json)
+  include(cmake/attnpos-pcre2.cmake)
+  attnpos_link_pcre2(attnpos_io)
 endif()
 
 if(ATTNPOS_CUDA)

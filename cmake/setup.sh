@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${ATTNPOS_BUILD_DIR:-$root/build}
 build_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev libstb-dev
-  curl ca-certificates)
+  libpcre2-dev libcsv-dev curl ca-certificates)
 
 fail() {
   echo "error: $*" >&2

@@ -1,18 +1,27 @@
 find_package(CLI11 REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(ATTNPOS_STB_LIBRARY stb REQUIRED)
+find_library(ATTNPOS_CSV_LIBRARY csv REQUIRED)
+find_library(ATTNPOS_PCRE2_LIBRARY pcre2-8 REQUIRED)
 
 # The time goes into the precompiled kernels, so the rest is optimised only as far as it compiles quickly.
 add_compile_options(-O1)
 
-add_library(examples_flags STATIC common/files.cpp common/flags.cpp)
+add_library(examples_flags STATIC common/downloads.cpp common/errors.cpp common/files.cpp common/flags.cpp)
 target_include_directories(examples_flags PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(examples_flags PRIVATE ATTNPOS_EXAMPLES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(examples_flags PRIVATE -O0)
 target_link_libraries(examples_flags PUBLIC attnpos::io attnpos_warnings fmt::fmt PRIVATE CLI11::CLI11)
 
+add_library(examples_text STATIC common/text_file.cpp)
+target_link_libraries(examples_text PUBLIC examples_flags PRIVATE ZLIB::ZLIB)
+
+add_library(examples_pairs STATIC causal_embeddings/pairs.cpp causal_embeddings/records.cpp
+                                  causal_embeddings/statistics.cpp)
+target_link_libraries(examples_pairs PUBLIC examples_text PRIVATE ${ATTNPOS_CSV_LIBRARY})
+
 add_library(examples_programs STATIC counting/programs.cpp)
-target_link_libraries(examples_programs PUBLIC examples_flags)
+target_link_libraries(examples_programs PUBLIC examples_text)
 
 add_library(examples_images STATIC vit/cifar.cpp vit/class_folders.cpp vit/datasets.cpp vit/idx.cpp)
 target_link_libraries(examples_images PUBLIC examples_flags attnpos_cpu_kernels PRIVATE ZLIB::ZLIB ${ATTNPOS_STB_LIBRARY})
@@ -31,6 +40,14 @@ function(attnpos_add_experiments suffix)
 
   add_executable(vit${suffix} vit/main.cpp)
   target_link_libraries(vit${suffix} PRIVATE examples_common${suffix} examples_images)
+
+  add_executable(gpt2${suffix} gpt2/main.cpp)
+  target_link_libraries(gpt2${suffix} PRIVATE examples_common${suffix} examples_text CLI11::CLI11)
+
+  set(stages main data train_encoder train_arm compare_losses compare_attention)
+  list(TRANSFORM stages REPLACE ".+" "causal_embeddings/\\0.cpp")
+  add_executable(causal-embeddings${suffix} ${stages})
+  target_link_libraries(causal-embeddings${suffix} PRIVATE examples_common${suffix} examples_pairs)
 endfunction()
 
 attnpos_add_experiments("")

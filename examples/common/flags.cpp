@@ -23,6 +23,8 @@ struct Stored {
   std::function<Json()> get;
   std::function<void(const Json&)> set;
   bool selects_runs = false;  // a list of runs, which --resume may change
+  bool has_other_default = false;
+  bool chosen = false;  // by a flag, or by the run being resumed
 };
 
 std::string as_argument(const Json& value) {
@@ -55,6 +57,7 @@ struct Flags::State {
   CLI::App app;
   CommonFlags common = {};
   std::vector<Stored> stored = {};
+  Words resuming_arguments = {};
 
   template <class T>
   CLI::Option* store(const std::string& name, T& target, const Presets<T>& defaults, CLI::Option* option) {
@@ -126,7 +129,8 @@ Flags::Flags(const std::string& experiment, const std::string& description, cons
   app.add_flag("--resume", c.resume, "Continue the run in --out")->needs(out);
   app.add_option("--threads", c.threads, "CPU threads [all]")->check(whole_number(1, 1024));
   app.add_option("--backend", c.backend, "[cpu]")->check(CLI::IsMember({"cpu", "cuda"}));
-  app.add_option("--checkpoint-seconds", c.checkpoint_seconds, "Time between checkpoints [30]")
+  app.add_option("--checkpoint-seconds", c.checkpoint_seconds,
+                 "Time between checkpoints, for each second that one takes to write [30]")
       ->check(within(0.0, 1e9, "a number of seconds"));
   app.add_flag("!--no-report", c.report, "Write no report.html");
   app.add_option("--wandb", c.wandb, "Log each finished run to this Weights & Biases project");
@@ -148,7 +152,25 @@ void Flags::setting(const std::string& name, double& target, const Presets<doubl
 
 void Flags::setting(const std::string& name, std::string& target, const Presets<std::string>& defaults,
                     const Words& choices, const std::string& help) {
-  state_->setting(name, target, defaults, help)->check(CLI::IsMember(choices));
+  CLI::Option* option = state_->setting(name, target, defaults, help);
+  if (!choices.empty()) option->check(CLI::IsMember(choices));
+}
+
+void Flags::setting(const std::string& name, Indices& target, const Presets<Indices>& defaults, Index least,
+                    const std::string& help) {
+  state_->setting(name, target, defaults, help)->delimiter(',')->check(whole_number(least));
+  // A run stores a list of one as a number.
+  state_->stored.back().get = [&target] { return target.size() == 1 ? Json(target[0]) : Json(target); };
+  state_->stored.back().set = [&target](const Json& value) {
+    target = (value.is_array() ? value : Json::array({value})).get<Indices>();
+  };
+  for (Json& value : state_->stored.back().defaults) {
+    if (value.size() == 1) value = Json(value[0]);
+  }
+}
+
+void Flags::selection(const std::string& name, Words& target, const Words& choices, const std::string& help) {
+  state_->list(name, target, choices, help)->check(CLI::IsMember(choices));
 }
 
 void Flags::setting(const std::string& name, bool& target, const Presets<bool>& defaults,
@@ -174,9 +196,13 @@ bool Flags::parse(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     detail::fail(error.what(), " (see --help)");
   }
+  for (const std::string& name : state_->resuming_arguments) {
+    if (state_->app.count("--" + name) > 0 && !state_->common.out.empty()) state_->common.resume = true;
+  }
   const Json earlier = state_->earlier_flags();
-  for (const Stored& flag : state_->stored) {  // the preset comes first
+  for (Stored& flag : state_->stored) {  // the preset comes first
     const bool was_stored = earlier.contains(flag.name);
+    flag.chosen = was_stored || flag.option->count() > 0;
     if (flag.option->count() == 0) {
       flag.set(was_stored ? earlier[flag.name] : state_->default_of(flag));
     } else if (was_stored && !flag.selects_runs &&
@@ -188,6 +214,15 @@ bool Flags::parse(int argc, const char* const* argv) {
   }
   return true;
 }
+
+void Flags::prefer(const Json& defaults) {
+  for (Stored& flag : state_->stored) {
+    flag.has_other_default = defaults.contains(flag.name);
+    if (flag.has_other_default && !flag.chosen) flag.set(defaults[flag.name]);
+  }
+}
+
+void Flags::resume_if_given(const std::string& argument) { state_->resuming_arguments.push_back(argument); }
 
 void Flags::restore(const Json& settings) {
   for (const Stored& flag : state_->stored) {
@@ -217,7 +252,7 @@ std::string Flags::command() const {
   std::string command = "examples/run " + state_->experiment;
   for (const Stored& flag : state_->stored) {
     const Json value = flag.get();
-    if (value == state_->default_of(flag)) continue;
+    if (value == state_->default_of(flag) && !flag.has_other_default) continue;
     command += value.is_boolean() ? (value == true ? " --" : " --no-") + flag.name
                                   : " --" + flag.name + " " + shell_quoted(as_argument(value));
   }

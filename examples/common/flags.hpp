@@ -48,9 +48,16 @@ class Flags {
                const std::string& help);
   void setting(const std::string& name, double& target, const Presets<double>& defaults, double least,
                double most, const std::string& help);
+  /// With no `choices`, any text will do.
   void setting(const std::string& name, std::string& target, const Presets<std::string>& defaults,
                const Words& choices, const std::string& help);
   void setting(const std::string& name, bool& target, const Presets<bool>& defaults, const std::string& help);
+
+  /// Values separated by commas.
+  void setting(const std::string& name, Indices& target, const Presets<Indices>& defaults, Index least,
+               const std::string& help);
+  /// Like --encoding, a list of runs, which --resume may change. It starts as all the `choices`.
+  void selection(const std::string& name, Words& target, const Words& choices, const std::string& help);
 
   /// Arguments that are no part of a run's settings.
   void argument(const std::string& name, std::string& target, const std::string& help);
@@ -58,6 +65,12 @@ class Flags {
 
   /// False if there is nothing left to do, as after --help. Throws on a wrong flag.
   bool parse(int argc, const char* const* argv);
+
+  /// After `parse`: other defaults, by name, for the settings that neither a flag nor a stored run gave.
+  void prefer(const Json& defaults);
+
+  /// Takes up the run in --out, if there is one, as if --resume had been given. Call it before `parse`.
+  void resume_if_given(const std::string& argument);
 
   /// Sets the targets from the `settings()` of an earlier run.
   void restore(const Json& settings);

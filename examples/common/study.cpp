@@ -34,12 +34,6 @@ fs::path make_folder(const Flags& flags) {
   return folder;
 }
 
-std::string folder_name(const Variant& variant, Index seed) {
-  std::string name = fmt::format("{} seed{}", variant.label(), seed);
-  std::replace(name.begin(), name.end(), ' ', '_');
-  return name;
-}
-
 class Study {
  public:
   Study(const Flags& flags, const StudyDescription& description)
@@ -67,7 +61,8 @@ class Study {
                                       {"flags", flags.record()},
                                       {"title", description.title},
                                       {"summary", description.summary},
-                                      {"metrics", description.metrics},
+                                      {"tables", description.tables},
+                                      {"plain_metrics", description.plain_metrics},
                                       {"baselines", description.baselines},
                                       {"published", description.published},
                                       {"published_note", description.published_note},
@@ -75,16 +70,12 @@ class Study {
     fmt::print(stderr, "Writing to {}\n", folder_.string());
   }
 
-  int run(const std::vector<Variant>& variants, const std::function<Outcome(Run&)>& train) {
+  int run(const StudyPlan& plan, const std::function<Outcome(Run&)>& train) {
     std::vector<std::pair<Variant, Index>> waiting;
-    for (const Variant& variant : variants) {
-      for (const Index seed : common_.seeds) {
-        const bool finished = std::any_of(runs_.begin(), runs_.end(), [&](const Json& run) {
-          return run["run"] == folder_name(variant, seed);
-        });
-        if (!finished && std::find(waiting.begin(), waiting.end(), std::pair{variant, seed}) == waiting.end())
-          waiting.emplace_back(variant, seed);
-      }
+    for (const auto& planned : plan.runs) {
+      const std::string name = run_name(planned.first, planned.second);
+      if (std::none_of(runs_.begin(), runs_.end(), [&](const Json& run) { return run["run"] == name; }))
+        waiting.push_back(planned);
     }
     bool exported =
         export_finished();  // first, so that a missing package shows before the night and not after
@@ -101,6 +92,13 @@ class Study {
       return 128 + stop.signal;
     }
     fmt::print("{}", format_table(description_, runs_));
+    if (plan.conclude) {
+      const Json findings = plan.conclude(folder_, runs_);
+      write_json(folder_ / "findings.json", findings, -1);
+      fmt::print("{}", format_findings(findings));
+    } else {
+      fs::remove(folder_ / "findings.json");  // it would leave out the runs just made
+    }
     require(std::fflush(stdout) == 0, "cannot write the table to standard output");
     make_report();
     require(exported, "the results are safe, but logging them failed; try again with --resume");
@@ -126,11 +124,11 @@ class Study {
 
   void run_one(const Variant& variant, Index seed, Index runs_after,
                const std::function<Outcome(Run&)>& train) {
-    Run run{
-        variant, static_cast<std::uint64_t>(seed), flags_.settings(), folder_ / folder_name(variant, seed),
-        log_,    common_.checkpoint_seconds,       runs_after};
+    Run run{variant, static_cast<std::uint64_t>(seed), flags_.settings(), folder_ / run_name(variant, seed),
+            log_,    common_.checkpoint_seconds,       runs_after};
     if (!variant.sharing.empty()) run.settings["sharing"] = variant.sharing;
     if (!variant.form.empty()) run.settings["form"] = variant.form;
+    run.settings.update(variant.settings);
     fs::create_directories(run.folder);
     Json result{{"encoding", variant.encoding},
                 {"seed", seed},
@@ -183,9 +181,31 @@ class Study {
 
 }  // namespace
 
+std::string run_name(const Variant& variant, Index seed) {
+  std::string name = fmt::format("{} seed{}", variant.label(), seed);
+  std::replace(name.begin(), name.end(), ' ', '_');
+  return name;
+}
+
+void StudyPlan::add(const std::vector<Variant>& variants, const Indices& seeds) {
+  for (const Variant& variant : variants) {
+    for (const Index seed : seeds) {
+      if (std::find(runs.begin(), runs.end(), std::pair{variant, seed}) == runs.end())
+        runs.emplace_back(variant, seed);
+    }
+  }
+}
+
 int pending_signal() { return received_signal; }
 
 int run_study(const Flags& flags, const StudyDescription& description, const std::vector<Variant>& variants,
+              const std::function<Outcome(Run&)>& train) {
+  StudyPlan plan;
+  plan.add(variants, flags.common().seeds);
+  return run_study(flags, description, plan, train);
+}
+
+int run_study(const Flags& flags, const StudyDescription& description, const StudyPlan& plan,
               const std::function<Outcome(Run&)>& train) {
   require(flags.common().backend == backend_name, "this program is built for --backend ", backend_name,
           "; start it through examples/run");
@@ -193,18 +213,7 @@ int run_study(const Flags& flags, const StudyDescription& description, const std
   std::signal(SIGINT, note_signal);
   std::signal(SIGTERM, note_signal);
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit becomes a write error, like a full disk
-  return Study(flags, description).run(variants, train);
-}
-
-int report_errors(const std::function<int()>& program) {
-  try {
-    return program();
-  } catch (const std::bad_alloc&) {
-    fmt::print(stderr, "error: out of memory; try a smaller --batch or model\n");
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "error: {}\n", error.what());
-  }
-  return 1;
+  return Study(flags, description).run(plan, train);
 }
 
 }  // namespace attnpos::examples

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "attnpos/io/metrics_log.hpp"
+#include "common/errors.hpp"
 #include "common/flags.hpp"
 #include "common/variant.hpp"
 
@@ -18,7 +19,8 @@ namespace attnpos::examples {
 struct StudyDescription {
   std::string title;
   std::string summary;
-  Words metrics;                       // the table's columns; all are fractions
+  std::vector<Words> tables;           // the metrics in each table's columns
+  Words plain_metrics = {};            // all others are fractions, and shown in %
   Json baselines = Json::object();     // label: {metric: value}, for what needs no training
   Json published = Json::object();     // likewise
   std::string published_note = {};     // whose figures those are, and for which set-up
@@ -39,6 +41,7 @@ struct Run {
 
   std::string name() const { return folder.filename().string(); }
   std::filesystem::path checkpoint() const { return folder / "checkpoint.safetensors"; }
+  std::filesystem::path best_weights() const { return folder / "best.safetensors"; }
   double seconds() const {
     return earlier_seconds + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
@@ -71,8 +74,20 @@ int pending_signal();
 int run_study(const Flags& flags, const StudyDescription& description, const std::vector<Variant>& variants,
               const std::function<Outcome(Run&)>& train);
 
-/// Runs `program`, and turns an error into a message and an exit code.
-int report_errors(const std::function<int()>& program);
+/// For a study whose runs depend on each other, or that draws conclusions from all of them.
+struct StudyPlan {
+  std::vector<std::pair<Variant, Index>> runs;  // with their seeds, in order
+  /// Gets the folder and its finished runs, and gives what examples/tools/report.py shows as findings.
+  std::function<Json(const std::filesystem::path&, const Json& runs)> conclude = {};
+
+  void add(const std::vector<Variant>& variants, const Indices& seeds);
+};
+
+int run_study(const Flags& flags, const StudyDescription& description, const StudyPlan& plan,
+              const std::function<Outcome(Run&)>& train);
+
+/// The name of a run's folder.
+std::string run_name(const Variant& variant, Index seed);
 
 /// Folds `values` into `fingerprint` (FNV-1a).
 template <class T>

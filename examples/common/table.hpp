@@ -9,4 +9,7 @@ namespace attnpos::examples {
 /// One row per variant: its mean over the seeds, their range, and the published figures.
 std::string format_table(const StudyDescription& description, const Json& runs);
 
+/// The findings' sentences and tables.
+std::string format_findings(const Json& findings);
+
 }  // namespace attnpos::examples

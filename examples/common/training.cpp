@@ -22,7 +22,8 @@ bool is_block_matrix(const std::string& name) {
                      [&](const std::string& ending) { return name.ends_with(ending); });
 }
 
-TrainOptions train_options(const Recipe& recipe, Index steps, std::uint64_t seed) {
+TrainOptions train_options(const Recipe& recipe, const TrainingJob& job, std::uint64_t seed) {
+  const Index steps = job.steps;
   const auto warmup = static_cast<Index>(recipe.warmup * static_cast<double>(steps));
   const Schedule rate = recipe.schedule == "constant" ? constant_rate(recipe.rate)
                         : recipe.schedule == "linear" ? linear_rate(recipe.rate, steps, warmup)
@@ -30,6 +31,7 @@ TrainOptions train_options(const Recipe& recipe, Index steps, std::uint64_t seed
   AdamOptions adam{
       .beta2 = recipe.beta2, .weight_decay = recipe.weight_decay, .decoupled = recipe.optimizer != "adam"};
   if (recipe.optimizer == "muon") adam.muon = is_block_matrix;
+  adam.rate_factor = job.rate_factor;
   return {steps, rate, adam, recipe.clip, seed};
 }
 
@@ -44,10 +46,10 @@ class Training {
   Training(Run& run, const Recipe& recipe, const TrainingJob& job)
       : run_(run),
         job_(job),
-        trainer_(job.parameters, train_options(recipe, job.steps, run.seed)),
+        trainer_(job.parameters, train_options(recipe, job, run.seed)),
         order_(job.examples, recipe.batch, run.seed) {}
 
-  void run() {
+  Index run() {
     const bool resumed = std::filesystem::exists(run_.checkpoint());
     if (resumed) restore();
     run_.log.erase_if([&](const Json& line) {
@@ -55,35 +57,61 @@ class Training {
              (line.value("step", Index{0}) > trainer_.steps_done() || line.contains("final"));
     });
     if (!resumed) save();
-    saved_at_ = shown_at_ = first_second_ = run_.seconds();
+    shown_at_ = first_second_ = run_.seconds();
+    if (resumed) next_save_ = first_second_ + run_.checkpoint_seconds;
     first_step_ = trainer_.steps_done();
-    trainer_.run([&](Tape<Backend>& tape, Index step) { return job_.loss(tape, order_.at(step), step); },
-                 [&](const StepReport& report) {
-                   after_step(report);
-                   return true;
-                 });
+    while (!finished()) {
+      after_step(trainer_.step(
+          [&](Tape<Backend>& tape, Index step) { return job_.loss(tape, order_.at(step), step); }));
+    }
+    Weights weights{job_.parameters};
+    if (best_) io::load(run_.best_weights(), weights);
+    return trainer_.steps_done();
   }
 
  private:
+  /// The model without its optimiser, as io::save and io::load take it.
+  struct Weights {
+    Parameters<Backend>& values;
+    Parameters<Backend>& parameters() const { return values; }
+  };
+
+  bool finished() const {
+    return trainer_.steps_done() >= job_.steps || (job_.patience > 0 && since_best_ >= job_.patience);
+  }
+
+  void keep_if_best(double score) {
+    ++since_best_;
+    if (best_ && !(score > *best_)) return;
+    io::save(run_.best_weights(), Weights{job_.parameters});
+    best_ = score;
+    since_best_ = 0;
+  }
+
   void restore() {
     const Json progress = Json::parse(io::load(run_.checkpoint(), trainer_).at("progress"));
     run_.earlier_seconds = progress.at("seconds");
     loss_sum_ = progress.at("loss_sum");
     loss_count_ = progress.at("loss_count");
+    if (progress.contains("best")) best_ = progress["best"].get<double>();
+    since_best_ = progress.value("since_best", Index{0});
     fmt::print(stderr, "{}: resuming at step {}\n", run_.name(), trainer_.steps_done());
   }
 
   void save() {
+    const double began = run_.seconds();
     // An update can overflow a weight one step before the loss shows it.
     for (const auto& [name, parameter] : job_.parameters) {
-      if (!parameter.value().to_matrix().allFinite()) return;
+      const std::vector<float> values = parameter.value().to_vector();
+      if (!std::all_of(values.begin(), values.end(), detail::is_finite)) return;
     }
     const Index step = trainer_.steps_done();
-    const Json progress{{"seconds", run_.seconds()},
-                        {"loss_sum", loss_sum_},
-                        {"loss_count", loss_count_},
-                        {"epoch", step / order_.steps_per_epoch()},
-                        {"batch", step % order_.steps_per_epoch()}};
+    Json progress{{"seconds", run_.seconds()},
+                  {"loss_sum", loss_sum_},
+                  {"loss_count", loss_count_},
+                  {"epoch", step / order_.steps_per_epoch()},
+                  {"batch", step % order_.steps_per_epoch()}};
+    if (best_) progress.update({{"best", *best_}, {"since_best", since_best_}});
     const auto dump = [](const Json& json) {
       return json.dump(-1, ' ', false, Json::error_handler_t::replace);
     };
@@ -93,7 +121,7 @@ class Training {
               {"settings", dump(run_.settings)},
               {"progress", dump(progress)},
               {"task", dump(job_.notes)}});
-    saved_at_ = run_.seconds();
+    next_save_ = run_.seconds() + run_.checkpoint_seconds * std::max(1.0, run_.seconds() - began);
   }
 
   /// Whether `step` ends one of `times` equal stretches of the run.
@@ -110,20 +138,20 @@ class Training {
       Json line = run_.record(report.step);
       line.update({{"loss", loss}, {"gradient_norm", report.gradient_norm}, {"rate", report.rate}});
       if (validate) line.update(job_.validate());
+      if (validate && !job_.best_by.empty()) keep_if_best(line.at(job_.best_by));
       run_.log.append(line);
       loss_sum_ = 0;
       loss_count_ = 0;
     }
     show_progress(report.step, loss);
     const int signal = pending_signal();
-    if (signal != 0 || report.step == job_.steps || run_.seconds() - saved_at_ >= run_.checkpoint_seconds)
-      save();
+    if (signal != 0 || finished() || run_.seconds() >= next_save_) save();
     if (signal != 0) throw Interrupted{signal};
   }
 
   void show_progress(Index step, double loss) {
     const double now = run_.seconds();
-    const bool last = step == job_.steps;
+    const bool last = finished();
     if (!last && now - shown_at_ < (terminal_ ? 0.2 : 5)) return;
     shown_at_ = now;
     const double per_step = (now - first_second_) / static_cast<double>(step - first_step_);
@@ -142,10 +170,12 @@ class Training {
   BatchOrder order_;
   double loss_sum_ = 0;  // since the last line of the log
   Index loss_count_ = 0;
+  std::optional<double> best_;
+  Index since_best_ = 0;  // validations
   bool terminal_ = ::isatty(STDERR_FILENO) != 0;
   Index first_step_ = 0;  // of this process
   double first_second_ = 0;
-  double saved_at_ = 0;
+  double next_save_ = 0;
   double shown_at_ = 0;
 };
 
@@ -164,6 +194,8 @@ void Recipe::add_flags(Flags& flags, const Defaults& defaults) {
   flags.setting("clip", clip, {1, 1, 0}, 0, 1e38, "Largest gradient norm; 0 for none");
 }
 
-void train(Run& run, const Recipe& recipe, const TrainingJob& job) { Training(run, recipe, job).run(); }
+Index train(Run& run, const Recipe& recipe, const TrainingJob& job) {
+  return Training(run, recipe, job).run();
+}
 
 }  // namespace attnpos::examples

@@ -39,9 +39,15 @@ struct TrainingJob {
   std::function<Json()> validate;  // gives named numbers
   Index validations = 10;
   Json notes = Json::object();  // what else a checkpoint needs to be used alone
+  std::function<double(const std::string&)> rate_factor = {};  // by parameter name
+  /// If named, training ends with the weights at which this number of `validate` was highest, and it
+  /// ends early after `patience` validations without a higher one.
+  std::string best_by = {};
+  Index patience = 0;
 };
 
 /// Trains from the run's checkpoint if it has one, with a progress line, the log and further checkpoints.
-void train(Run& run, const Recipe& recipe, const TrainingJob& job);
+/// Returns the number of steps taken.
+Index train(Run& run, const Recipe& recipe, const TrainingJob& job);
 
 }  // namespace attnpos::examples

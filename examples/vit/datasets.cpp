@@ -1,19 +1,10 @@
-#include <cstdlib>
-
-#include "common/files.hpp"
+#include "common/downloads.hpp"
 #include "vit/images.hpp"
 
 namespace attnpos::examples {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path cache_folder() {
-  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache != nullptr && *cache != '\0')
-    return fs::path(cache) / "attnpos";
-  const char* home = std::getenv("HOME");
-  return fs::path(home != nullptr ? home : ".") / ".cache" / "attnpos";
-}
 
 fs::path default_folder(const std::string& name) {
   require(name != "folder", "--dataset folder needs --data DIR, with train/ and test/ in it");
@@ -23,10 +14,7 @@ fs::path default_folder(const std::string& name) {
             ": install the package dataset-fashion-mnist, or give --data DIR");
     return packaged;
   }
-  fs::path folder = cache_folder() / name;
-  require(run_script("vit/download", {name, folder.string()}), "there is no ", name,
-          " data; see above, or give --data DIR");
-  return folder;
+  return downloaded_data(name);
 }
 
 }  // namespace

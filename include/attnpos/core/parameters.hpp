@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "attnpos/core/random.hpp"
 #include "attnpos/core/settings.hpp"
@@ -69,6 +70,15 @@ class Parameter {
 template <class Backend>
 class Scope;
 
+namespace detail {
+
+/// A parameter's first values row by row, as from a file, or none to leave it to its initializer.
+template <class Backend>
+using StoredValues =
+    std::function<std::vector<typename Backend::Scalar>(const std::string& name, Shape shape)>;
+
+}  // namespace detail
+
 /// A model's parameters in the order of their names, and the settings that they belong to.
 template <class Backend>
 class Parameters {
@@ -125,14 +135,15 @@ class Parameters {
 template <class Backend>
 class Scope {
  public:
-  Scope(Parameters<Backend>& parameters, std::uint64_t seed) : parameters_(&parameters), seed_(seed) {}
+  Scope(Parameters<Backend>& parameters, std::uint64_t seed, detail::StoredValues<Backend> stored = {})
+      : parameters_(&parameters), seed_(seed), stored_(std::move(stored)) {}
 
   Scope child(const std::string& name) const {
     Scope scope = *this;
     scope.prefix_ += name + ".";
     return scope;
   }
-  Scope root() const { return {*parameters_, seed_}; }
+  Scope root() const { return {*parameters_, seed_, stored_}; }
   std::string full_name(const std::string& name) const { return prefix_ + name; }
 
   /// Asking for a name twice gives the same parameter: that is how layers share one.
@@ -141,9 +152,9 @@ class Scope {
     require(shape.rows > 0 && shape.cols > 0, "parameter ", full, " needs a positive shape, got ", shape);
     if (!parameters_->contains(full)) {
       Random random = Random(seed_).fork(full);
-      std::vector<typename Backend::Scalar> values;
+      auto values = stored_ ? stored_(full, shape) : std::vector<typename Backend::Scalar>();
       values.reserve(static_cast<std::size_t>(shape.rows * shape.cols));
-      for (Index i = 0; i < shape.rows * shape.cols; ++i) {
+      for (Index i = std::ssize(values); i < shape.rows * shape.cols; ++i) {
         values.push_back(static_cast<typename Backend::Scalar>(initializer(random, i % shape.cols)));
       }
       const auto uploaded = detail::Workspace<Backend>{}.upload(values.data(), shape.rows, shape.cols);
@@ -163,6 +174,7 @@ class Scope {
  private:
   Parameters<Backend>* parameters_;
   std::uint64_t seed_;
+  detail::StoredValues<Backend> stored_;
   std::string prefix_;
 };
 

@@ -150,18 +150,23 @@ class SafetensorsReader {
   std::map<std::string, Entry> entries_;
 };
 
-/// Writes the tensors as matrices, atomically.
-template <class Backend>
-void write_safetensors(const std::filesystem::path& path,
-                       const std::map<std::string, Tensor<Backend>>& tensors, const Metadata& metadata = {}) {
-  using Scalar = typename Backend::Scalar;
+namespace detail {
+
+template <class Scalar>
+struct StoredArray {
+  Indices shape;
+  std::vector<Scalar> values;
+};
+
+template <class Scalar>
+void write_arrays(const std::filesystem::path& path, const std::map<std::string, StoredArray<Scalar>>& arrays,
+                  const Metadata& metadata) {
   nlohmann::json header{{"__metadata__", metadata}};
-  std::vector<std::vector<Scalar>> contents;
   std::size_t offset = 0;
-  for (const auto& [name, tensor] : tensors) {
-    const std::size_t end = offset + contents.emplace_back(tensor.to_vector()).size() * sizeof(Scalar);
+  for (const auto& [name, array] : arrays) {
+    const std::size_t end = offset + array.values.size() * sizeof(Scalar);
     header[name] = {{"dtype", sizeof(Scalar) == 4 ? "F32" : "F64"},
-                    {"shape", {tensor.rows(), tensor.cols()}},
+                    {"shape", array.shape},
                     {"data_offsets", {offset, end}}};
     offset = end;
   }
@@ -170,9 +175,22 @@ void write_safetensors(const std::filesystem::path& path,
   const std::uint64_t length = text.size();
 
   std::vector<std::string_view> pieces{{reinterpret_cast<const char*>(&length), sizeof length}, text};
-  for (const auto& values : contents)
-    pieces.emplace_back(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Scalar));
+  for (const auto& [name, array] : arrays)
+    pieces.emplace_back(reinterpret_cast<const char*>(array.values.data()),
+                        array.values.size() * sizeof(Scalar));
   write_atomically(path, pieces);
+}
+
+}  // namespace detail
+
+/// Writes the tensors as matrices, atomically.
+template <class Backend>
+void write_safetensors(const std::filesystem::path& path,
+                       const std::map<std::string, Tensor<Backend>>& tensors, const Metadata& metadata = {}) {
+  std::map<std::string, detail::StoredArray<typename Backend::Scalar>> arrays;
+  for (const auto& [name, tensor] : tensors)
+    arrays[name] = {{tensor.rows(), tensor.cols()}, tensor.to_vector()};
+  detail::write_arrays(path, arrays, metadata);
 }
 
 }  // namespace attnpos::io

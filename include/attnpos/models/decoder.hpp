@@ -33,9 +33,10 @@ class Decoder {
  public:
   using Scalar = typename Backend::Scalar;
 
-  explicit Decoder(const DecoderOptions& o, const Encoding& encoding = {})
+  explicit Decoder(const DecoderOptions& o, const Encoding& encoding = {},
+                   const detail::StoredValues<Backend>& stored = {})
       : options_(o),
-        stack_(scope(),
+        stack_({parameters_, o.seed, stored},
                {{.width = o.width,
                  .heads = o.heads,
                  .kv_heads = o.kv_heads,
@@ -48,12 +49,12 @@ class Decoder {
                 o.activation,
                 o.dropout},
                encoding) {
+    const Scope<Backend> scope(parameters_, o.seed, stored);
     const Initializer start = init::normal(std::pow(o.width, -0.5));
-    embedding_ = scope().parameter("embedding.weight", {o.vocabulary, o.width}, start);
-    unembedding_ = o.tied_embeddings
-                       ? embedding_
-                       : scope().parameter("unembedding.weight", {o.vocabulary, o.width}, start);
-    scope().describe(
+    embedding_ = scope.parameter("embedding.weight", {o.vocabulary, o.width}, start);
+    unembedding_ = o.tied_embeddings ? embedding_
+                                     : scope.parameter("unembedding.weight", {o.vocabulary, o.width}, start);
+    scope.describe(
         {{"model", "decoder"}, {"vocabulary", o.vocabulary}, {"tied_embeddings", o.tied_embeddings}});
   }
 
@@ -69,9 +70,9 @@ class Decoder {
     return unembed(tape, hidden(tape, batch));
   }
 
-  /// The mean cross-entropy of the batch's targets.
+  /// The mean cross-entropy of the batch's targets. It holds the logits of only some rows at a time.
   Tensor<Backend> loss(Tape<Backend>& tape, const TokenBatch& batch) const {
-    return cross_entropy(logits(tape, batch), batch.targets);
+    return projected_cross_entropy(hidden(tape, batch), tape.use(unembedding_), batch.targets);
   }
 
   /// Logits [tokens, vocabulary] of one sequence.
@@ -105,8 +106,6 @@ class Decoder {
   const Parameters<Backend>& parameters() const { return parameters_; }
 
  private:
-  Scope<Backend> scope() { return {parameters_, options_.seed}; }
-
   Tensor<Backend> embed(Tape<Backend>& tape, const Indices& tokens) const {
     for (const Index token : tokens)
       require(0 <= token && token < options_.vocabulary, "token id ", token, " is outside a vocabulary of ",

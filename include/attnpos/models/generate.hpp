@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <optional>
 
@@ -16,6 +17,7 @@ struct GenerateOptions {
   double top_p = 1;        // and among the fewest of those that reach this probability
   std::optional<Index> stop_token = {};
   std::uint64_t seed = 0;
+  std::function<void(Index)> on_token = {};  // gets each token as it is drawn
 };
 
 /// Draws one token from a row of logits.
@@ -59,6 +61,7 @@ Indices generate(const Decoder<Encoding, Backend>& model, const Indices& prompt,
   while (std::ssize(tokens) < options.max_tokens && (tokens.empty() || tokens.back() != options.stop_token)) {
     tokens.push_back(sample_token(model.next_logits(tokens.empty() ? prompt : Indices{tokens.back()}, cache),
                                   options, random));
+    if (options.on_token) options.on_token(tokens.back());
   }
   return tokens;
 }

@@ -19,6 +19,8 @@ struct AdamOptions {
   bool decoupled = true;  // AdamW; false adds weight_decay * w to the gradient, as plain Adam does
   /// The parameters, by name, that Muon updates instead. It suits the matrices inside a model's blocks.
   std::function<bool(const std::string&)> muon = {};
+  /// A factor on the rate of each parameter, by name; 0 freezes it.
+  std::function<double(const std::string&)> rate_factor = {};
 };
 
 /// The norm of all the parameters' gradients together.
@@ -53,7 +55,10 @@ class Adam {
             "Adam: epsilon must be positive and the decay not negative, got ", options.epsilon, " and ",
             options.weight_decay);
     for (const auto& [name, parameter] : parameters) {
-      parameters_.push_back(parameter);
+      const double factor = options.rate_factor ? options.rate_factor(name) : 1;
+      require(detail::is_finite(factor) && factor >= 0, "Adam: the rate factor of ", name,
+              " must be finite and not negative, got ", factor);
+      parameters_.emplace_back(parameter, factor);
       for (auto* moments : {&state_.mean, &state_.square}) {
         (*moments)[name] = detail::constant<Backend>(
             detail::Workspace<Backend>{}.zeros(parameter.shape().rows, parameter.shape().cols));
@@ -68,26 +73,20 @@ class Adam {
   void step(const Tape<Backend>& tape, double rate, double gradient_scale = 1) {
     require(detail::is_finite(rate) && rate >= 0, "Adam: the rate must be finite and not negative, got ",
             rate);
-    using S = typename Backend::Scalar;
     const AdamOptions& o = options_;
-    const auto t = static_cast<double>(++state_.steps);
-    const detail::AdamStep<S> step{S(gradient_scale),
-                                   S(o.decoupled ? 0 : o.weight_decay),
-                                   S(o.beta1),
-                                   S(o.beta2),
-                                   S(o.decoupled ? 1 - rate * o.weight_decay : 1),
-                                   S(rate / (1 - std::pow(o.beta1, t))),
-                                   S(1 / std::sqrt(1 - std::pow(o.beta2, t))),
-                                   S(o.epsilon)};
-    for (const auto& p : parameters_) {
+    ++state_.steps;
+    for (const auto& [p, factor] : parameters_) {
+      const double own_rate = factor * rate;
       if (o.muon && o.muon(p.name())) {
         const auto pooled = [&](const Tensor<Backend>& x) { return tape.constant(x); };
         detail::muon_update(pooled(p.value()), gradient_scale * pooled(tape.gradient(p)),
-                            pooled(state_.mean.at(p.name())), o.beta1, 1 - rate * o.weight_decay, rate);
+                            pooled(state_.mean.at(p.name())), o.beta1, 1 - own_rate * o.weight_decay,
+                            own_rate);
         continue;
       }
-      Backend::adam(step, detail::write(p.value()), detail::read(tape.gradient(p)),
-                    detail::write(state_.mean.at(p.name())), detail::write(state_.square.at(p.name())));
+      Backend::adam(coefficients(own_rate, gradient_scale), detail::write(p.value()),
+                    detail::read(tape.gradient(p)), detail::write(state_.mean.at(p.name())),
+                    detail::write(state_.square.at(p.name())));
     }
   }
 
@@ -97,8 +96,22 @@ class Adam {
   friend const detail::AdamState<Backend>& detail_state(const Adam& adam) { return adam.state_; }
 
  private:
+  detail::AdamStep<typename Backend::Scalar> coefficients(double rate, double gradient_scale) const {
+    using S = typename Backend::Scalar;
+    const AdamOptions& o = options_;
+    const auto t = static_cast<double>(state_.steps);
+    return {S(gradient_scale),
+            S(o.decoupled ? 0 : o.weight_decay),
+            S(o.beta1),
+            S(o.beta2),
+            S(o.decoupled ? 1 - rate * o.weight_decay : 1),
+            S(rate / (1 - std::pow(o.beta1, t))),
+            S(1 / std::sqrt(1 - std::pow(o.beta2, t))),
+            S(o.epsilon)};
+  }
+
   AdamOptions options_;
-  std::vector<Parameter<Backend>> parameters_;
+  std::vector<std::pair<Parameter<Backend>, double>> parameters_;  // with the factor on their rate
   detail::AdamState<Backend> state_;
 };
 

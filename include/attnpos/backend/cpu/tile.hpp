@@ -25,6 +25,18 @@ Strided<S> as_transposed(ConstRows<S> m) {
   return {m.data, 1, m.stride};
 }
 
+/// A matrix read a tile's width at a time: row k of the tile at column c starts at k * stride + c * col_step.
+template <class S>
+struct Panels {
+  Panels(ConstRows<S> m) : data(m.data), rows(m.rows), stride(m.stride), col_step(1) {}
+  Panels(Rows<S> m) : Panels(ConstRows<S>(m)) {}
+  Panels(const S* first, Index depth, Index row_stride, Index step)
+      : data(first), rows(depth), stride(row_stride), col_step(step) {}
+
+  const S* data;
+  Index rows, stride, col_step;
+};
+
 /// 6 rows of 2 vectors are 12 accumulators; with two loads and a broadcast they fill AVX2's 16 registers.
 inline constexpr Index tile_rows = 6;
 template <class S>
@@ -65,19 +77,19 @@ template <class S, Index Height, Index Vectors>
 template <class S, Index Height>
 [[gnu::noinline, gnu::flatten]] void multiply_bands(Range rows, const Rows<S>& whole_out,
                                                     const Strided<S>& whole_left,
-                                                    const ConstRows<S>& whole_right,
+                                                    const Panels<S>& whole_right,
                                                     const ConstRows<S>& whole_initial) {
   // Local copies, which the compiler knows that no store can change.
   const Rows<S> out = whole_out;
   const Strided<S> left = whole_left;
-  const ConstRows<S> right = whole_right;
+  const Panels<S> right = whole_right;
   const ConstRows<S> initial = whole_initial;
   for (Index r = rows.begin; r < rows.end; r += Height) {
     const auto tile = [&]<Index Vectors>(Index c) {
       multiply_tile<S, Height, Vectors>(&out(r, c), out.stride, initial ? &initial(r, c) : nullptr,
                                         initial.stride,
                                         {left.data + r * left.row_stride, left.row_stride, left.col_stride},
-                                        right.data + c, right.stride, right.rows);
+                                        right.data + c * right.col_step, right.stride, right.rows);
     };
     Index c = 0;
     for (; c + tile_cols<S> <= out.cols; c += tile_cols<S>) tile.template operator()<2>(c);
@@ -85,9 +97,9 @@ template <class S, Index Height>
   }
 }
 
-/// out = initial + left right, with nothing packed. out.cols is a multiple of the vector size.
+/// out = initial + left right. out.cols is a multiple of the vector size.
 template <class S>
-void multiply(const Rows<S>& out, const Strided<S>& left, const ConstRows<S>& right,
+void multiply(const Rows<S>& out, const Strided<S>& left, const std::type_identity_t<Panels<S>>& right,
               const ConstRows<S>& initial = {}) {
   static constexpr std::array short_bands{multiply_bands<S, 1>, multiply_bands<S, 2>, multiply_bands<S, 3>,
                                           multiply_bands<S, 4>, multiply_bands<S, 5>};

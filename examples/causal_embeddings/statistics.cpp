@@ -1,0 +1,67 @@
+#include "causal_embeddings/statistics.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <numeric>
+#include <set>
+#include <sstream>
+
+#include "common/text_file.hpp"
+
+namespace attnpos::examples {
+namespace {
+
+double wins(double right, double wrong) { return right > wrong ? 1 : right == wrong ? 0.5 : 0; }
+
+std::set<std::string> words_of(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return std::ispunct(c) != 0; }, ' ');
+  std::istringstream stream(lower_case(text));
+  std::set<std::string> words;
+  for (std::string word; stream >> word;) words.insert(word);
+  return words;
+}
+
+}  // namespace
+
+double Choices::accuracy() const {
+  return std::inner_product(right.begin(), right.end(), wrong.begin(), 0.0, std::plus<>(), wins) /
+         static_cast<double>(right.size());
+}
+
+double Choices::roc_auc() const {
+  double total = 0;
+  for (const double r : right) {
+    for (const double w : wrong) total += wins(r, w);
+  }
+  return total / static_cast<double>(right.size() * wrong.size());
+}
+
+double word_overlap(const std::string& a, const std::string& b) {
+  std::set<std::string> either = words_of(a);
+  std::set<std::string> both = words_of(b);
+  either.merge(both);  // leaves behind what is there already
+  return either.empty() ? 0 : static_cast<double>(both.size()) / static_cast<double>(either.size());
+}
+
+Interval bootstrap_ratio(const std::vector<double>& totals, const std::vector<double>& counts,
+                         Random random) {
+  constexpr Index draws = 4000;
+  std::vector<double> ratios;
+  for (Index draw = 0; draw < draws; ++draw) {
+    double total = 0;
+    double count = 0;
+    for (std::size_t n = 0; n < totals.size(); ++n) {
+      const Index unit = random.below(std::ssize(totals));
+      total += totals[unit];
+      count += counts[unit];
+    }
+    ratios.push_back(total / count);
+  }
+  std::sort(ratios.begin(), ratios.end());
+  return {
+      std::accumulate(totals.begin(), totals.end(), 0.0) / std::accumulate(counts.begin(), counts.end(), 0.0),
+      ratios[draws / 40], ratios[draws - 1 - draws / 40]};
+}
+
+}  // namespace attnpos::examples

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "attnpos/core/random.hpp"
+
+namespace attnpos::examples {
+
+/// The scores that a method gave to the right and to the wrong choice of each item.
+struct Choices {
+  std::vector<double> right;
+  std::vector<double> wrong;
+
+  /// A tie counts half, and a NaN as wrong.
+  double accuracy() const;
+  /// The chance that a right choice scores above a wrong one, of any item.
+  double roc_auc() const;
+};
+
+/// The share of the two texts' distinct words that both have.
+double word_overlap(const std::string& a, const std::string& b);
+
+struct Interval {
+  double estimate, low, high;
+};
+
+/// sum(totals) / sum(counts), with the 95% percentile interval from resampling the units.
+Interval bootstrap_ratio(const std::vector<double>& totals, const std::vector<double>& counts, Random random);
+
+}  // namespace attnpos::examples

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "common/files.hpp"
+
+// Data sets and models come from a folder that the user names, or once from the network into a cache.
+namespace attnpos::examples {
+
+/// `name` is one that examples/download knows.
+std::filesystem::path downloaded_data(const std::string& name);
+
+/// DATA/name, or the download if `data` is empty.
+std::filesystem::path data_folder(const std::filesystem::path& data, const std::string& name);
+
+inline const Words tokenizer_files{"vocab.json", "merges.txt"};
+inline const Words model_files{"config.json", "vocab.json", "merges.txt", "model.safetensors"};
+
+/// `model` itself if it is a folder, else the `files` of the Hugging Face model with that name.
+std::filesystem::path model_folder(const std::string& model, const Words& files);
+
+}  // namespace attnpos::examples

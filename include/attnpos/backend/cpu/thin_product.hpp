@@ -1,0 +1,64 @@
+#pragma once
+
+#include "attnpos/backend/arguments.hpp"
+#include "attnpos/backend/cpu/threads.hpp"
+#include "attnpos/backend/cpu/tile.hpp"
+
+// One row times a matrix, as in decoding. Each weight serves once, so reading it is all the cost, and
+// nothing is copied.
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+inline constexpr Index streams = 8;  // rows of the matrix read side by side, to keep the memory busy
+
+template <class S>
+bool is_thin(const Product<Cpu<S>>& p) {
+  return p.out.rows == 1 && !p.left.transposed;
+}
+
+/// out += x[0..Count) times those rows of `weights`
+template <Index Count, class S>
+[[gnu::flatten]] void add_weighted_rows(S* out, const S* x, ConstRows<S> weights) {
+  sweep<S>(weights.cols, [=]<class V>(V sum, Index c) {
+    unrolled<Count>([&](Index k) { sum = multiply_add(V(x[k]), V::load(&weights(k, c)), sum); });
+    sum.add_to(out + c);
+  });
+}
+
+/// out[n] += x . weights[n] for n in 0..Count
+template <Index Count, class S>
+[[gnu::flatten]] void add_dot_products(S* out, const S* x, ConstRows<S> weights) {
+  using V = Vector<S>;
+  V sums[Count];
+  unrolled<Count>([&](Index n) { sums[n] = V(0); });
+  Index c = 0;
+  for (; c + V::size <= weights.cols; c += V::size)
+    unrolled<Count>(
+        [&](Index n) { sums[n] = multiply_add(V::load(x + c), V::load(&weights(n, c)), sums[n]); });
+  unrolled<Count>([&](Index n) { out[n] += sums[n].sum(); });
+  for (; c < weights.cols; ++c) unrolled<Count>([&](Index n) { out[n] += x[c] * weights(n, c); });
+}
+
+template <class S>
+void thin_product(const Product<Cpu<S>>& p) {
+  const Index panels = divide_up(p.out.cols, tile_cols<S>);
+  const Index workers = workers_for(panels, p.out.cols * p.left.cols() / 2);
+  on_workers(workers, [&](Index worker) {
+    const Range mine = share(panels, workers, worker);
+    const Range cols{mine.begin * tile_cols<S>, smaller(mine.end * tile_cols<S>, p.out.cols)};
+    const Rows<S> out = p.out.col_range(cols);
+    p.initial ? copy_rows(out, p.initial.col_range(cols)) : zero_rows(out);
+    const S* const x = p.left.matrix.data;
+    const ConstRows<S> weights =
+        p.right.transposed ? p.right.matrix.row_range(cols) : p.right.matrix.col_range(cols);
+    const auto add = [&]<Index Count>(Index r) {
+      const ConstRows<S> rows = weights.row_range({r, r + Count});
+      p.right.transposed ? add_dot_products<Count>(out.data + r, x, rows)
+                         : add_weighted_rows<Count>(out.data, x + r, rows);
+    };
+    Index r = 0;
+    for (; r + streams <= weights.rows; r += streams) add.template operator()<streams>(r);
+    for (; r < weights.rows; ++r) add.template operator()<1>(r);
+  });
+}
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA
