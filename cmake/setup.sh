@@ -6,6 +6,9 @@ build=${ATTNPOS_BUILD_DIR:-$root/build}
 build_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev libstb-dev
   libpcre2-dev libcsv-dev curl ca-certificates)
 
+# The way to read an offline run differs between releases of wandb.
+tool_packages=(matplotlib wandb==0.32.0 tensorboard safetensors)
+
 fail() {
   echo "error: $*" >&2
   exit 1

@@ -39,9 +39,9 @@ add_library(test_cpu_cases OBJECT support/cases.cpp)
 target_link_libraries(test_cpu_cases PUBLIC test_settings attnpos_cpu_kernels test_oracle)
 
 add_executable(cpu_tests ${backend_sources} attention/attention_test.cpp core/core_test.cpp examples/data_test.cpp
-                         io/io_test.cpp)
-target_link_libraries(cpu_tests PRIVATE test_cpu_cases examples_images examples_programs ZLIB::ZLIB)
-attnpos_add_suites(cpu_tests cpu core ops encodings attention reference models train files example_data)
+                         examples/text_data_test.cpp io/gpt2_test.cpp io/io_test.cpp)
+target_link_libraries(cpu_tests PRIVATE test_cpu_cases examples_images examples_text ZLIB::ZLIB)
+attnpos_add_suites(cpu_tests cpu core ops encodings attention reference models train files gpt2 tokenizer example_data text_data)
 
 if(ATTNPOS_TEST_VARIANTS)
   include(Variants.cmake)
@@ -49,7 +49,7 @@ endif()
 include(Devices.cmake)
 
 # What needs other programs: the command line, reports, host projects, compile errors and the docs' code.
-foreach(suite counting resume reports vit host_projects headers docs)
+foreach(suite counting sequence_tasks resume reports vit gpt2 causal_embeddings host_projects headers docs)
   add_test(NAME ${suite} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pytest ${CMAKE_CURRENT_SOURCE_DIR}/programs/test_${suite}.py)
   set_tests_properties(${suite} PROPERTIES LABELS programs TIMEOUT 1800 ENVIRONMENT
                        "ATTNPOS_BUILD_DIR=${PROJECT_BINARY_DIR};OMP_WAIT_POLICY=passive")

@@ -54,7 +54,7 @@ std::vector<Indices> sample_lines(std::vector<Indices> lines) {
 std::vector<Layers> inspect(const Setup& setup, const std::filesystem::path& folder, const Json& run,
                             const std::vector<Indices>& lines) {
   const Json& settings = run["settings"];
-  LanguageModel model = make_language_model(
+  AnyDecoder model = make_language_model(
       setup, {run["encoding"], settings.value("sharing", ""), settings.value("form", "")}, 0);
   io::load(folder / run["run"].get<std::string>() / "checkpoint.safetensors", model);
   std::vector<Layers> seen;

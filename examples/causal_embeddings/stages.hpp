@@ -4,7 +4,7 @@
 #include <string>
 
 #include "causal_embeddings/data.hpp"
-#include "common/catalogue.hpp"
+#include "common/decoders.hpp"
 
 namespace attnpos::examples {
 
@@ -24,8 +24,7 @@ Outcome train_encoder(const Setup& setup, Run& run);
 Embeddings causal_embeddings(const std::filesystem::path& folder);
 
 /// Stage 2's model, with embeddings of no arm yet.
-using LanguageModel = Decoder<Encoding, Backend>;
-LanguageModel make_language_model(const Setup& setup, const Variant& variant, std::uint64_t seed);
+AnyDecoder make_language_model(const Setup& setup, const Variant& variant, std::uint64_t seed);
 /// The embeddings that an arm starts from, in stage 2's vocabulary.
 Embeddings first_embeddings(const Setup& setup, const std::filesystem::path& folder, const std::string& arm,
                             std::uint64_t seed);

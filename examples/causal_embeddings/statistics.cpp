@@ -4,7 +4,6 @@
 #include <cctype>
 #include <numeric>
 #include <set>
-#include <sstream>
 
 #include "common/text_file.hpp"
 
@@ -13,13 +12,11 @@ namespace {
 
 double wins(double right, double wrong) { return right > wrong ? 1 : right == wrong ? 0.5 : 0; }
 
-std::set<std::string> words_of(std::string text) {
+std::set<std::string> distinct_words(std::string text) {
   std::replace_if(
       text.begin(), text.end(), [](unsigned char c) { return std::ispunct(c) != 0; }, ' ');
-  std::istringstream stream(lower_case(text));
-  std::set<std::string> words;
-  for (std::string word; stream >> word;) words.insert(word);
-  return words;
+  const Words words = words_of(lower_case(text));
+  return {words.begin(), words.end()};
 }
 
 }  // namespace
@@ -38,8 +35,8 @@ double Choices::roc_auc() const {
 }
 
 double word_overlap(const std::string& a, const std::string& b) {
-  std::set<std::string> either = words_of(a);
-  std::set<std::string> both = words_of(b);
+  std::set<std::string> either = distinct_words(a);
+  std::set<std::string> both = distinct_words(b);
   either.merge(both);  // leaves behind what is there already
   return either.empty() ? 0 : static_cast<double>(both.size()) / static_cast<double>(either.size());
 }

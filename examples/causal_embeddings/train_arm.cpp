@@ -23,7 +23,7 @@ struct Predictions {
   }
 };
 
-Predictions predict(const LanguageModel& model, std::span<const Indices> lines) {
+Predictions predict(const AnyDecoder& model, std::span<const Indices> lines) {
   constexpr std::size_t at_once = 8;
   Tape<Backend> tape(Gradients::off);
   Predictions result;
@@ -73,10 +73,10 @@ Index training_tokens(const Corpus& corpus, const ComparisonSettings& s, std::ui
 
 }  // namespace
 
-LanguageModel make_language_model(const Setup& setup, const Variant& variant, std::uint64_t seed) {
+AnyDecoder make_language_model(const Setup& setup, const Variant& variant, std::uint64_t seed) {
   const ComparisonSettings& s = setup.comparison;
   const DecoderOptions& shape = setup.base.config().decoder;
-  return LanguageModel(
+  return AnyDecoder(
       {.vocabulary = setup.data.corpus.vocabulary(),
        .width = shape.width,
        .layers = s.layers,
@@ -102,7 +102,7 @@ std::string token_label(const Setup& setup, Index token) {
 Outcome train_arm(const Setup& setup, Run& run) {
   const ComparisonSettings& s = setup.comparison;
   const Corpus& corpus = setup.data.corpus;
-  LanguageModel model = make_language_model(setup, run.variant, run.seed);
+  AnyDecoder model = make_language_model(setup, run.variant, run.seed);
   model.parameters()
       .at("embedding.weight")
       .assign(first_embeddings(setup, run.folder.parent_path(), run.variant.condition, run.seed));

@@ -11,21 +11,22 @@
 #include "attnpos/core/error.hpp"
 
 namespace attnpos::examples {
-namespace {
-
-const Words preset_names{"smoke", "quick", "paper"};
 
 /// A flag whose value a run stores.
-struct Stored {
+struct StoredFlag {
   std::string name;
   CLI::Option* option;
   std::array<Json, 3> defaults;
   std::function<Json()> get;
   std::function<void(const Json&)> set;
   bool selects_runs = false;  // a list of runs, which --resume may change
-  bool has_other_default = false;
-  bool chosen = false;  // by a flag, or by the run being resumed
+  Json preferred = {};        // if not null, the default in place of the preset's
+  bool chosen = false;        // by a flag, or by the run being resumed
 };
+
+namespace {
+
+const Words preset_names{"smoke", "quick", "paper"};
 
 std::string as_argument(const Json& value) {
   if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
@@ -56,8 +57,9 @@ struct Flags::State {
   std::string experiment;
   CLI::App app;
   CommonFlags common = {};
-  std::vector<Stored> stored = {};
+  std::vector<StoredFlag> stored = {};
   Words resuming_arguments = {};
+  std::vector<std::pair<std::string, const Indices*>> number_lists = {};
 
   template <class T>
   CLI::Option* store(const std::string& name, T& target, const Presets<T>& defaults, CLI::Option* option) {
@@ -89,7 +91,7 @@ struct Flags::State {
     return option;
   }
 
-  const Json& default_of(const Stored& flag) const {
+  const Json& default_of(const StoredFlag& flag) const {
     return flag
         .defaults[std::find(preset_names.begin(), preset_names.end(), common.preset) - preset_names.begin()];
   }
@@ -159,6 +161,7 @@ void Flags::setting(const std::string& name, std::string& target, const Presets<
 void Flags::setting(const std::string& name, Indices& target, const Presets<Indices>& defaults, Index least,
                     const std::string& help) {
   state_->setting(name, target, defaults, help)->delimiter(',')->check(whole_number(least));
+  state_->number_lists.emplace_back(name, &target);
   // A run stores a list of one as a number.
   state_->stored.back().get = [&target] { return target.size() == 1 ? Json(target[0]) : Json(target); };
   state_->stored.back().set = [&target](const Json& value) {
@@ -183,6 +186,10 @@ void Flags::argument(const std::string& name, std::string& target, const std::st
   state_->app.add_option("--" + name, target, help);
 }
 
+void Flags::argument(const std::string& name, Index& target, const std::string& help) {
+  state_->app.add_option("--" + name, target, help);
+}
+
 void Flags::argument(const std::string& name, Words& target, const std::string& help) {
   state_->app.add_option("--" + name, target, help);
 }
@@ -200,7 +207,7 @@ bool Flags::parse(int argc, const char* const* argv) {
     if (state_->app.count("--" + name) > 0 && !state_->common.out.empty()) state_->common.resume = true;
   }
   const Json earlier = state_->earlier_flags();
-  for (Stored& flag : state_->stored) {  // the preset comes first
+  for (StoredFlag& flag : state_->stored) {  // the preset comes first
     const bool was_stored = earlier.contains(flag.name);
     flag.chosen = was_stored || flag.option->count() > 0;
     if (flag.option->count() == 0) {
@@ -216,16 +223,17 @@ bool Flags::parse(int argc, const char* const* argv) {
 }
 
 void Flags::prefer(const Json& defaults) {
-  for (Stored& flag : state_->stored) {
-    flag.has_other_default = defaults.contains(flag.name);
-    if (flag.has_other_default && !flag.chosen) flag.set(defaults[flag.name]);
+  for (StoredFlag& flag : state_->stored) {
+    if (!defaults.contains(flag.name)) continue;
+    if (!flag.chosen) flag.set(defaults[flag.name]);
+    flag.preferred = defaults[flag.name];
   }
 }
 
 void Flags::resume_if_given(const std::string& argument) { state_->resuming_arguments.push_back(argument); }
 
 void Flags::restore(const Json& settings) {
-  for (const Stored& flag : state_->stored) {
+  for (const StoredFlag& flag : state_->stored) {
     if (!flag.selects_runs && settings.contains(flag.name)) flag.set(settings[flag.name]);
   }
 }
@@ -236,23 +244,40 @@ const std::string& Flags::experiment() const { return state_->experiment; }
 
 Json Flags::settings() const {
   Json all;
-  for (const Stored& flag : state_->stored) {
+  for (const StoredFlag& flag : state_->stored) {
     if (!flag.selects_runs) all[flag.name] = flag.get();
+  }
+  return all;
+}
+
+std::vector<Variant> Flags::conditions() const {
+  std::vector<Variant> all(1);
+  for (const auto& [name, values] : state_->number_lists) {
+    std::vector<Variant> longer;
+    for (const Variant& shorter : all) {
+      for (const Index value : *values) {
+        Variant& next = longer.emplace_back(shorter);
+        next.settings[name] = value;
+        if (values->size() > 1)
+          next.condition += fmt::format("{}{} {}", next.condition.empty() ? "" : " ", name, value);
+      }
+    }
+    all = longer;
   }
   return all;
 }
 
 Json Flags::record() const {
   Json all;
-  for (const Stored& flag : state_->stored) all[flag.name] = flag.get();
+  for (const StoredFlag& flag : state_->stored) all[flag.name] = flag.get();
   return all;
 }
 
 std::string Flags::command() const {
   std::string command = "examples/run " + state_->experiment;
-  for (const Stored& flag : state_->stored) {
+  for (const StoredFlag& flag : state_->stored) {
     const Json value = flag.get();
-    if (value == state_->default_of(flag) && !flag.has_other_default) continue;
+    if (value == (flag.preferred.is_null() ? state_->default_of(flag) : flag.preferred)) continue;
     command += value.is_boolean() ? (value == true ? " --" : " --no-") + flag.name
                                   : " --" + flag.name + " " + shell_quoted(as_argument(value));
   }

@@ -7,6 +7,7 @@
 
 #include "attnpos/core/config.hpp"
 #include "common/files.hpp"
+#include "common/variant.hpp"
 
 namespace attnpos::examples {
 
@@ -61,6 +62,7 @@ class Flags {
 
   /// Arguments that are no part of a run's settings.
   void argument(const std::string& name, std::string& target, const std::string& help);
+  void argument(const std::string& name, Index& target, const std::string& help);
   void argument(const std::string& name, Words& target, const std::string& help);
 
   /// False if there is nothing left to do, as after --help. Throws on a wrong flag.
@@ -78,6 +80,8 @@ class Flags {
   const CommonFlags& common() const;
   const std::string& experiment() const;
   Json settings() const;
+  /// Every combination of the settings that take lists of numbers. Those with several values name it.
+  std::vector<Variant> conditions() const;
   /// The shortest command that repeats this run.
   std::string command() const;
   /// What `parse` needs from run.json to resume.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <numeric>
@@ -20,12 +21,20 @@ struct Score {
   Indices predictions;
 
   double accuracy() const { return static_cast<double>(right) / static_cast<double>(predictions.size()); }
-  double error() const {
-    return static_cast<double>(std::ssize(predictions) - right) / static_cast<double>(predictions.size());
-  }
 };
 
-/// `logits(tape, examples)` gives one row for each example. A NaN is never a right answer.
+/// The column of each row's greatest logit, or -1 for a row with a NaN, which is never a right answer.
+inline Indices likeliest(const Tensor<Backend>& logits) {
+  const std::vector<float> values = logits.to_vector();
+  Indices columns;
+  for (auto row = values.begin(); row != values.end(); row += logits.cols()) {
+    const bool sound = std::none_of(row, row + logits.cols(), [](float x) { return std::isnan(x); });
+    columns.push_back(sound ? std::max_element(row, row + logits.cols()) - row : -1);
+  }
+  return columns;
+}
+
+/// `logits(tape, examples)` gives one row for each example.
 inline Score score(const Indices& labels, Index batch,
                    const std::function<Tensor<Backend>(Tape<Backend>&, const Indices&)>& logits) {
   Score result;
@@ -36,11 +45,9 @@ inline Score score(const Indices& labels, Index batch,
     const Indices targets(labels.begin() + first, labels.begin() + first + std::ssize(examples));
     const Tensor<Backend> output = logits(tape, examples);
     result.loss += sum(cross_entropy_per_row(output, targets)).item() / static_cast<double>(labels.size());
-    const HostMatrix<float> rows = output.to_matrix();
-    for (Index r = 0; r < rows.rows(); ++r) {
-      Index& prediction = result.predictions.emplace_back(-1);
-      if (!rows.row(r).hasNaN()) rows.row(r).maxCoeff(&prediction);
-      result.right += prediction == targets[r] ? 1 : 0;
+    for (const Index prediction : likeliest(output)) {
+      result.right += prediction == labels[result.predictions.size()] ? 1 : 0;
+      result.predictions.push_back(prediction);
     }
   }
   return result;

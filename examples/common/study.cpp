@@ -196,6 +196,12 @@ void StudyPlan::add(const std::vector<Variant>& variants, const Indices& seeds) 
   }
 }
 
+void use_backend(const CommonFlags& flags) {
+  require(flags.backend == backend_name, "this program is built for --backend ", backend_name, ", not ",
+          flags.backend, "; start it through examples/run");
+  set_threads(static_cast<int>(flags.threads));
+}
+
 int pending_signal() { return received_signal; }
 
 int run_study(const Flags& flags, const StudyDescription& description, const std::vector<Variant>& variants,
@@ -207,9 +213,7 @@ int run_study(const Flags& flags, const StudyDescription& description, const std
 
 int run_study(const Flags& flags, const StudyDescription& description, const StudyPlan& plan,
               const std::function<Outcome(Run&)>& train) {
-  require(flags.common().backend == backend_name, "this program is built for --backend ", backend_name,
-          "; start it through examples/run");
-  set_threads(static_cast<int>(flags.common().threads));
+  use_backend(flags.common());
   std::signal(SIGINT, note_signal);
   std::signal(SIGTERM, note_signal);
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit becomes a write error, like a full disk

@@ -67,6 +67,9 @@ struct Interrupted {
   int signal;
 };
 
+/// Checks --backend and applies --threads.
+void use_backend(const CommonFlags& flags);
+
 /// The SIGINT or SIGTERM that arrived during `run_study`, or 0.
 int pending_signal();
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <memory>
+#include <sstream>
 
 #include "attnpos/core/config.hpp"
 #include "attnpos/io/file.hpp"
@@ -52,7 +53,9 @@ std::string read_text(const fs::path& path) {
   text.reserve(bytes.size());
   Index number = 1;
   for (std::size_t at = 0; at < bytes.size(); ++number) {
-    const std::size_t end = std::min(bytes.find_first_of("\r\n", at), bytes.size());
+    const std::size_t end = std::find_if(bytes.begin() + static_cast<Index>(at), bytes.end(),
+                                         [](char c) { return c == '\r' || c == '\n'; }) -
+                            bytes.begin();
     std::string_view line = std::string_view(bytes).substr(at, end - at);
     while (line.starts_with(byte_order_mark))
       line.remove_prefix(byte_order_mark.size());  // also where files were joined
@@ -68,6 +71,17 @@ std::vector<std::string_view> lines_of(std::string_view text) {
   for (std::size_t at = 0; at < text.size(); at += lines.back().size() + 1)
     lines.push_back(text.substr(at, text.find('\n', at) - at));
   return lines;
+}
+
+Words words_of(std::string text) {
+  for (const std::string_view space : {"\u00a0", "\u2009", "\u202f", "\u3000"}) {
+    for (auto at = text.find(space); at != std::string::npos; at = text.find(space, at))
+      text.replace(at, space.size(), " ");
+  }
+  Words words;
+  std::istringstream stream(text);
+  for (std::string word; stream >> word;) words.push_back(word);
+  return words;
 }
 
 std::string trimmed(std::string_view text) {

@@ -1,23 +1,26 @@
 #include "counting/programs.hpp"
 
-#include <algorithm>
-#include <cctype>
-#include <sstream>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
 
 #include "attnpos/io/file.hpp"
-#include "common/files.hpp"
+#include "common/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {
 
 constexpr Index largest_value = 10;
 
-/// Adds one program, unless it sets no variable.
-void try_program(const ProgramShape& shape, const Indices& variables, Random& random, Vocabulary& vocabulary,
-                 Programs& programs) {
+/// It has no answer if it sets no variable.
+Example try_program(const ProgramShape& shape, const Indices& variables, Random& random,
+                    Vocabulary& vocabulary) {
   enum Statement { reset, increment, pass };
   const std::vector<double> weights{1, 7, shape.pass_weight};
-  Indices tokens;
+  const Index pass_token = vocabulary.id("pass;");
+  Example program;
+  Indices& tokens = program.tokens;
   Indices set;  // the variables that have a value
   Indices values(variables.size(), -1);
   for (Index remaining = 3 + random.below(shape.statements - 2); remaining > 0;) {
@@ -33,24 +36,15 @@ void try_program(const ProgramShape& shape, const Indices& variables, Random& ra
       ++values[v];
       tokens.insert(tokens.end(), {variables[v], vocabulary.id("++;")});
     } else {
-      tokens.push_back(vocabulary.id("pass;"));
+      tokens.push_back(pass_token);
     }
     --remaining;
   }
-  if (set.empty()) return;
+  if (set.empty()) return program;
   const Index asked = set[random.below(std::ssize(set))];
   tokens.insert(tokens.end(), {vocabulary.id("print"), variables[asked]});
-  programs.tokens.push_back(std::move(tokens));
-  programs.answers.push_back(vocabulary.id(std::to_string(values[asked])));
-}
-
-/// No-break, thin, narrow and ideographic spaces come with text that was pasted.
-std::string with_plain_spaces(std::string text) {
-  for (const std::string_view space : {"\u00a0", "\u2009", "\u202f", "\u3000"}) {
-    for (auto at = text.find(space); at != std::string::npos; at = text.find(space, at))
-      text.replace(at, space.size(), " ");
-  }
-  return text;
+  program.expect(vocabulary.id(std::to_string(values[asked])));
+  return program;
 }
 
 /// Lower-cases and splits on white space, as the authors' tokenizer does.
@@ -58,73 +52,75 @@ Indices tokenize(const Json& record, const std::string& field, Vocabulary& vocab
   require(record.contains(field), "there is no field \"", field, "\"");
   Indices tokens;
   for (const Json& piece : record[field].is_array() ? record[field] : Json::array({record[field]})) {
-    require(piece.is_string() || piece.is_number_integer(), "\"", field,
-            "\" must hold text or a whole number, got ", piece.dump());
-    std::istringstream words(with_plain_spaces(piece.is_string() ? piece.get<std::string>() : piece.dump()));
-    for (std::string word; words >> word;) {
-      std::transform(word.begin(), word.end(), word.begin(),
-                     [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+    const bool whole = piece.is_number() && piece == piece.get<double>() - std::fmod(piece.get<double>(), 1);
+    require(piece.is_string() || whole, "\"", field, "\" must hold text or a whole number, got ",
+            piece.dump());
+    for (const std::string& word :
+         words_of(piece.is_string() ? lower_case(piece) : fmt::format("{:.0f}", piece.get<double>())))
       tokens.push_back(vocabulary.id(word));
-    }
   }
   return tokens;
 }
 
-void add_record(const Json& record, Vocabulary& vocabulary, Programs& programs) {
-  require(record.is_object(), "expected one JSON object per line, got ", record.type_name());
-  Indices tokens = tokenize(record, "context", vocabulary);
+Example program_of(const Json& record, Vocabulary& vocabulary) {
+  Example program{tokenize(record, "context", vocabulary)};
   const Indices question = tokenize(record, "question", vocabulary);
   const Indices answer = tokenize(record, "answer", vocabulary);
   require(!question.empty(), "the question is empty");
   require(answer.size() == 1, "the answer must be one word, got ", record["answer"].dump());
-  tokens.insert(tokens.end(), question.begin(), question.end());
-  programs.tokens.push_back(std::move(tokens));
-  programs.answers.push_back(answer[0]);
+  program.tokens.insert(program.tokens.end(), question.begin(), question.end());
+  program.expect(answer[0]);
+  return program;
 }
 
 }  // namespace
 
-Vocabulary::Vocabulary() {
-  for (Index value = 0; value <= largest_value; ++value) id(std::to_string(value));
-  for (const char* word : {"=", ";", "++;", "pass;", "print"}) id(word);
+Words program_words() {
+  Words words;
+  for (Index value = 0; value <= largest_value; ++value) words.push_back(std::to_string(value));
+  words.insert(words.end(), {"=", ";", "++;", "pass;", "print"});
+  return words;
 }
 
-Index Vocabulary::id(const std::string& word) {
-  const auto [place, fresh] = ids_.try_emplace(word, std::ssize(words_));
-  if (fresh) words_.push_back(word);
-  return place->second;
-}
-
-Programs generate_programs(const ProgramShape& shape, Index count, Random random, Vocabulary& vocabulary) {
+Example generate_program(const ProgramShape& shape, Random& random, Vocabulary& vocabulary) {
   require(shape.variables >= 1 && shape.variables <= 26,
           "--variables: there are the letters a to z, so 1 to 26; got ", shape.variables);
   require(shape.statements >= 3, "--statements: a program has at least 3, got ", shape.statements);
   Indices variables;
   for (Index v = 0; v < shape.variables; ++v)
     variables.push_back(vocabulary.id(std::string(1, static_cast<char>('a' + v))));
-  Programs programs;
-  while (std::ssize(programs.answers) < count) try_program(shape, variables, random, vocabulary, programs);
+  Example program;
+  while (program.answers.empty()) program = try_program(shape, variables, random, vocabulary);
+  return program;
+}
+
+bool sets_several_variables(const Example& program, const Vocabulary& vocabulary) {
+  std::set<Index> variables;
+  for (std::size_t t = 1; t < program.tokens.size(); ++t) {
+    if (vocabulary.words()[program.tokens[t]] == "=") variables.insert(program.tokens[t - 1]);
+  }
+  return variables.size() > 1;
+}
+
+Examples read_programs(const std::filesystem::path& path, Vocabulary& vocabulary) {
+  Examples programs;
+  read_json_lines(path, [&](const Json& record) { programs.push_back(program_of(record, vocabulary)); });
+  require(!programs.empty(), path.string(), " holds no program");
   return programs;
 }
 
-Programs read_programs(const std::filesystem::path& path, Vocabulary& vocabulary) {
-  std::ifstream in = io::detail::open_for_reading(path);
-  Programs programs;
-  std::string line;
-  for (Index number = 1; std::getline(in, line); ++number) {
-    if (line.find_first_not_of(" \t\r\xEF\xBB\xBF") == std::string::npos)
-      continue;  // blank, or a byte-order mark alone
-    try {
-      add_record(Json::parse(line), vocabulary, programs);
-    } catch (const Json::parse_error& error) {
-      detail::fail(path.string(), ", line ", number, ": expected one JSON object per line, in UTF-8 (",
-                   error.what(), ")");
-    } catch (const std::exception& error) {
-      detail::fail(path.string(), ", line ", number, ": ", error.what());
-    }
+void write_programs(const std::filesystem::path& path, const Examples& programs,
+                    const Vocabulary& vocabulary) {
+  std::string lines;
+  for (const Example& program : programs) {
+    const Words words = vocabulary.spell(program.tokens);
+    const auto question = words.end() - 2;
+    const Json record{{"context", fmt::to_string(fmt::join(words.begin(), question, " "))},
+                      {"question", fmt::to_string(fmt::join(question, words.end(), " "))},
+                      {"answer", vocabulary.words()[program.answers[0]]}};
+    lines += record.dump() + '\n';
   }
-  require(!programs.answers.empty(), path.string(), " holds no program");
-  return programs;
+  io::write_atomically(path, {lines});
 }
 
 }  // namespace attnpos::examples

@@ -11,7 +11,7 @@
 #include "attnpos/models/generate.hpp"
 #include "common/backend.hpp"
 #include "common/downloads.hpp"
-#include "common/errors.hpp"
+#include "common/study.hpp"
 #include "common/text_file.hpp"
 
 namespace attnpos::examples {
@@ -19,12 +19,10 @@ namespace {
 
 struct Arguments {
   std::string model = "openai-community/gpt2";
-  std::string backend = "cpu";
-  int threads = 0;
+  CommonFlags common;
   std::string prompt;
   GenerateOptions sampling{.max_tokens = 40};
   std::string text;
-  std::string data;
   Index scored_tokens = 0;
   Index context = 0;
   Index stride = 0;
@@ -75,7 +73,7 @@ void perplexity(const Arguments& a) {
           "it takes --stride <= --context <= the model's positions; they are ", stride, ", ", context,
           " and ", positions);
   const std::filesystem::path file = a.text == "-"    ? "/dev/stdin"
-                                     : a.text.empty() ? wikitext_file(a.data, "test", true).string()
+                                     : a.text.empty() ? wikitext_file(a.common.data, "test", true).string()
                                                       : a.text;
   Indices tokens = io::Tokenizer(folder).encode(read_text(file));
   if (a.scored_tokens > 0) tokens.resize(std::min(std::ssize(tokens), a.scored_tokens));
@@ -111,12 +109,10 @@ int run(int argc, const char* const* argv) {
                            void (*action)(const Arguments&)) {
     CLI::App* sub = app.add_subcommand(name, help);
     sub->add_option("--model", a.model, "A folder, or a name that is downloaded once");
-    sub->add_option("--threads", a.threads, "CPU threads; 0 for all")->check(CLI::Range(0, 1024));
-    sub->add_option("--backend", a.backend, "cpu or cuda");
+    sub->add_option("--threads", a.common.threads, "CPU threads; 0 for all")->check(CLI::Range(0, 1024));
+    sub->add_option("--backend", a.common.backend, "cpu or cuda");
     return sub->callback([&a, action] {
-      require(a.backend == backend_name, "this program is built for --backend ", backend_name, ", not ",
-              a.backend, "; start it through examples/run");
-      set_threads(a.threads);
+      use_backend(a.common);
       action(a);
     });
   };
@@ -135,7 +131,7 @@ int run(int argc, const char* const* argv) {
   sub->add_option(
       "text,--text", a.text,
       "A UTF-8 file, zipped or not, or - for standard input; by default the raw test split of WikiText-2");
-  sub->add_option("--data", a.data, "Folder with wikitext-2; by default it is downloaded");
+  sub->add_option("--data", a.common.data, "Folder with wikitext-2; by default it is downloaded");
   sub->add_option("--tokens,--max-tokens", a.scored_tokens, "Read only this many; 0 for all")->check(from(0));
   sub->add_option("--context", a.context, "Tokens in a window; by default the model's positions")
       ->check(from(2));

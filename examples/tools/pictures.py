@@ -1,7 +1,8 @@
 """Draws training curves, and the pictures that experiments describe in pictures.json.
 
-A picture has a `title`, `columns` and `panels`. A panel has a `title` and either `x` with `lines`, or
-`heat` with optional `xticks` and `yticks`. A picture's `image` lies under each of its heat maps.
+A picture has a `title`, `columns` and `panels`. A panel has a `title` and one of: `x` with `lines` and
+optional `names`; `points` with `kinds` and `labels`; `heat` with optional `xticks` and `yticks`.
+A picture's `image` lies under each of its heat maps.
 """
 
 import io
@@ -11,12 +12,13 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from study import Json, Study
+from study import Json, Run, Study
 
 # Labels may be users' words, so a dollar sign must not start a formula.
 matplotlib.rcParams.update({"text.parse_math": False, "font.size": 9})
 matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
 PAGE_INCHES = 10
+CURVES = ["loss"] + [f"validation_{name}" for name in ("loss", "error", "accuracy", "auc", "top1", "top5")]
 
 
 def png(figure: Figure) -> bytes:
@@ -25,34 +27,49 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def draw_curves(study: Study) -> Figure | None:
+def draw_curve(axes: Axes, metric: str, groups: dict[str, list[Run]]) -> None:
     """The mean over the seeds as a line, and their range as a band."""
-    names = ["loss", "validation_loss", "validation_error", "validation_accuracy"]
-    metrics = [name for name in names if any(run.curve(name) for run in study.runs)]
-    if not metrics:
+    is_share = not metric.endswith("loss")
+    for number, (label, runs) in enumerate(groups.items()):
+        curves = [run.curve(metric) for run in runs]
+        steps = sorted({step for curve in curves for step in curve})
+        values = [np.array([c[step] for c in curves if step in c]) * (100 if is_share else 1) for step in steps]
+        colour = f"C{number % 10}"
+        style = ["-", "--", ":", "-."][number // 10 % 4]
+        marker = "o" if len(steps) == 1 else ""
+        axes.plot(steps, [v.mean() for v in values], color=colour, linestyle=style, marker=marker, label=label)
+        axes.fill_between(steps, [v.min() for v in values], [v.max() for v in values], color=colour, alpha=0.2, lw=0)
+    title = "training loss" if metric == "loss" else metric.replace("_", " ")
+    axes.set(xlabel="step", title=title + (" %" if is_share else ""))
+    axes.grid(alpha=0.25)
+
+
+def draw_curves(study: Study) -> Figure | None:
+    """Runs that log the same metrics share a row."""
+    rows: dict[tuple[str, ...], dict[str, list[Run]]] = {}
+    for label, runs in study.by_label().items():
+        if metrics := tuple(name for name in CURVES if any(run.curve(name) for run in runs)):
+            rows.setdefault(metrics, {})[label] = runs
+    if not rows:
         return None
-    figure = Figure(figsize=(PAGE_INCHES, 3.4), layout="constrained")
-    for axes, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
-        is_loss = metric.endswith("loss")
-        for number, (label, runs) in enumerate(study.by_label().items()):
-            curves = [run.curve(metric) for run in runs]
-            steps = sorted({step for curve in curves for step in curve})
-            values = [np.array([c[step] for c in curves if step in c]) * (1 if is_loss else 100) for step in steps]
-            colour = f"C{number % 10}"
-            style = ["-", "--", ":", "-."][number // 10 % 4]
-            marker = "o" if len(steps) == 1 else ""
-            axes.plot(steps, [v.mean() for v in values], color=colour, linestyle=style, marker=marker, label=label)
-            axes.fill_between(
-                steps, [v.min() for v in values], [v.max() for v in values], color=colour, alpha=0.2, lw=0
-            )
-        axes.set(
-            xlabel="step",
-            title=("training loss" if metric == "loss" else metric.replace("_", " ")) + ("" if is_loss else " %"),
-        )
-        axes.grid(alpha=0.25)
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 5), frameon=False)
+    figure = Figure(figsize=(PAGE_INCHES, 3.2 * len(rows)), layout="constrained")
+    for part, (metrics, groups) in zip(figure.subfigures(len(rows), squeeze=False)[:, 0], rows.items(), strict=True):
+        for axes, metric in zip(part.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
+            draw_curve(axes, metric, groups)
+        handles, labels = part.axes[0].get_legend_handles_labels()
+        part.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 4), frameon=False)
     return figure
+
+
+def draw_points(axes: Axes, panel: Json, with_legend: bool) -> None:
+    points, kinds = np.array(panel["points"]), np.array(panel["kinds"])
+    for kind in sorted(set(kinds)):
+        axes.scatter(*points[kinds == kind].T, s=5, label=kind)
+    for row, label in panel["labels"].items():
+        axes.annotate(label.strip(), points[int(row)], fontsize=7)
+    axes.set(xticks=[], yticks=[])
+    if with_legend:
+        axes.legend(fontsize=6, handletextpad=0)
 
 
 def draw_lines(axes: Axes, panel: Json) -> None:
@@ -62,6 +79,13 @@ def draw_lines(axes: Axes, panel: Json) -> None:
         axes.set_ylim(0, max(axes.get_ylim()[1], 1))
         if not lines.any():
             axes.text(0.5, 0.5, "all zero", transform=axes.transAxes, ha="center", color="0.4")
+    elif "names" in panel:
+        for name, line in zip(panel["names"], lines, strict=True):
+            axes.plot(panel["x"], line, marker="o", label=name)
+        axes.set_xscale(panel.get("xscale", "linear"))
+        axes.set_xticks(panel["x"], panel["x"])
+        axes.minorticks_off()
+        axes.legend(frameon=False)
     else:
         for number, line in enumerate(lines):
             axes.plot(
@@ -96,7 +120,7 @@ def draw_picture(picture: Json) -> Figure:
     panels = picture["panels"]
     columns = min(picture["columns"], len(panels))
     rows = math.ceil(len(panels) / columns)
-    row_inches = max(1.0 + 0.17 * len(p["yticks"]) if "yticks" in p else 1.8 if "heat" in p else 2.3 for p in panels)
+    row_inches = max(1.0 + 0.17 * len(p["yticks"]) if "yticks" in p else 1.8 if "heat" in p else 2.5 for p in panels)
     figure = Figure(figsize=(PAGE_INCHES, 0.3 + rows * row_inches), layout="constrained")
     figure.suptitle(picture["title"])
     for number, panel in enumerate(panels):
@@ -104,6 +128,8 @@ def draw_picture(picture: Json) -> Figure:
         axes.set_title(panel["title"], fontsize=9)
         if "heat" in panel:
             draw_heat(figure, axes, panel, picture.get("image"))
+        elif "points" in panel:
+            draw_points(axes, panel, number == 0)
         else:
             draw_lines(axes, panel)
     return figure

@@ -16,7 +16,7 @@ body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto
        color: #1c2330; background: #fff }
 h1 { margin-bottom: 0 }
 h2 { margin-top: 2rem; font-size: 1.2rem }
-.scroll { overflow-x: auto }
+.scroll { overflow-x: auto; margin-bottom: 1.2rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #dde1e8 }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
@@ -33,47 +33,72 @@ def image(figure: Figure, text: str) -> str:
     return f'<img alt="{escape(text)}" src="data:image/png;base64,{base64.b64encode(png(figure)).decode()}">'
 
 
-def percent(values: list[float]) -> str:
+def spread(values: list[float], plain: bool) -> str:
+    def show(value: float) -> str:
+        return f"{value:.5g}" if plain else f"{100 * value:.2f}"
+
     if not values:
         return "&ndash;"
-    spread = f" <small>{100 * min(values):.2f}&ndash;{100 * max(values):.2f}</small>" if len(values) > 1 else ""
-    return f"{100 * statistics.mean(values):.2f}{spread}"
+    extremes = f" <small>{show(min(values))}&ndash;{show(max(values))}</small>" if len(values) > 1 else ""
+    return show(statistics.mean(values)) + extremes
 
 
-def results_table(study: Study) -> str:
+def table(head: str, rows: list[str]) -> str:
+    return f'<div class="scroll"><table><tr>{head}</tr>{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'
+
+
+def results_table(study: Study, metrics: list[str]) -> str:
     about = study.description
-    columns = [(metric, False) for metric in about["metrics"]]
-    columns += [
-        (metric, True) for metric in about["metrics"] if any(metric in row for row in about["published"].values())
-    ]
+    plain = about.get("plain_metrics", [])
+    columns = [(metric, False) for metric in metrics]
+    columns += [(metric, True) for metric in metrics if any(metric in row for row in about["published"].values())]
 
     def row(label: str, outcomes: list[Json], *rest: str) -> str:
         cells = [f"<td>{escape(label)}</td>"]
         for metric, published in columns:
             source = [about["published"].get(label, {})] if published else outcomes
+            values = [outcome[metric] for outcome in source if outcome.get(metric) is not None]
             style = ' class="published"' if published else ""
-            cells.append(f"<td{style}>{percent([o[metric] for o in source if metric in o])}</td>")
-        return "<tr>" + "".join(cells + [f"<td>{cell}</td>" for cell in rest]) + "</tr>"
+            cells.append(f"<td{style}>{spread(values, metric in plain)}</td>")
+        return "".join(cells + [f"<td>{cell}</td>" for cell in rest])
 
-    head = "".join(
-        f'<th class="published">published<br>{escape(metric.split("_")[0])} %</th>'
-        if published
-        else f"<th>{escape(metric).replace('_', '<br>')} %</th>"
-        for metric, published in columns
-    )
+    def heading(metric: str, published: bool) -> str:
+        unit = "" if metric in plain else " %"
+        if published:
+            return f'<th class="published">published<br>{escape(metric.split("_")[0])}{unit}</th>'
+        return f"<th>{escape(metric).replace('_', '<br>')}{unit}</th>"
+
     rows = []
     for label, runs in study.by_label().items():
         results = [run.result for run in runs if run.result]
-        seconds = f"{statistics.mean(result['seconds'] for result in results):.1f}" if results else ""
-        rows.append(row(label, [result["metrics"] for result in results], str(len(results)), seconds))
-    rows += [row(label, [metrics], "", "") for label, metrics in about["baselines"].items()]
+        if any(result["metrics"].keys() & metrics for result in results):
+            seconds = f"{statistics.mean(result['seconds'] for result in results):.1f}"
+            rows.append(row(label, [result["metrics"] for result in results], str(len(results)), seconds))
+    if not rows:
+        return ""
+    rows += [row(label, [found], "", "") for label, found in about["baselines"].items() if found.keys() & metrics]
+    head = "".join(heading(*column) for column in columns)
+    return table(f"<th>encoding</th>{head}<th>seeds</th><th>seconds</th>", rows)
+
+
+def results(study: Study) -> str:
+    about = study.description
     note = "The mean over the seeds, then their range."
     if about["published"]:
         note += f" Published: {escape(about['published_note'])}"
-    return (
-        f'<div class="scroll"><table><tr><th>encoding</th>{head}<th>seeds</th><th>seconds</th></tr>'
-        f'{"".join(rows)}</table></div><p class="note">{note}</p>'
-    )
+    tables = about["tables"] if "tables" in about else [about["metrics"]]
+    return "".join(results_table(study, metrics) for metrics in tables) + f'<p class="note">{note}</p>'
+
+
+def finding(item: Json) -> str:
+    if "panels" in item:
+        return image(draw_picture(item), item["title"])
+    text = f"<p>{escape(item['text'])}</p>" if "text" in item else ""
+    if "rows" not in item:
+        return text
+    head, *rows = ([escape(cell) for cell in row] for row in item["rows"])
+    cells = ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
+    return text + table("".join(f"<th>{cell}</th>" for cell in head), cells)
 
 
 def problem(run: Run) -> str:
@@ -100,8 +125,9 @@ def page(study: Study) -> str:
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{escape(about["title"])}</title><style>{STYLE}</style>
 <h1>{escape(about["title"])}</h1><p class="note">{escape(about["summary"])}</p>
-{results_table(study)}{"".join(problem(run) for run in study.runs)}
+{results(study)}{"".join(problem(run) for run in study.runs)}
 {"<h2>Training</h2>" + image(curves, "training curves, with the range over seeds") if curves else ""}
+{"<h2>Findings</h2>" if study.findings else ""}{"".join(finding(item) for item in study.findings)}
 <h2>To repeat it</h2><pre>{escape(about["command"])}</pre>
 <details><summary>All settings</summary><pre>{escape(settings)}</pre></details>
 {gallery(study)}

@@ -36,6 +36,7 @@ class Run:
 class Study:
     description: Json
     runs: list[Run]
+    findings: list[Json]  # each has `text`, a table's `rows`, or is a picture
 
     def by_label(self) -> dict[str, list[Run]]:
         groups: dict[str, list[Run]] = {}
@@ -56,6 +57,7 @@ def read_study(folder: Path) -> Study:
         results = json.loads(read_text(folder / "results.json", '{"runs": []}'))["runs"]
         # What follows the last newline is empty, or a line that is still being written.
         lines = [json.loads(line) for line in read_text(folder / "metrics.jsonl", "").split("\n")[:-1]]
+        findings = json.loads(read_text(folder / "findings.json", "[]"))
         labels = {entry["run"]: entry["label"] for entry in results + lines}
         runs = [
             Run(
@@ -69,4 +71,4 @@ def read_study(folder: Path) -> Study:
         ]
     except (ValueError, KeyError) as error:
         sys.exit(f"error: a file in {folder} is damaged: {error!r}")
-    return Study(description, runs)
+    return Study(description, runs, findings)

@@ -106,7 +106,7 @@ StudyDescription describe(const VitSettings& s, const Data& data) {
                              data.train.count(), data.validation.count(), data.test.count(),
                              detail::text(data.train.shape), s.model.layers, s.model.width, s.epochs,
                              s.recipe.batch),
-      .metrics = {"test_accuracy", "validation_accuracy"},
+      .tables = {{"test_accuracy", "validation_accuracy"}},
       .published = published_figures(s.dataset),
       .published_note =
           "vsourirajan/vision_tranformer_rpe, with 6 layers of width 128 and 100 epochs (--preset paper). "

@@ -1,10 +1,9 @@
-// The experiments' generators and readers.
+// The readers of images, and their preparation.
 #include <stb/stb_image_write.h>
 #include <zlib.h>
 
 #include <set>
 
-#include "counting/programs.hpp"
 #include "support/compare.hpp"
 #include "vit/preprocess.hpp"
 
@@ -36,46 +35,6 @@ struct Folder : TemporaryFolder {
 }  // namespace
 
 BOOST_FIXTURE_TEST_SUITE(example_data, Folder)
-
-BOOST_AUTO_TEST_CASE(generated_programs_have_the_answer_that_running_them_gives) {
-  Vocabulary vocabulary;
-  const Programs programs = generate_programs({3, 200, 10}, 300, Random(1), vocabulary);
-  std::map<std::string, int> used;
-  for (std::size_t n = 0; n < 300; ++n) {
-    std::map<std::string, int> values;
-    std::string previous;
-    for (const Index token : programs.tokens[n]) {
-      const std::string& word = vocabulary.words()[token];
-      ++used[word];
-      if (word == "=") values[previous] = 0;
-      if (word == "++;") BOOST_REQUIRE(++values.at(previous) <= 10);
-      previous = word;
-    }
-    BOOST_TEST(vocabulary.words()[programs.answers[n]] == std::to_string(values.at(previous)));
-    BOOST_TEST(programs.tokens[n].size() <= 4 * 200 + 2);
-  }
-  BOOST_TEST(std::abs(1.0 * used["pass;"] / used["="] - 10) < 1);
-}
-
-BOOST_AUTO_TEST_CASE(programs_load_as_people_save_them) {
-  Vocabulary vocabulary;
-  const Programs authors = read_programs(ATTNPOS_TEST_DATA "/reference/counting-3var/test.jsonl", vocabulary);
-  BOOST_TEST(authors.answers.size() == 16);
-  BOOST_TEST(authors.answers[0] == vocabulary.id("2"));
-
-  const std::string line = R"({"context": "a = 0 ; a ++;", "question": "print a", "answer": "1"})";
-  const Programs clean = read_programs(write("clean", line + "\n" + line + "\n"), vocabulary);
-  const std::string other = R"({"answer": 1, "question": "PRINT\u00a0A", "context": ["a = 0 ;", "a ++;"]})";
-  const Programs saved =
-      read_programs(write("saved", "\xEF\xBB\xBF" + line + "\r\n\r\n" + other), vocabulary);
-  BOOST_TEST((saved.tokens == clean.tokens && saved.answers == clean.answers));
-
-  BOOST_TEST(throws([&] { read_programs(write("bad", line + "\n{\"context\": \"pass;\"}"), vocabulary); },
-                    {"bad, line 2", "question"}));
-  BOOST_TEST(
-      throws([&] { read_programs(write("bad", line.substr(0, 30)), vocabulary); }, {"bad, line 1", "JSON"}));
-  BOOST_TEST(throws([&] { read_programs(write("bad", ""), vocabulary); }, {"no program"}));
-}
 
 BOOST_AUTO_TEST_CASE(idx_files_load_as_mirrors_name_and_pack_them) {
   const std::string images = idx({2, 1, 3}, "abcdef");

@@ -187,8 +187,15 @@ BOOST_AUTO_TEST_CASE(products) {
           return x[2](0, c) + total(3, [&](Index k) { return x[0](r, c / 5 * 3 + k) * x[1](k, c); });
         });
       });
-  for (const Indices& s :
-       {Indices{1, 1, 1}, {7, 9, 17}, {13, 300, 8}, {401, 70, 19}, {20, 3, 530}, {1100, 5, 33}}) {
+  for (const Indices& s : {Indices{1, 1, 1},
+                           {7, 9, 17},
+                           {13, 300, 8},
+                           {401, 70, 19},
+                           {20, 3, 530},
+                           {1100, 5, 33},
+                           {1, 37, 45},
+                           {1, 700, 300},
+                           {270, 60, 290}}) {
     check_large_product<double>(s[0], s[1], s[2], 1e-13);
     check_large_product<float>(s[0], s[1], s[2], 1e-5);
   }
@@ -222,6 +229,19 @@ BOOST_AUTO_TEST_CASE(normalisation_and_loss) {
                          }) /
                    3;
           })}});
+        });
+  }
+  for (const Index most_logits : {1, 2 * 41, 1000}) {
+    check(
+        "projected_cross_entropy", {{3, 5}, {41, 5}},
+        [&](const Inputs& x) { return projected_cross_entropy(x[0], x[1], targets, most_logits); },
+        [&](const Matrices& x) {
+          const Matrix logits = x[0] * x[1].transpose();
+          return matrix({{total(3,
+                                [&](Index r) {
+                                  return std::log(logits.row(r).array().exp().sum()) - logits(r, targets[r]);
+                                }) /
+                          3}});
         });
   }
   BOOST_TEST(throws([] { cross_entropy(T(Matrix(1, 4)), {4}); }, {"target 4", "4 classes"}));

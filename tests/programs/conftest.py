@@ -1,10 +1,17 @@
+import functools
+import http.server
 import json
 import os
 import subprocess
+import threading
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ATTNPOS_BUILD_DIR", ROOT / "build"))
+DATA = Path(os.environ["ATTNPOS_DATA_DIR"]).resolve() if "ATTNPOS_DATA_DIR" in os.environ else None
+needs_data = pytest.mark.skipif(not DATA, reason="set ATTNPOS_DATA_DIR to a folder with the data sets")
 
 
 def cached(name):
@@ -36,3 +43,29 @@ def results(out):
 
 def metrics_lines(out):
     return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+class Files(http.server.SimpleHTTPRequestHandler):
+    """Like a model hub, it announces a file's hash: the contents of FILE.etag."""
+
+    def end_headers(self):
+        tag = Path(self.translate_path(self.path) + ".etag")
+        if tag.exists():
+            self.send_header("ETag", f'"{tag.read_text()}"')
+        super().end_headers()
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    """Serves a folder on this machine, and gives the environment that downloads from it."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Files, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        cache = str(tmp_path / "cache")
+        yield (
+            folder,
+            {"ATTNPOS_MIRROR": address, "HF_ENDPOINT": address, "XDG_CACHE_HOME": cache, "no_proxy": "127.0.0.1"},
+        )
+        server.shutdown()

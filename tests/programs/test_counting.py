@@ -54,7 +54,7 @@ def test_every_listed_encoding_trains(tmp_path):
 def test_the_authors_files_are_read(tmp_path):
     done = counting(tmp_path, "--data", ROOT / "tests/data/reference/counting-3var", "--encoding", "cope")
     assert "64 programs from files" in done.stdout
-    assert set(results(tmp_path)[0]["metrics"]) == {"validation_error", "test_error"}
+    assert set(results(tmp_path)[0]["metrics"]) == {"validation_error", "test_error", "mixed_error"}
 
 
 def test_a_custom_encoding_trains_beside_cope(tmp_path):

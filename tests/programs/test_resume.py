@@ -139,3 +139,35 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(tmp_path, unbroken):
     assert "cannot write" in done.stderr and saved_steps(tmp_path) == before
     run(*smoke("counting", tmp_path, *FLAGS, "--resume"))
     assert_same(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("flip-flop", ["--encoding", "cope", "--steps", "1000"]),
+        ("selective-copy", ["--encoding", "cope", "--steps", "1000"]),
+        ("language-model", ["--encoding", "cope", "--steps", "1000"]),
+        ("causal-embeddings", ["--encoder-epochs", "12", "--steps", "200"]),
+    ],
+)
+def test_every_experiment_survives_kills(tmp_path, name, flags):
+    flags = [*flags, "--no-report", "--threads", "1", "--resume"]
+    run(*smoke(name, tmp_path / "unbroken", *flags))
+    out = tmp_path / "killed"
+    for target in (100, 250, 400):
+        command = [str(word) for word in smoke(name, out, *flags, "--checkpoint-seconds", "0.01")]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+            wait_until(process, lambda target=target: saved_steps(out) >= target)
+            process.kill()
+    run(*smoke(name, out, *flags))
+    assert (out / "metrics.jsonl").read_bytes() == (tmp_path / "unbroken/metrics.jsonl").read_bytes()
+
+
+def test_a_folder_of_the_first_release_goes_on(tmp_path):
+    out = shutil.copytree(ROOT / "tests/data/run_v1", tmp_path / "out")
+    run(ROOT / "examples/run", "report", out)
+    earlier = results(out)
+    printed = run(BUILD / "bin/counting", "--model", out / "cope_shared_seed1", "--split", "shorter").stdout
+    assert f"{100 * earlier[0]['metrics']['shorter_error']:.2f}" in printed
+    run(BUILD / "bin/counting", "--out", out, "--resume", "--encoding", "cope,none", "--no-report")
+    assert results(out)[:1] == earlier and len(results(out)) == 2

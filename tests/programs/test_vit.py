@@ -1,17 +1,10 @@
-import functools
 import gzip
-import http.server
 import json
-import os
-import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT, results, run, smoke
+from conftest import BUILD, DATA, ROOT, needs_data, results, run, smoke
 from PIL import Image
-
-MNIST = Path(os.environ.get("ATTNPOS_DATA_DIR", "")) / "mnist"
 
 
 def stripes(path, kind, side, seed=0):
@@ -53,32 +46,19 @@ def test_a_saved_model_classifies_files_also_on_a_larger_grid(tmp_path, data):
     assert "20 x 20 x 3" in done.stderr and "12 x 12 x 3" in done.stderr
 
 
-@pytest.fixture
-def mirror(tmp_path):
-    """Serves a folder on this machine, and gives the environment that downloads from it."""
-    folder = tmp_path / "served"
-    folder.mkdir()
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        yield folder, {"ATTNPOS_MIRROR": address, "XDG_CACHE_HOME": str(tmp_path / "cache"), "no_proxy": "127.0.0.1"}
-        server.shutdown()
-
-
 def test_a_failed_download_says_what_to_put_where(tmp_path, mirror):
     served, env = mirror
     done = run(*smoke("vit", tmp_path / "out", "--dataset", "cifar10"), env=env, ok=False)
     assert "cifar-10-binary.tar.gz" in done.stderr and str(tmp_path / "cache/attnpos/cifar10") in done.stderr
     (served / "train-images-idx3-ubyte.gz").write_bytes(gzip.compress(b"something else"))
-    assert "MD5" in run(ROOT / "examples/vit/download", "mnist", tmp_path / "mnist", env=env, ok=False).stderr
+    assert "MD5" in run(ROOT / "examples/download", "mnist", tmp_path / "mnist", env=env, ok=False).stderr
     assert not list((tmp_path / "mnist").iterdir())
 
 
-@pytest.mark.skipif("ATTNPOS_DATA_DIR" not in os.environ, reason="set ATTNPOS_DATA_DIR to a folder with mnist/ in it")
+@needs_data
 def test_mnist_is_downloaded_once_and_learned(tmp_path, mirror):
     served, env = mirror
-    for file in MNIST.glob("*.gz"):
+    for file in (DATA / "mnist").glob("*.gz"):
         (served / file.name).symlink_to(file.resolve())
     flags = ["--encoding", "learned", "--no-report", "--limit", "5000", "--epochs", "2"]
     assert run(*smoke("vit", tmp_path / "first", *flags), env=env).stderr.count("Downloading") == 4

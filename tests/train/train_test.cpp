@@ -35,6 +35,19 @@ struct Detached {
 
 BOOST_AUTO_TEST_SUITE(train)
 
+BOOST_AUTO_TEST_CASE(a_rate_factor_scales_the_rate_of_its_parameter) {
+  const auto trained = [](double rate, double factor) {
+    Bowl bowl;
+    const AdamOptions adam{.weight_decay = 0.1,
+                           .rate_factor = [=](const std::string& name) { return name == "w" ? factor : 1; }};
+    Trainer<Precise>(bowl.parameters, {3, constant_rate(rate), adam}).run(bowl.loss);
+    return bowl.w.value().to_matrix();
+  };
+  BOOST_TEST(relative_error(trained(0.1, 4), trained(0.4, 1)) == 0);
+  BOOST_TEST(relative_error(trained(0.1, 0), matrix({{3, -4}})) == 0);
+  BOOST_TEST(throws([&] { trained(0.1, -1); }, {"w", "-1"}));
+}
+
 BOOST_AUTO_TEST_CASE(adam_and_adamw_follow_their_definitions_with_clipping) {
   for (const bool decoupled : {true, false}) {
     Bowl bowl;

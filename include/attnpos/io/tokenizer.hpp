@@ -33,10 +33,14 @@ inline void add_merges(BpeTable& table, std::string_view contents, const std::fi
       fail(path.string(), ", line ", number, ": ", error.what(), ". Give the merges of this vocabulary");
     }
   }
-  // Every longer token comes from a merge, but for a few special ones.
-  constexpr Index most_special = 256;
-  require(table.size() - 256 - std::ssize(table.merges) <= most_special, path.string(), " has ",
-          table.merges.size(), " merges for ", table.size(), " tokens, so it is cut off. Download it again");
+  std::vector<bool> merged(table.bytes.size());
+  for (const auto& merge : table.merges) merged[merge.second.result] = true;
+  for (Index id = 0; id < table.size(); ++id) {
+    const std::string& token = table.bytes[id];
+    const bool special = token.starts_with('<') || token.starts_with('[');
+    require(merged[id] || token.size() == 1 || special, path.string(), " has no merge for the token \"",
+            token, "\", so it is cut off or belongs to another vocabulary. Download it again");
+  }
 }
 
 /// The one file that newer releases of transformers write in place of the two.

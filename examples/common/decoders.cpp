@@ -1,0 +1,139 @@
+#include "common/decoders.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "attnpos/io/checkpoint.hpp"
+#include "common/scoring.hpp"
+#include "common/table.hpp"
+
+namespace attnpos::examples {
+
+void DecoderSettings::add_flags(Flags& flags, const Defaults& d) {
+  flags.setting("steps", steps, d.steps, 1, "Of training");
+  flags.setting("width", model.width, d.width, 1, "Of the model");
+  flags.setting("layers", model.layers, d.layers, 1, "");
+  flags.setting("heads", model.heads, d.heads, 1, "");
+  flags.setting("norm", norm, d.norm, {"pre", "post"}, "");
+  flags.setting("activation", activation, d.activation, {"relu", "gelu"}, "");
+  flags.setting("dropout", model.dropout, d.dropout, 0, 0.99,
+                "Of embeddings, attention weights and branches");
+  flags.setting("positions", sizes.cope_positions, d.positions, 1, "Rows of CoPE's table");
+  flags.setting("cope-scaled", sizes.cope_scaled, d.cope_scaled,
+                "Scale CoPE's position term like the scores");
+  flags.setting("cope-every", sizes.cope_every, 1, 1, "Use CoPE only in every K-th layer");
+  flags.setting("cope-share-layers", sizes.cope_share_layers, d.cope_share_layers,
+                "One CoPE table for all layers");
+  flags.setting("relative-positions", sizes.relative_positions, d.relative_positions, 0,
+                "Rows of Relative's table; 0 for no cap");
+  flags.setting("relative-share-layers", sizes.relative_share_layers, {false, false, true},
+                "One Relative table for all layers");
+  flags.setting("rope-factor", sizes.rope_factor, 2, 1, 1e6, "Of the scaled forms of RoPE");
+  recipe.add_flags(flags, d.recipe);
+}
+
+AnyDecoder DecoderSettings::make(const Catalogue& catalogue, const Variant& variant, Index vocabulary,
+                                 Index tokens, std::uint64_t seed) const {
+  DecoderOptions options = model;
+  options.vocabulary = vocabulary;
+  options.norm = norm == "pre" ? Norm::pre : Norm::post;
+  options.activation = activation == "relu" ? Activation::relu : Activation::gelu;
+  options.attention_dropout = options.dropout;
+  options.seed = seed;
+  EncodingSizes fitted = sizes;
+  fitted.tokens = tokens;
+  fitted.head_size = options.width / options.heads;
+  return AnyDecoder(options, catalogue.make(variant, fitted));
+}
+
+std::string DecoderSettings::summary() const {
+  return fmt::format("{} layers of width {}; {} steps of batch {}.", model.layers, model.width, steps,
+                     recipe.batch);
+}
+
+Json decoder_notes(const std::string& experiment, const Words& vocabulary, Index tokens) {
+  return {{"experiment", experiment}, {"vocabulary", vocabulary}, {"tokens", tokens}};
+}
+
+void SavedModelFlags::add_flags(Flags& flags) {
+  flags.argument("model", model, "A run's folder or checkpoint, to evaluate instead of training");
+  flags.argument("input", input,
+                 "With --model: draw each head's gates, positions and attention over this text");
+  flags.argument("query", query, "The token whose view is drawn, from 0, or negative from the end [-1]");
+  flags.argument("picture", picture, "The file to draw into [attention.png]");
+}
+
+SavedDecoder open_decoder(std::filesystem::path checkpoint, const std::string& experiment, Flags& flags,
+                          const DecoderSettings& settings, const Catalogue& catalogue) {
+  require(!std::filesystem::exists(checkpoint / "run.json"), "--model: ", checkpoint.string(),
+          " holds a whole study; name one of the folders in it");
+  if (std::filesystem::is_directory(checkpoint)) checkpoint /= "checkpoint.safetensors";
+  io::Metadata notes = io::read_notes(checkpoint);
+  const Json task = Json::parse(notes["task"], nullptr, false);
+  require(task.contains("vocabulary") && task.value("experiment", "counting") == experiment,
+          checkpoint.string(), " was not saved by the ", experiment, " experiment");
+  const Json stored = Json::parse(notes["settings"]);
+  flags.prefer(stored);
+  use_backend(flags.common());
+  const Variant variant{notes["encoding"], stored.value("sharing", ""), stored.value("form", "")};
+  SavedDecoder saved{settings.make(catalogue, variant, std::ssize(task["vocabulary"]), task.at("tokens"), 0),
+                     task["vocabulary"], variant.label()};
+  io::load(checkpoint, saved.model);
+  return saved;
+}
+
+Json attention_picture(const AnyDecoder& model, const Indices& tokens, const Words& labels, Index query,
+                       Index shown) {
+  shown = std::min(shown, query + 1);
+  const Words seen(labels.begin() + query + 1 - shown, labels.begin() + query + 1);
+  const auto layers = model.inspect({tokens.begin(), tokens.begin() + query + 1});
+  Json panels = Json::array();
+  using Seen = Inspection<float>;
+  for (const auto& [title, part] : {std::pair{"gates", &Seen::gates},
+                                    {"counted positions", &Seen::positions},
+                                    {"attention", &Seen::weights}}) {
+    Json rows = Json::array();
+    Words heads;
+    for (Index l = 0; l < std::ssize(layers); ++l) {
+      for (Index h = 0; h < std::ssize(layers[l].*part); ++h) {
+        rows.push_back(as_json((layers[l].*part)[h].bottomRightCorner(1, shown))[0]);
+        heads.push_back(fmt::format("layer {} head {}", l, h));
+      }
+    }
+    if (!rows.empty())
+      panels.push_back({{"title", title}, {"heat", rows}, {"xticks", seen}, {"yticks", heads}});
+  }
+  return {{"title", fmt::format("What the last token, \"{}\", sees", labels[query])},
+          {"columns", 1},
+          {"panels", panels}};
+}
+
+void show_attention(const SavedDecoder& saved, const Indices& tokens, const Words& labels,
+                    const SavedModelFlags& flags, bool draw) {
+  const Index query = flags.query < 0 ? std::ssize(tokens) + flags.query : flags.query;
+  require(0 <= query && query < std::ssize(tokens), "--query is ", flags.query, ", but --input has ",
+          tokens.size(), " tokens");
+  const Json picture = attention_picture(saved.model, tokens, labels, query, query + 1);
+  Json tables = Json::array();
+  for (const Json& panel : picture["panels"]) {
+    std::vector<Words> rows{panel["yticks"].get<Words>()};
+    rows[0].insert(rows[0].begin(), panel["title"]);
+    for (Index t = 0; t <= query; ++t) {
+      rows.push_back({labels[t]});
+      for (const Json& head : panel["heat"])
+        rows.back().push_back(fmt::format("{:.2f}", head[t].get<double>()));
+    }
+    tables.push_back({{"rows", rows}});
+  }
+  fmt::print("{}", format_findings(tables));
+  if (!draw) return;
+  const std::filesystem::path description = std::filesystem::absolute(flags.picture + ".json");
+  write_json(description, picture, -1);
+  require(run_script("tools/run",
+                     {"draw", description.string(), std::filesystem::absolute(flags.picture).string()}),
+          "drawing failed; the picture's numbers are in ", description.string());
+  std::filesystem::remove(description);
+  fmt::print(stderr, "Picture: {}\n", flags.picture);
+}
+
+}  // namespace attnpos::examples

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "attnpos/models/decoder.hpp"
+#include "common/catalogue.hpp"
+#include "common/training.hpp"
+
+// What the experiments that train a decoder from scratch share: its flags, and opening a saved one.
+namespace attnpos::examples {
+
+using AnyDecoder = Decoder<Encoding, Backend>;
+
+struct DecoderSettings {
+  DecoderOptions model;
+  std::string norm;
+  std::string activation;
+  EncodingSizes sizes;
+  Index steps = 0;
+  Recipe recipe;
+
+  struct Defaults {
+    Presets<Index> steps;
+    Presets<Index> width;
+    Presets<Index> layers;
+    Presets<Index> heads;
+    Presets<std::string> norm;
+    Presets<std::string> activation;
+    Presets<double> dropout;
+    Presets<Index> positions;
+    Presets<bool> cope_scaled;
+    Presets<bool> cope_share_layers;
+    Presets<Index> relative_positions;
+    Recipe::Defaults recipe;
+  };
+  void add_flags(Flags& flags, const Defaults& defaults);
+
+  /// For inputs of at most `tokens` tokens.
+  AnyDecoder make(const Catalogue& catalogue, const Variant& variant, Index vocabulary, Index tokens,
+                  std::uint64_t seed) const;
+  std::string summary() const;
+};
+
+/// What a checkpoint's notes hold beside the settings, so that it can be used alone.
+Json decoder_notes(const std::string& experiment, const Words& vocabulary, Index tokens);
+
+/// The flags that use a saved model instead of training one.
+struct SavedModelFlags {
+  std::string model;
+  std::string input;
+  Index query = -1;
+  std::string picture = "attention.png";
+
+  void add_flags(Flags& flags);
+};
+
+struct SavedDecoder {
+  AnyDecoder model;
+  Words vocabulary;
+  std::string label;
+};
+
+/// Opens a run's folder or checkpoint. The settings that no flag gave become that run's.
+SavedDecoder open_decoder(std::filesystem::path checkpoint, const std::string& experiment, Flags& flags,
+                          const DecoderSettings& settings, const Catalogue& catalogue);
+
+/// Each head's attention, gates and counted positions, as the token at `query` sees the last `shown` tokens
+/// up to itself.
+Json attention_picture(const AnyDecoder& model, const Indices& tokens, const Words& labels, Index query,
+                       Index shown);
+
+/// Prints that picture's numbers for --input, and draws it.
+void show_attention(const SavedDecoder& saved, const Indices& tokens, const Words& labels,
+                    const SavedModelFlags& flags, bool draw);
+
+}  // namespace attnpos::examples

@@ -1,0 +1,63 @@
+#include "flip_flop/generator.hpp"
+#include "synthetic/task.hpp"
+
+int main(int argc, char** argv) {
+  using namespace attnpos;
+  using namespace attnpos::examples;
+  return report_errors([&] {
+    Index tokens = 0;
+    const Task task{
+        .name = "flip-flop",
+        .title = "Flip-Flop",
+        .description = "Trains a decoder to recall the latest written bit across any number of ignored ones.",
+        .noun = "sequences",
+        .training_size = {Indices{500}, {20000}, {160000}},
+        .default_encodings = {"learned", "rope", "cope"},
+        .defaults = {.steps = {100, 1000, 10000},
+                     .width = {16, 32, 256},
+                     .layers = {2, 2, 4},
+                     .heads = {2, 2, 4},
+                     .norm = {"pre"},
+                     .activation = {"relu"},
+                     .dropout = 0,
+                     .positions = {16, 16, 64},
+                     .cope_scaled = false,
+                     .cope_share_layers = false,
+                     .relative_positions = 0,
+                     .recipe = {.batch = 16,
+                                .rate = {5e-3, 5e-3, 3e-4},
+                                .weight_decay = 0.01,
+                                .optimizer = {"muon", "muon", "adamw"},
+                                .schedule = {"cosine", "cosine", "linear"},
+                                .warmup = 0.1}},
+        .first_words = flip_flop_words,
+        .tests = {"test", "dense", "sparse"},
+        .add_flags =
+            [&](Flags& flags) {
+              flags.setting("tokens", tokens, {32, 256, 512}, 4, "In a sequence");
+            },
+        .generate =
+            [&](const std::string& split, const Json&, Random& random, Vocabulary&) {
+              return generate_flip_flop(tokens,
+                                        split == "dense"    ? 0.1
+                                        : split == "sparse" ? 0.98
+                                                            : 0.8,
+                                        random);
+            },
+        .most_tokens = [&] { return tokens; },
+        .summary = [&] { return detail::text("of ", tokens, " tokens"); },
+        .published =
+            [](const Json&) {
+              const auto errors = [](double test, double sparse) {
+                return Json{{"test_error", test}, {"sparse_error", sparse}};
+              };
+              return Json{{"learned", errors(0.068, 0.217)},
+                          {"rope", errors(0.018, 0.203)},
+                          {"cope shared", errors(0, 0.049)}};
+            },
+        .published_note =
+            "Golovneva et al. 2024, with 512 tokens and 4 layers of width 256 (--preset paper). Their one "
+            "figure out of distribution stands under sparse."};
+    return run_task(task, task.name, Catalogue::for_sequences(), argc, argv);
+  });
+}

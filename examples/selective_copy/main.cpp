@@ -1,0 +1,67 @@
+#include "selective_copy/generator.hpp"
+#include "synthetic/task.hpp"
+
+int main(int argc, char** argv) {
+  using namespace attnpos;
+  using namespace attnpos::examples;
+  return report_errors([&] {
+    Index symbols = 0;
+    const Task task{
+        .name = "selective-copy",
+        .title = "Selective Copy",
+        .description = "Trains a decoder to repeat a sequence without its blanks.",
+        .noun = "sequences",
+        .training_size = {Indices{500}, {20000}, {100000}},
+        .default_encodings = {"learned", "rope", "cope"},
+        .defaults = {.steps = {100, 2000, 100000},
+                     .width = {16, 64, 64},
+                     .layers = 2,
+                     .heads = 2,
+                     .norm = {"pre"},
+                     .activation = {"relu"},
+                     .dropout = 0,
+                     .positions = {16, 128, 512},
+                     .cope_scaled = false,
+                     .cope_share_layers = false,
+                     .relative_positions = 0,
+                     .recipe = {.batch = {8, 8, 16},
+                                .rate = {3e-3, 3e-3, 3e-4},
+                                .weight_decay = 0.01,
+                                .optimizer = {"muon", "muon", "adamw"},
+                                .schedule = {"cosine", "cosine", "linear"},
+                                .warmup = 0.1}},
+        .first_words = selective_copy_words,
+        .tests = {"test", "dense", "sparse"},
+        .add_flags =
+            [&](Flags& flags) {
+              flags.setting("tokens", symbols, {8, 64, 256}, 1,
+                            "To copy, among as many blanks; --positions follows at twice that");
+            },
+        .generate =
+            [&](const std::string& split, const Json&, Random& random, Vocabulary&) {
+              return generate_selective_copy(symbols,
+                                             split == "dense"    ? symbols / 2
+                                             : split == "sparse" ? 2 * symbols
+                                                                 : symbols,
+                                             random);
+            },
+        .most_tokens = [&] { return 4 * symbols; },
+        .summary = [&] { return detail::text("with ", symbols, " tokens to copy"); },
+        .published =
+            [](const Json&) {
+              const auto errors = [](double test, double dense, double sparse) {
+                return Json{{"test_error", test}, {"dense_error", dense}, {"sparse_error", sparse}};
+              };
+              return Json{{"learned", errors(0.169, 0.256, 0.852)},
+                          {"rope", errors(0.401, 1, 1)},
+                          {"cope shared", errors(0, 0, 0)}};
+            },
+        .published_note =
+            "Golovneva et al. 2024, with 256 tokens to copy and 100,000 steps (--preset paper).",
+        .preferred_settings =
+            [&](const CommonFlags&) {
+              return Json{{"positions", 2 * symbols}};
+            }};
+    return run_task(task, task.name, Catalogue::for_sequences(), argc, argv);
+  });
+}

@@ -1,0 +1,271 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <numeric>
+#include <set>
+
+#include "common/table.hpp"
+#include "common/text_file.hpp"
+#include "synthetic/errors.hpp"
+#include "synthetic/splits.hpp"
+
+namespace attnpos::examples {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Experiment {
+ public:
+  Experiment(const Task& task, const std::string& command, const Catalogue& catalogue)
+      : task_(task),
+        catalogue_(catalogue),
+        source_{task},
+        flags_(command, task.description, task.default_encodings, catalogue.names()) {
+    task.add_flags(flags_);
+    flags_.setting(task.noun, training_sizes_, task.training_size, 1,
+                   "Generated for training; a list compares sizes");
+    flags_.setting("test-" + task.noun, source_.test_size, {100, 1000, 1000}, 1,
+                   "Generated for validation and for each test");
+    flags_.setting("data-seed", source_.seed, 0, 0, "Of the generated data, which all runs share");
+    decoder_.add_flags(flags_, task.defaults);
+    saved_.add_flags(flags_);
+    flags_.argument("split", splits_,
+                    fmt::format("With --model: any of train valid {}{} [the tests]",
+                                fmt::join(task.tests, " "), task.read ? ", or JSONL files" : ""));
+    if (task.write)
+      flags_.argument("write-data", data_to_write_,
+                      "Write the generated data into this folder instead of training");
+  }
+
+  int run(int argc, const char* const* argv) {
+    if (!flags_.parse(argc, argv)) return 0;
+    require(!saved_.model.empty() || (saved_.input.empty() && splits_.empty()),
+            "--input and --split need --model");
+    if (!saved_.model.empty()) return use_saved_model();
+    if (task_.preferred_settings) flags_.prefer(task_.preferred_settings(flags_.common()));
+    choose_source();
+    return data_to_write_.empty() ? study() : write_data();
+  }
+
+ private:
+  void choose_source() {
+    const std::string& data = flags_.common().data;
+    if (task_.read) source_.folder = data;
+    if (!task_.read && !data.empty())
+      fmt::print(stderr, "{} generates its data, so --data is not used\n", task_.name);
+    require(source_.folder.empty() || flags_.conditions().size() == 1,
+            "lists of sizes apply to generated data, not to --data");
+  }
+
+  int write_data() const {
+    const std::vector<Variant> conditions = flags_.conditions();
+    require(conditions.size() == 1 && source_.folder.empty(),
+            "--write-data takes one value for each size, and no --data");
+    Words names{"train", "valid"};
+    names.insert(names.end(), task_.tests.begin(), task_.tests.end());
+    const SplitSource target{.task = task_, .folder = data_to_write_};
+    for (const std::string& name : names)
+      require(!fs::exists(target.file(name)), target.file(name).string(),
+              " exists; choose another --write-data");
+    for (const std::string& name : names) {
+      Vocabulary vocabulary(task_.first_words);
+      const Examples examples = source_.get(name, conditions[0].settings, vocabulary);
+      fs::create_directories(target.folder);
+      task_.write(target.file(name), examples, vocabulary);
+      fmt::print("{}: {} {}\n", target.file(name).string(), examples.size(), task_.noun);
+    }
+    return 0;
+  }
+
+  int use_saved_model() {
+    const SavedDecoder saved = open_decoder(saved_.model, task_.name, flags_, decoder_, catalogue_);
+    Vocabulary vocabulary(saved.vocabulary);
+    const auto require_known = [&](const std::string& source) {
+      if (vocabulary.words() == saved.vocabulary) return;
+      detail::fail(source, " has the word \"", vocabulary.words()[saved.vocabulary.size()],
+                   "\", but the model knows only: ", fmt::format("{}", fmt::join(saved.vocabulary, " ")));
+    };
+    if (!saved_.input.empty()) {
+      Indices tokens;
+      for (const std::string& word : words_of(lower_case(saved_.input)))
+        tokens.push_back(vocabulary.id(word));
+      require_known("--input");
+      show_attention(saved, tokens, vocabulary.spell(tokens), saved_, flags_.common().report);
+      fmt::print("\nThe likeliest next token: {}\n",
+                 saved.vocabulary[likeliest(Tensor<Backend>(saved.model(tokens))).back()]);
+      return 0;
+    }
+    choose_source();
+    require(flags_.conditions().size() == 1, "--model takes one value for each size");
+    std::vector<Words> rows{{"split", task_.noun, "error %", "token error %", "loss"}};
+    const auto add_row = [&](const std::string& name, const Examples& examples) {
+      const Errors errors = evaluate(saved.model, examples, decoder_.recipe.batch);
+      rows.push_back({name, std::to_string(examples.size()), fmt::format("{:.2f}", 100 * errors.sequences),
+                      fmt::format("{:.2f}", 100 * errors.tokens), fmt::format("{:.4f}", errors.loss)});
+    };
+    for (const std::string& split : splits_.empty() ? task_.tests : splits_) {
+      if (splits_.empty() && !source_.has(split)) continue;
+      const bool named = split == "train" || split == "valid" ||
+                         std::count(task_.tests.begin(), task_.tests.end(), split) > 0;
+      require(named || (task_.read && fs::exists(split)), "--split: \"", split, "\" is no file, nor one of ",
+              fmt::format("train, valid, {}", fmt::join(task_.tests, ", ")));
+      const Examples examples = named ? source_.get(split, flags_.conditions()[0].settings, vocabulary)
+                                      : task_.read(split, vocabulary);
+      require_known(split);
+      add_row(split, examples);
+      if (split != "test") continue;
+      for (const auto& [name, part] : source_.subsets(examples, vocabulary)) add_row(name, part);
+    }
+    fmt::print("{}: {}\n{}", task_.title, saved.label, format_findings(Json::array({{{"rows", rows}}})));
+    return 0;
+  }
+
+  void describe(const Variant& condition, const Splits& data, StudyDescription& description) const {
+    const std::string prefix = condition.label();
+    std::map<Index, Index> counts;
+    for (const Example& example : data.train) {
+      for (const Index answer : example.answers) ++counts[answer];
+    }
+    const Index commonest = std::max_element(counts.begin(), counts.end(), [](auto a, auto b) {
+                              return a.second < b.second;
+                            })->first;
+    for (const auto& [name, examples] : data.tests) {
+      Indices guesses;
+      for (const Example& example : examples)
+        guesses.insert(guesses.end(), example.answers.size(), commonest);
+      const Errors errors = count_errors(examples, guesses);
+      Json& baseline = description.baselines[prefix + "commonest answer"];
+      baseline.update(metrics(name, errors, examples));
+      for (const auto& [table, metric] : {std::pair{0, name + "_error"}, {1, name + "_token_error"}}) {
+        Words& columns = description.tables[table];
+        if (baseline.contains(metric) && std::count(columns.begin(), columns.end(), metric) == 0)
+          columns.push_back(metric);
+      }
+    }
+    const Json published = source_.folder.empty() ? task_.published(condition.settings) : Json::object();
+    for (const auto& row : published.items()) description.published[prefix + row.key()] = row.value();
+  }
+
+  static Json metrics(const std::string& split, const Errors& errors, const Examples& examples) {
+    Json named{{split + "_error", errors.sequences}};
+    if (std::any_of(examples.begin(), examples.end(),
+                    [](const Example& example) { return example.answers.size() > 1; }))
+      named[split + "_token_error"] = errors.tokens;
+    return named;
+  }
+
+  Outcome train_and_test(Run& run, const Splits& data) const {
+    AnyDecoder model =
+        decoder_.make(catalogue_, run.variant, data.vocabulary.size(), data.most_tokens, run.seed);
+    const auto loss = [&](Tape<Backend>& tape, const Indices& chosen, Index) {
+      TokenBatch batch;
+      for (const Index n : chosen) add_example(batch, data.train[n]);
+      return model.loss(tape, batch);
+    };
+    const auto validate = [&] {
+      const Errors errors = evaluate(model, data.validation, decoder_.recipe.batch);
+      return Json{{"validation_loss", errors.loss}, {"validation_error", errors.sequences}};
+    };
+    train(run, decoder_.recipe,
+          {model.parameters(), std::ssize(data.train), decoder_.steps, loss, validate, 10,
+           decoder_notes(task_.name, data.vocabulary.words(), data.most_tokens)});
+
+    Outcome outcome{decoder_.steps, {{"validation_error", validate()["validation_error"]}}};
+    Json panels = Json::array();
+    for (const auto& [name, examples] : data.tests) {
+      const Errors errors = evaluate(model, examples, decoder_.recipe.batch);
+      outcome.metrics.update(metrics(name, errors, examples));
+      panels.push_back(error_by_answer(name, errors, data.vocabulary));
+    }
+    outcome.pictures.push_back({{"title", "Error by answer"}, {"columns", 4}, {"panels", panels}});
+    // Of the test examples short enough to read, the one with the most different tokens.
+    constexpr Index readable = 56;
+    const auto interest = [](const Example& example) {
+      return std::pair{
+          std::ssize(example.tokens) <= readable,
+          std::set<Index>(example.tokens.begin(), example.tokens.end()).size() + example.answers.back()};
+    };
+    const Example& shown = *std::ranges::max_element(data.tests.front().second, {}, interest);
+    outcome.pictures.push_back(attention_picture(model, shown.tokens, data.vocabulary.spell(shown.tokens),
+                                                 shown.rows.back(), readable));
+    return outcome;
+  }
+
+  /// A line for each label, less its size, through the means over the seeds.
+  Json error_against_size(const Json& runs) const {
+    std::map<std::string, std::map<Index, std::vector<double>>> errors;
+    for (const Json& run : runs) {
+      const auto size = run["settings"][task_.noun].get<Index>();
+      std::string label = run["label"];
+      const std::string part = fmt::format("{} {} ", task_.noun, size);
+      if (!run.contains("error"))
+        errors[label.erase(label.find(part), part.size())][size].push_back(run["metrics"]["test_error"]);
+    }
+    const std::set<Index> sizes(training_sizes_.begin(), training_sizes_.end());
+    Json panel{{"title", ""},
+               {"x", sizes},
+               {"xlabel", "training " + task_.noun},
+               {"ylabel", "test error %"},
+               {"xscale", "log"}};
+    for (auto& [label, by_size] : errors) {
+      panel["names"].push_back(label);
+      Json& line = panel["lines"].emplace_back(Json::array());
+      for (const Index size : sizes)
+        line.push_back(100 * std::accumulate(by_size[size].begin(), by_size[size].end(), 0.0) /
+                       static_cast<double>(by_size[size].size()));
+    }
+    if (errors.empty()) return Json::array();
+    return Json::array({{{"title", "Error against the size of the training set"},
+                         {"columns", 1},
+                         {"panels", Json::array({panel})}}});
+  }
+
+  int study() const {
+    const std::vector<Variant> encodings = catalogue_.variants(flags_.common());
+    StudyDescription description{
+        .title = task_.title, .summary = {}, .tables = {{}, {}}, .published_note = task_.published_note};
+    std::map<std::string, Splits> data;  // by condition
+    StudyPlan plan;
+    for (const Variant& condition : flags_.conditions()) {
+      const Splits& splits =
+          data.emplace(condition.condition, source_.all(condition.settings, description.data_fingerprint))
+              .first->second;
+      describe(condition, splits, description);
+      for (Variant variant : encodings) {
+        decoder_.make(catalogue_, variant, splits.vocabulary.size(), splits.most_tokens,
+                      0);  // a wrong shape shows before any folder is made
+        variant.condition = condition.condition;
+        variant.settings = condition.settings;
+        plan.add({variant}, flags_.common().seeds);
+      }
+    }
+    description.summary = source_.folder.empty()
+                              ? fmt::format("{} {} {}; {}", fmt::join(training_sizes_, ", "), task_.noun,
+                                            task_.summary(), decoder_.summary())
+                              : fmt::format("{} {} from files; {}", data.begin()->second.train.size(),
+                                            task_.noun, decoder_.summary());
+    if (training_sizes_.size() > 1)
+      plan.conclude = [&](const fs::path&, const Json& runs) { return error_against_size(runs); };
+    return run_study(flags_, description, plan,
+                     [&](Run& run) { return train_and_test(run, data.at(run.variant.condition)); });
+  }
+
+  const Task& task_;
+  const Catalogue& catalogue_;
+  SplitSource source_;
+  Indices training_sizes_;
+  DecoderSettings decoder_;
+  SavedModelFlags saved_;
+  Words splits_;
+  std::string data_to_write_;
+  Flags flags_;
+};
+
+}  // namespace
+
+int run_task(const Task& task, const std::string& command, const Catalogue& catalogue, int argc,
+             const char* const* argv) {
+  return report_errors([&] { return Experiment(task, command, catalogue).run(argc, argv); });
+}
+
+}  // namespace attnpos::examples

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "synthetic/task.hpp"
+
+namespace attnpos::examples {
+
+/// A task's data under one condition.
+struct Splits {
+  Vocabulary vocabulary;
+  Examples train = {};
+  Examples validation = {};
+  std::vector<std::pair<std::string, Examples>> tests = {};  // by name; "test" comes first
+  Index most_tokens = 0;
+};
+
+/// Generates a task's splits, or reads them from a folder.
+struct SplitSource {
+  const Task& task;
+  Index test_size = 0;
+  Index seed = 0;
+  std::filesystem::path folder = {};
+
+  bool has(const std::string& split) const {
+    return folder.empty() || split == "test" || std::filesystem::exists(file(split));
+  }
+  std::filesystem::path file(const std::string& split) const { return folder / (split + ".jsonl"); }
+
+  Examples get(const std::string& split, const Json& condition, Vocabulary& vocabulary) const {
+    if (!folder.empty()) return task.read(file(split), vocabulary);
+    Random random = Random(seed).fork(split);
+    Examples examples(split == "train" ? condition.at(task.noun).get<Index>() : test_size);
+    for (Example& example : examples) example = task.generate(split, condition, random, vocabulary);
+    return examples;
+  }
+
+  /// The parts of the split "test" that the task names, where they have examples.
+  std::vector<std::pair<std::string, Examples>> subsets(const Examples& test,
+                                                        const Vocabulary& vocabulary) const {
+    std::vector<std::pair<std::string, Examples>> parts;
+    for (const auto& subset : task.subsets) {
+      Examples part = test;
+      std::erase_if(part, [&](const Example& example) { return !subset.second(example, vocabulary); });
+      if (!part.empty()) parts.emplace_back(subset.first, std::move(part));
+    }
+    return parts;
+  }
+
+  Splits all(const Json& condition, std::uint64_t& fingerprint) const {
+    Splits splits{Vocabulary(task.first_words)};
+    const auto noted = [&](const std::string& split) {
+      Examples examples = get(split, condition, splits.vocabulary);
+      for (const Example& example : examples) add_to_fingerprint(fingerprint, example.answers);
+      for (const Example& example : examples) {
+        add_to_fingerprint(fingerprint, example.tokens);
+        splits.most_tokens = std::max(splits.most_tokens, std::ssize(example.tokens));
+      }
+      return examples;
+    };
+    splits.train = noted("train");
+    splits.validation = noted("valid");
+    for (const std::string& test : task.tests) {
+      if (has(test)) splits.tests.emplace_back(test, noted(test));
+    }
+    for (auto& part : subsets(splits.tests.front().second, splits.vocabulary))
+      splits.tests.push_back(std::move(part));
+    if (folder.empty()) splits.most_tokens = task.most_tokens();
+    return splits;
+  }
+};
+
+}  // namespace attnpos::examples

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+
+#include "attnpos/core/random.hpp"
+#include "common/decoders.hpp"
+#include "common/vocabulary.hpp"
+#include "synthetic/examples.hpp"
+
+namespace attnpos::examples {
+
+/// A synthetic task: a generator, and what the harness says about it. A `condition` has one value for each
+/// flag that takes a list of numbers.
+struct Task {
+  std::string name;
+  std::string title;
+  std::string description;
+  std::string noun;  // for its examples, and the flag that sets their number
+  Presets<Indices> training_size;
+  Words default_encodings;
+  DecoderSettings::Defaults defaults;
+  Words first_words;
+  Words tests;  // splits beside "train" and "valid"; "test" is the one like them
+
+  std::function<void(Flags&)> add_flags;
+  std::function<Example(const std::string& split, const Json& condition, Random&, Vocabulary&)> generate;
+  std::function<Index()> most_tokens;
+  std::function<std::string()> summary;
+  /// By the variant's label.
+  std::function<Json(const Json& condition)> published;
+  std::string published_note;
+
+  /// Other defaults, once the flags are known.
+  std::function<Json(const CommonFlags&)> preferred_settings = {};
+  /// Parts of "test" that get an error of their own, by name.
+  std::map<std::string, std::function<bool(const Example&, const Vocabulary&)>> subsets = {};
+  /// For a task that has files.
+  std::function<Examples(const std::filesystem::path&, Vocabulary&)> read = {};
+  std::function<void(const std::filesystem::path&, const Examples&, const Vocabulary&)> write = {};
+};
+
+/// The whole experiment, as `examples/run command`. Returns the exit code.
+int run_task(const Task& task, const std::string& command, const Catalogue& catalogue, int argc,
+             const char* const* argv);
+
+}  // namespace attnpos::examples

@@ -1,0 +1,237 @@
+#include "attnpos/io/gpt2.hpp"
+
+#include <cstdlib>
+
+#include "attnpos/encodings/cope.hpp"
+#include "attnpos/io/tokenizer.hpp"
+#include "support/compare.hpp"
+
+using namespace attnpos;
+using namespace attnpos::testing;
+
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+const fs::path tiny = ATTNPOS_TEST_DATA "/reference/gpt2-tiny";
+const Indices text{3, 14, 15, 92, 65, 35};
+
+/// The tiny model's two files, taken apart to be changed and written again.
+struct Gpt2Files : TemporaryFolder {
+  struct Stored {
+    Indices shape;
+    std::vector<float> values;
+  };
+
+  Gpt2Files() {
+    io::SafetensorsReader file(tiny / "model.safetensors");
+    for (const std::string& name : file.names()) tensors[name] = {file.shape(name), file.values<float>(name)};
+  }
+
+  template <class Number = float>
+  const fs::path& written(const std::string& type = "F32") {
+    json header;
+    std::string data;
+    for (const auto& [name, tensor] : tensors) {
+      const std::size_t begin = data.size();
+      for (const float value : tensor.values) {
+        const auto number = static_cast<Number>(value);
+        data.append(reinterpret_cast<const char*>(&number), sizeof number);
+      }
+      header[name] = {{"dtype", type}, {"shape", tensor.shape}, {"data_offsets", {begin, data.size()}}};
+    }
+    std::string head = header.dump();
+    if (head.size() % 2 == 0) head += ' ';  // an odd length is valid
+    const std::uint64_t length = head.size();
+    write("model.safetensors",
+          std::string(reinterpret_cast<const char*>(&length), sizeof length) + head + data);
+    write("config.json", config.dump());
+    return path;
+  }
+
+  json config = json::parse(read_bytes(tiny / "config.json"));
+  std::map<std::string, Stored> tensors;
+};
+
+/// The bytes, then "ab", "abc", "aa", "aaaa" and " a" as 256 to 260, and the end token.
+struct TokenizerFiles : TemporaryFolder {
+  TokenizerFiles() {
+    io::Tokenizer::bytes().save(path);
+    vocabulary = json::parse(read_bytes(path / "vocab.json"));
+    for (const char* token : {"ab", "abc", "aa", "aaaa", "Ġa", "<|endoftext|>"})
+      vocabulary.emplace(token, vocabulary.size());
+    write("vocab.json", vocabulary.dump());
+    write("merges.txt", "#version: 0.2\na b\nab c\na a\naa aa\nĠ a\n");
+  }
+
+  json vocabulary;
+};
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(gpt2, Gpt2Files)
+
+BOOST_AUTO_TEST_CASE(the_tiny_model_matches_in_logits_loss_and_every_gradient) {
+  auto model = io::load_gpt2(tiny);
+  io::SafetensorsReader expected(tiny / "expected.safetensors");
+  const Matrix ids = expected.matrix<double>("input_ids");
+  TokenBatch whole;
+  TokenBatch scored;
+  for (Index r = 0; r < ids.rows(); ++r) {
+    const Indices row(ids.row(r).begin(), ids.row(r).end());
+    whole.add(row);
+    scored.add_text(row);
+  }
+  Tape<Cpu<float>> tape;
+  BOOST_TEST(relative_error(model.logits(tape, whole).to_matrix(), expected.matrix<double>("logits")) < 2e-5);
+  const auto loss = model.loss(tape, scored);
+  BOOST_TEST(relative_error(loss.to_matrix(), expected.matrix<double>("loss")) < 2e-5);
+
+  tape.backward(loss);
+  for (auto& [name, parameter] : model.parameters()) parameter.assign(tape.gradient(parameter).to_matrix());
+  io::save_gpt2(path, model);
+  io::SafetensorsReader gradients(path / "model.safetensors");
+  BOOST_TEST(gradients.names().size() == expected.names().size() - 3);
+  for (const std::string& name : gradients.names()) {
+    BOOST_TEST((gradients.shape(name) == expected.shape("grad." + name)), name);
+    BOOST_TEST(relative_error(gradients.matrix<double>(name), expected.matrix<double>("grad." + name)) < 2e-5,
+               name);
+  }
+  BOOST_TEST(std::abs(gelu(Tensor<Cpu<float>>(matrix({{1}}))).item() - 0.841192) < 1e-6);
+}
+
+BOOST_AUTO_TEST_CASE(the_prefix_mask_buffers_and_a_stored_head_change_nothing) {
+  const auto wanted = io::load_gpt2(tiny)(text);
+  tensors["transformer.h.0.attn.bias"] = {{1, 1, 2, 2}, {1, 0, 1, 1}};
+  tensors["transformer.h.0.attn.masked_bias"] = {{}, {-1e4}};
+  tensors["lm_head.weight"] = tensors.at("transformer.wte.weight");
+  BOOST_TEST((io::load_gpt2(written())(text) == wanted));
+  for (const auto& [name, tensor] : std::exchange(tensors, {}))
+    tensors[name.substr(name.starts_with("transformer.") ? 12 : 0)] = tensor;
+  BOOST_TEST((io::load_gpt2(written())(text) == wanted));
+
+  config["tie_word_embeddings"] = false;
+  for (float& value : tensors["lm_head.weight"].values) value *= 2;
+  io::save_gpt2(path / "saved", io::load_gpt2(written()));
+  BOOST_TEST((io::load_gpt2(path / "saved")(text) == 2 * wanted));
+}
+
+BOOST_AUTO_TEST_CASE(half_precision_loads_as_the_rounded_weights) {
+  const auto check = [&]<class Number>(Number, const std::string& type) {
+    const auto loaded = io::load_gpt2(written<Number>(type))(text);
+    for (auto& [name, tensor] : tensors) {
+      for (float& value : tensor.values) value = static_cast<float>(static_cast<Number>(value));
+    }
+    BOOST_TEST((loaded == io::load_gpt2(written())(text)), type);
+  };
+  check(Eigen::half(), "F16");
+  check(Eigen::bfloat16(), "BF16");
+}
+
+BOOST_AUTO_TEST_CASE(another_encoding_takes_the_other_weights) {
+  const auto with_cope = io::load_gpt2<CoPE<>>(tiny);  // its table starts at zero
+  std::vector<float>& positions = tensors.at("transformer.wpe.weight").values;
+  std::fill(positions.begin(), positions.end(), 0.0F);
+  BOOST_TEST(relative_error(with_cope(text), Matrix(io::load_gpt2(written())(text).cast<double>())) < 1e-6);
+  BOOST_TEST(with_cope(Indices(40, 1)).rows() == 40);
+}
+
+BOOST_AUTO_TEST_CASE(what_is_wrong_is_named) {
+  const auto load = [&] { io::load_gpt2(path); };
+  BOOST_TEST(throws(load, {"config.json", "No such file"}));
+  for (const auto& [field, value, words] : std::vector<std::tuple<std::string, json, std::string>>{
+           {"model_type", "bert", "\"bert\""},
+           {"n_embd", 3'000'000, "[24,72], but the configuration asks for [3000000,9000000]"},
+           {"n_layer", 1'000'000, "h.2.attn.c_attn.weight"},
+           {"n_head", 5, "5 heads"},
+           {"n_head", "3", "n_head must be a whole number"},
+           {"activation_function", "gelu", "activation_function is \"gelu\""},
+           {"layer_norm_epsilon", 1e-6, "layer_norm_epsilon"}}) {
+    const json before = std::exchange(config[field], value);
+    written();
+    BOOST_TEST(throws(load, {words}));
+    config[field] = before;
+  }
+  tensors.erase("transformer.h.1.mlp.c_fc.bias");
+  written();
+  BOOST_TEST(throws(load, {"model.safetensors", "h.1.mlp.c_fc.bias"}));
+  fs::resize_file(path / "model.safetensors", 20'000);
+  BOOST_TEST(throws(load, {"model.safetensors", "cut off", "download it again"}));
+  write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  BOOST_TEST(throws(load, {"model.safetensors", "another kind of file"}));
+  write("config.json", config.dump().substr(0, 50));
+  BOOST_TEST(throws(load, {"config.json", "end of input", "download it again"}));
+  write("config.json", "");
+  BOOST_TEST(throws(load, {"config.json", "empty"}));
+
+  const Decoder<LearnedAbsolute> post_norm({.vocabulary = 50257, .width = 2, .norm = Norm::post});
+  BOOST_TEST(throws([&] { io::save_gpt2(path, post_norm); }, {"post-norm"}));
+  BOOST_TEST(throws([&] { post_norm({50257}); }, {"token id 50257", "0 to 50256"}));
+  BOOST_TEST(throws([&] { post_norm(Indices(1025, 0)); }, {"1024", "1025"}));
+}
+
+// tests/programs/test_gpt2.py fills that folder from transformers, and reads what this saves.
+BOOST_AUTO_TEST_CASE(a_real_model_matches_transformers, *boost::unit_test::disabled()) {
+  const char* const variable = std::getenv("ATTNPOS_GPT2_FOLDER");
+  const fs::path folder = variable != nullptr ? variable : ".";
+  io::SafetensorsReader expected(folder / "expected.safetensors");
+  const auto model = io::load_gpt2(folder);
+  const HostMatrix<float> difference =
+      model(expected.values<Index>("input_ids")) - expected.matrix<float>("logits");
+  const float largest = difference.cwiseAbs().maxCoeff<Eigen::PropagateNaN>();
+  BOOST_TEST_MESSAGE("largest difference in logits: " << largest);
+  BOOST_TEST(largest < 1e-3);
+  io::save_gpt2(folder / "saved", model);
+  io::Tokenizer(folder).save(folder / "saved");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_FIXTURE_TEST_SUITE(tokenizer, TokenizerFiles)
+
+BOOST_AUTO_TEST_CASE(merges_go_by_rank_then_from_the_left_and_stay_within_words) {
+  const io::Tokenizer tokenizer(path);
+  BOOST_TEST(tokenizer.encode("aabc") == Indices({'a', 257}));
+  BOOST_TEST(tokenizer.encode("aaaaaaa") == Indices({259, 258, 'a'}));
+  BOOST_TEST(tokenizer.encode("b  a") == Indices({'b', ' ', 260}));
+  BOOST_TEST(tokenizer.encode("a<|endoftext|>b") == Indices({'a', 261, 'b'}));
+  BOOST_TEST(tokenizer.encode("").empty());
+  BOOST_TEST(tokenizer.encode(std::string(100'000, 'a')) == Indices(25'000, 259));
+  const std::string mixed = std::string("é 東京 🦙\r\n\t<|endoftext|>") + '\0';
+  BOOST_TEST(tokenizer.decode(tokenizer.encode(mixed)) == mixed);
+  BOOST_TEST(throws([&] { tokenizer.encode("ab<|endoftext|>caf\xE9"); }, {"UTF-8", "byte 18"}));
+  BOOST_TEST(throws([&] { tokenizer.decode({262}); }, {"262", "0 to 261"}));
+}
+
+BOOST_AUTO_TEST_CASE(the_files_load_as_people_save_them) {
+  const std::string sample = "aabc aaaaa a";
+  const Indices wanted = io::Tokenizer(path).encode(sample);
+  io::Tokenizer(path).save(path / "saved");
+  BOOST_TEST(io::Tokenizer(path / "saved").encode(sample) == wanted);
+  write("vocab.json", "\xEF\xBB\xBF" + vocabulary.dump(1, ' ', true));
+  write("merges.txt",
+        "\xEF\xBB\xBF"
+        "a b\r\n\r\nab c\r\na a \r\naa aa\r\nĠ a");
+  BOOST_TEST(io::Tokenizer(path).encode(sample) == wanted);
+  const json merges = json::parse(R"([["a", "b"], ["ab", "c"], "a a", "aa aa", "Ġ a"])");
+  write("one/tokenizer.json", json{{"pre_tokenizer", {{"type", "ByteLevel"}}},
+                                   {"model", {{"vocab", vocabulary}, {"merges", merges}}}}
+                                  .dump());
+  BOOST_TEST(io::Tokenizer(path / "one").encode(sample) == wanted);
+}
+
+BOOST_AUTO_TEST_CASE(bad_files_are_named) {
+  const auto load = [&] { return io::Tokenizer(path).size(); };
+  write("merges.txt", "a b\nab x\n");
+  BOOST_TEST(throws(load, {"merges.txt, line 2", "abx"}));
+  write("merges.txt", "a b\n");
+  BOOST_TEST(throws(load, {"merges.txt", "cut off", "abc"}));
+  vocabulary["ab"] = 4'000'000'000;
+  write("vocab.json", vocabulary.dump());
+  BOOST_TEST(throws(load, {"vocab.json", "4000000000"}));
+  write("vocab.json", R"({"the": 0})");
+  BOOST_TEST(throws(load, {"vocab.json", "byte-level"}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()

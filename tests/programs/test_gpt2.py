@@ -1,0 +1,114 @@
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, DATA, ROOT, needs_data, run
+
+GPT2 = BUILD / "bin/gpt2"
+TINY = ROOT / "tests/data/reference/gpt2-tiny"
+PEER = os.environ.get("ATTNPOS_TRANSFORMERS_PYTHON")
+
+
+def tokenize(model, text, **options):
+    done = subprocess.run([GPT2, "tokenize", "--model", model], input=text.encode(), capture_output=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode().split()
+
+
+@pytest.fixture(scope="module")
+def vocabulary(tmp_path_factory):
+    if DATA:
+        return DATA / "gpt2-tokenizer"
+    folder = tmp_path_factory.mktemp("tokenizer")
+    if subprocess.run(
+        [ROOT / "examples/download_model", "openai-community/gpt2", folder, "vocab.json", "merges.txt"]
+    ).returncode:
+        pytest.skip("GPT-2's tokenizer could not be downloaded, and ATTNPOS_DATA_DIR is not set")
+    return folder
+
+
+def test_known_texts(vocabulary):
+    assert tokenize(vocabulary, "Hello world") == ["15496", "995"]
+    assert tokenize(vocabulary, "   Hello") == ["220", "220", "18435"]
+    assert tokenize(vocabulary, "\r\n<|endoftext|>") == ["201", "198", "50256"]
+    assert len(tokenize(vocabulary, "a" * 100_000)) == 25_000
+
+
+@needs_data
+def test_all_tokenizer_vectors(vocabulary):
+    texts = (vocabulary / "vectors.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    wanted = [line.split() for line in (vocabulary / "vectors.out").read_text().splitlines()]
+    assert len(texts) == 46
+    assert [tokenize(vocabulary, text) for text in texts] == wanted
+
+
+def test_a_name_is_downloaded_once_and_checked(tmp_path, vocabulary, mirror):
+    served, env = mirror
+    files = shutil.copytree(vocabulary, served / "some/model/resolve/main", copy_function=shutil.copyfile)
+    files.chmod(0o755)
+    command = [GPT2, "tokenize", "--model", "some/model"]
+    contents = (files / "vocab.json").read_bytes()
+    (files / "vocab.json.etag").write_text(hashlib.sha1(b"blob %d\0" % len(contents) + contents).hexdigest())
+    (files / "merges.txt.etag").write_text("0" * 64)
+    assert "thrown away" in run(*command, env=env, input="", ok=False).stderr
+    assert [file.name for file in (tmp_path / "cache/attnpos/models/some/model").iterdir()] == ["vocab.json"]
+    (files / "merges.txt.etag").write_text(hashlib.sha256((files / "merges.txt").read_bytes()).hexdigest())
+    assert run(*command, env=env, input="Hello").stderr.count("Downloading") == 1
+    done = run(*command, env=env, input="Hello world")
+    assert (done.stdout, done.stderr) == ("15496 995\n", "")
+    assert "neither a folder nor a name" in run(GPT2, "tokenize", "--model", "../absent", env=env, ok=False).stderr
+
+
+@pytest.fixture
+def tiny(tmp_path, vocabulary):
+    """Its 101 tokens are the first of GPT-2's: single letters and signs."""
+    for file in [*TINY.iterdir(), vocabulary / "vocab.json", vocabulary / "merges.txt"]:
+        shutil.copyfile(file, tmp_path / file.name)
+    return tmp_path
+
+
+def test_perplexity_scores_each_token_once(tiny):
+    def score(*flags):
+        printed = run(GPT2, "perplexity", "--model", tiny, "-", *flags, input="a1b2c3d4e5" * 4).stdout
+        perplexity, count = re.match(r"perplexity ([\d.]+), .* over (\d+) ", printed).groups()
+        assert 1 < float(perplexity) < 1e4
+        return int(count)
+
+    assert [score(), score("--context", "10"), score("--context", "10", "--stride", "3"), score("--tokens", "5")] == [
+        38,
+        36,
+        39,
+        4,
+    ]
+
+
+def test_generation_repeats_and_names_its_limit(tiny):
+    def generate(*flags, **options):
+        return run(GPT2, "generate", "--model", tiny, "--prompt", "a1", *flags, errors="replace", **options)
+
+    sampled = [generate("--tokens", "20", "--temperature", "1", "--seed", seed).stdout for seed in "112"]
+    assert sampled[0] == sampled[1] != sampled[2] and sampled[0].startswith("a1")
+    assert "32 positions" in generate("--tokens", "40", ok=False).stderr
+
+
+@needs_data
+@pytest.mark.skipif(not PEER, reason="set ATTNPOS_TRANSFORMERS_PYTHON to an interpreter with transformers and PyTorch")
+def test_the_real_model_matches_transformers(tmp_path):
+    model = os.environ.get("ATTNPOS_GPT2_MODEL", "openai-community/gpt2")
+    peer = [PEER, Path(__file__).with_name("transformers_peer.py")]
+    prompt = "The capital of France is"
+    perplexity, greedy = run(
+        *peer, "expect", model, tmp_path, DATA / "wikitext-2/wiki.test.raw.gz", prompt
+    ).stdout.split("\n", 1)
+    case = "--run_test=gpt2/a_real_model_matches_transformers"
+    print(run(BUILD / "bin/cpu_tests", case, "--log_level=message", env={"ATTNPOS_GPT2_FOLDER": tmp_path}).stdout)
+    ours = run(GPT2, "perplexity", "--model", model, "--data", DATA, "--tokens", "2048").stdout
+    print(ours, perplexity, greedy)
+    assert float(ours.split()[1].rstrip(",")) == pytest.approx(float(perplexity), rel=1e-3)
+    assert run(GPT2, "generate", "--model", model, "--prompt", prompt, "--tokens", "40").stdout == greedy
+    assert tokenize(model, (tmp_path / "text.txt").read_bytes().decode()) == (tmp_path / "ids.txt").read_text().split()
+    run(*peer, "reload", tmp_path)

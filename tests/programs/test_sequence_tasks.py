@@ -1,0 +1,121 @@
+"""Flip-Flop, Selective Copy and language modelling, and using the models that they and Counting save."""
+
+import json
+import re
+
+import pytest
+from conftest import BUILD, results, run, smoke
+
+
+def saved(name, model, *flags, **options):
+    return run(BUILD / "bin" / name, "--model", model, *flags, **options)
+
+
+def table(printed):
+    return {line.split()[0]: line.split()[1:] for line in printed.splitlines() if line}
+
+
+@pytest.mark.parametrize(("name", "steps"), [("flip-flop", 300), ("selective-copy", 1500)])
+def test_cope_learns_and_its_saved_model_scores_the_same(tmp_path, name, steps):
+    run(
+        *smoke(
+            name,
+            tmp_path,
+            "--encoding",
+            "cope,none",
+            "--steps",
+            steps,
+            "--width",
+            "32",
+            "--sequences",
+            "3000",
+            "--no-report",
+        )
+    )
+    cope, none = (r["metrics"] for r in results(tmp_path))
+    assert cope["test_error"] <= 0.05 and cope["test_error"] < none["test_error"]
+    assert 0 < none["test_token_error"] < none["test_error"]
+    printed = table(saved(name, tmp_path / "none_seed1").stdout)
+    for split in ("test", "dense", "sparse"):
+        assert printed[split][1:3] == [f"{100 * none[split + kind]:.2f}" for kind in ("_error", "_token_error")]
+
+
+@pytest.fixture(scope="module")
+def counted(tmp_path_factory):
+    out = tmp_path_factory.mktemp("counted")
+    run(
+        *smoke(
+            "counting", out, "--encoding", "cope", "--variables", "1,3", "--programs", "50,200", "--statements", "99"
+        )
+    )
+    return out
+
+
+def test_lists_of_sizes_give_one_table_and_a_curve(counted):
+    runs = results(counted)
+    assert [(r["settings"]["variables"], r["settings"]["programs"]) for r in runs] == [
+        (1, 50),
+        (1, 200),
+        (3, 50),
+        (3, 200),
+    ]
+    assert ["mixed_error" in r["metrics"] for r in runs] == [False, False, True, True]
+    ((panel,),) = (picture["panels"] for picture in json.loads((counted / "findings.json").read_text()))
+    assert panel["x"] == [50, 200] and panel["names"] == ["variables 1 cope shared", "variables 3 cope shared"]
+    assert panel["lines"][1] == pytest.approx([100 * r["metrics"]["test_error"] for r in runs[2:]])
+
+
+def test_written_data_gives_the_generated_result(counted, tmp_path):
+    write = [
+        BUILD / "bin/counting",
+        "--preset",
+        "smoke",
+        "--variables",
+        "3",
+        "--statements",
+        "99",
+        "--write-data",
+        tmp_path,
+    ]
+    run(*write)
+    assert "exists" in run(*write, ok=False).stderr
+    last = results(counted)[-1]
+    for flags in ([], ["--data", tmp_path]):
+        printed = table(saved("counting", counted / last["run"], *flags).stdout)
+        assert all(
+            printed[split][1] == f"{100 * last['metrics'][split + '_error']:.2f}"
+            for split in ("test", "mixed", "longer", "shorter")
+        )
+    file = tmp_path / "valid.jsonl"
+    printed = table(saved("counting", counted / last["run"], "--split", "valid", file).stdout)
+    assert printed["valid"] == printed[str(file)]
+
+
+def test_a_typed_input_is_drawn(counted, tmp_path):
+    model = counted / results(counted)[0]["run"]
+    printed = saved("counting", model, "--input", "a = 0 ; a ++; print a", "--picture", tmp_path / "a.png").stdout
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    gates, positions, attention = (
+        [float(line.split()[1]) for line in block.splitlines()[1:]] for block in printed.strip().split("\n\n")[:3]
+    )
+    assert positions[0] == pytest.approx(sum(gates), abs=0.05) and sum(attention) == pytest.approx(1, abs=0.05)
+    assert '"z"' in saved("counting", model, "--input", "z ++;", ok=False).stderr
+    assert "2 tokens" in saved("counting", model, "--input", "a ++;", "--query", "2", ok=False).stderr
+    assert "flip-flop" in saved("flip-flop", model, ok=False).stderr
+
+
+def test_a_language_model_of_any_text_file(tmp_path):
+    text = tmp_path / "poem.txt"
+    text.write_text("".join(f"Line {n % 7}, then line {(n + 1) % 7}.\n" for n in range(400)))
+    done = run(
+        *smoke("language-model", tmp_path / "out", "--text", text, "--steps", "200", "--encoding", "learned,cope")
+    )
+    learned, cope = (r["metrics"] for r in results(tmp_path / "out"))
+    assert cope["test_perplexity"] < 1.6 < float(re.search(r"frequencies alone +([\d.]+)", done.stdout).group(1))
+    assert learned["test_perplexity_8x"] > learned["test_perplexity"]
+    model = tmp_path / "out/cope_shared_seed1"
+    printed = table(saved("language-model", model).stdout)
+    assert [float(value) for value in printed["test"][1:]] == pytest.approx(list(cope.values())[1:], rel=1e-4)
+    assert "counted positions" in saved("language-model", model, "--input", "Line 3, then", "--no-report").stdout
+    text.write_text("too short")
+    assert "longer text" in run(*smoke("language-model", tmp_path / "short", "--data", text), ok=False).stderr
