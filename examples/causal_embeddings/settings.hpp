@@ -75,7 +75,7 @@ struct ComparisonSettings {
     flags.setting("validation-lines", validation_lines, {20, 400, 0}, 0,
                   "Spread evenly over the validation text; 0 for all");
     flags.setting("validations", validations, {4, 4, 8}, 1, "In each run");
-    flags.setting("steps", steps, {40, 900, 1192}, 1, "Of training");
+    flags.setting("steps", steps, {40, 500, 1192}, 1, "Of training");
     flags.setting("dropout", dropout, {0, 0, 0.1}, 0, 0.99, "");
     flags.setting("output-gain", output_gain, {1, 0.25, 1}, 0, 1e6,
                   "First gain of the last norm; at 1, GPT-2's embeddings give wild first logits");

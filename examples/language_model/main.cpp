@@ -192,8 +192,11 @@ int run(int argc, const char* const* argv) {
       evaluate(saved, s, flags.common(), splits.empty() ? Words{"test"} : splits);
     } else {
       typed.pop_back();  // the line has not ended
-      show_attention(saved, numbered(typed, Vocabulary(saved.vocabulary)), typed, saved_flags,
-                     flags.common().report);
+      const Indices tokens = numbered(typed, Vocabulary(saved.vocabulary));
+      for (std::size_t t = 0; t < tokens.size(); ++t) {
+        if (saved.vocabulary[tokens[t]] != typed[t]) typed[t] += " (unk)";
+      }
+      show_attention(saved, tokens, typed, saved_flags, flags.common().report);
     }
     return 0;
   }

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "attnpos/encodings/combine.hpp"
 #include "attnpos/encodings/cope.hpp"
 #include "attnpos/io/tokenizer.hpp"
 #include "support/compare.hpp"
@@ -135,6 +136,8 @@ BOOST_AUTO_TEST_CASE(another_encoding_takes_the_other_weights) {
   std::fill(positions.begin(), positions.end(), 0.0F);
   BOOST_TEST(relative_error(with_cope(text), Matrix(io::load_gpt2(written())(text).cast<double>())) < 1e-6);
   BOOST_TEST(with_cope(Indices(40, 1)).rows() == 40);
+  const auto with_both = io::load_gpt2(tiny, Combine<LearnedAbsolute, CoPE<>>{{32}, {}});
+  BOOST_TEST(relative_error(with_both(text), Matrix(io::load_gpt2(tiny)(text).cast<double>())) < 1e-6);
 }
 
 BOOST_AUTO_TEST_CASE(what_is_wrong_is_named) {
@@ -142,7 +145,7 @@ BOOST_AUTO_TEST_CASE(what_is_wrong_is_named) {
   BOOST_TEST(throws(load, {"config.json", "No such file"}));
   for (const auto& [field, value, words] : std::vector<std::tuple<std::string, json, std::string>>{
            {"model_type", "bert", "\"bert\""},
-           {"n_embd", 3'000'000, "[24,72], but the configuration asks for [3000000,9000000]"},
+           {"n_embd", 3'000'000, "[32,24], but the configuration asks for [32,3000000]"},
            {"n_layer", 1'000'000, "h.2.attn.c_attn.weight"},
            {"n_head", 5, "5 heads"},
            {"n_head", "3", "n_head must be a whole number"},
@@ -161,7 +164,7 @@ BOOST_AUTO_TEST_CASE(what_is_wrong_is_named) {
   write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
   BOOST_TEST(throws(load, {"model.safetensors", "another kind of file"}));
   write("config.json", config.dump().substr(0, 50));
-  BOOST_TEST(throws(load, {"config.json", "end of input", "download it again"}));
+  BOOST_TEST(throws(load, {"config.json", "column 51", "download it again"}));
   write("config.json", "");
   BOOST_TEST(throws(load, {"config.json", "empty"}));
 

@@ -38,6 +38,7 @@ def test_the_code_runs(page, tmp_path):
         "-Wno-unused",
         "page.cpp",
         *(kernels if kernels[1].exists() else []),
+        "-lpcre2-8",
         cwd=tmp_path,
     )
     run(tmp_path / "a.out", cwd=tmp_path)
