@@ -224,7 +224,7 @@ bool Flags::parse(int argc, const char* const* argv) {
 
 void Flags::prefer(const Json& defaults) {
   for (StoredFlag& flag : state_->stored) {
-    if (!defaults.contains(flag.name)) continue;
+    if (flag.selects_runs || !defaults.contains(flag.name)) continue;
     if (!flag.chosen) flag.set(defaults[flag.name]);
     flag.preferred = defaults[flag.name];
   }
