@@ -8,7 +8,11 @@ from pathlib import Path
 def main() -> None:
     source, target = map(Path, sys.argv[1:])
     entries = json.loads((source / "compile_commands.json").read_text())
-    first = {entry["file"]: entry for entry in reversed(entries) if entry["file"].endswith(".cpp")}
+    # CMake joins an example's sources into one .cxx file for each backend.
+    wanted = [
+        entry for entry in entries if entry["file"].endswith((".cpp", ".cxx")) and "-cuda.dir/" not in entry["file"]
+    ]
+    first = {entry["file"]: entry for entry in reversed(wanted)}
     target.mkdir(exist_ok=True)
     (target / "compile_commands.json").write_text(json.dumps(list(first.values())))
     print("\n".join(first))

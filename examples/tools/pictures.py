@@ -64,7 +64,7 @@ def draw_curves(study: Study) -> Figure | None:
 def draw_points(axes: Axes, panel: Json, with_legend: bool) -> None:
     points, kinds = np.array(panel["points"]), np.array(panel["kinds"])
     for kind in sorted(set(kinds)):
-        axes.scatter(*points[kinds == kind].T, s=5, label=kind)
+        axes.scatter(points[kinds == kind, 0], points[kinds == kind, 1], s=5, label=kind)
     for row, label in panel["labels"].items():
         axes.annotate(label.strip(), points[int(row)], fontsize=7)
     axes.set(xticks=[], yticks=[])
@@ -111,7 +111,7 @@ def draw_heat(figure: Figure, axes: Axes, panel: Json, image: Json | None) -> No
         axes.imshow(heat, cmap=matplotlib.colormaps["RdBu_r"].with_extremes(bad="0.85"), vmin=-limit, vmax=limit)
         axes.set_axis_off()
         return
-    figure.colorbar(axes.imshow(heat, aspect="auto", cmap="Blues", vmin=0), pad=0.01, aspect=8)
+    figure.colorbar(axes.imshow(heat, aspect="auto", cmap="Blues", vmin=0), pad=0.01, aspect=max(8, 2 * len(heat)))
     axes.set_xticks(range(len(panel["xticks"])), panel["xticks"], rotation=90, fontsize=8)
     axes.set_yticks(range(len(panel["yticks"])), panel["yticks"], fontsize=8)
 
