@@ -174,7 +174,9 @@ BOOST_AUTO_TEST_CASE(what_is_wrong_is_named) {
   BOOST_TEST(throws([&] { post_norm(Indices(1025, 0)); }, {"1024", "1025"}));
 }
 
-// tests/programs/test_gpt2.py fills that folder from transformers, and reads what this saves.
+BOOST_AUTO_TEST_SUITE_END()
+
+// tests/programs/test_gpt2.py fills that folder from transformers, runs this, and reads what it saves.
 BOOST_AUTO_TEST_CASE(a_real_model_matches_transformers, *boost::unit_test::disabled()) {
   const char* const variable = std::getenv("ATTNPOS_GPT2_FOLDER");
   const fs::path folder = variable != nullptr ? variable : ".";
@@ -188,8 +190,6 @@ BOOST_AUTO_TEST_CASE(a_real_model_matches_transformers, *boost::unit_test::disab
   io::save_gpt2(folder / "saved", model);
   io::Tokenizer(folder).save(folder / "saved");
 }
-
-BOOST_AUTO_TEST_SUITE_END()
 
 BOOST_FIXTURE_TEST_SUITE(tokenizer, TokenizerFiles)
 

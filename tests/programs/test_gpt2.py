@@ -104,7 +104,7 @@ def test_the_real_model_matches_transformers(tmp_path):
     perplexity, greedy = run(
         *peer, "expect", model, tmp_path, DATA / "wikitext-2/wiki.test.raw.gz", prompt
     ).stdout.split("\n", 1)
-    case = "--run_test=gpt2/a_real_model_matches_transformers"
+    case = "--run_test=a_real_model_matches_transformers"
     print(run(BUILD / "bin/cpu_tests", case, "--log_level=message", env={"ATTNPOS_GPT2_FOLDER": tmp_path}).stdout)
     ours = run(GPT2, "perplexity", "--model", model, "--data", DATA, "--tokens", "2048").stdout
     print(ours, perplexity, greedy)
