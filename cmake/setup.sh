@@ -1,4 +1,5 @@
-# Shared by the run scripts: installs what is missing and builds. It writes only to standard error.
+# Shared by the run scripts: installs what is missing and builds. It writes only to standard error,
+# and leaves standard input to the program.
 # ATTNPOS_BUILD_DIR moves the build folder, and ATTNPOS_CMAKE_FLAGS adds to CMake's arguments.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -29,8 +30,8 @@ install_packages() {
   if ((EUID != 0)); then
     if [[ -t 0 ]]; then apt=(sudo "${apt[@]}"); else apt=(sudo -n "${apt[@]}"); fi
   fi
-  "${apt[@]}" update >&2 || true
-  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2 && return
+  "${apt[@]}" update >&2 </dev/null || true
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2 </dev/null && return
   echo "Could not install them. As root, run: apt-get install ${missing[*]}" >&2
   return 1
 }
@@ -53,7 +54,7 @@ build_targets() {
     fi
     # shellcheck disable=SC2086
     cmake --build "$build" --parallel "$(getconf _NPROCESSORS_ONLN)" --target $targets
-  ) >&2 9>"$build/.lock" || fail "the build failed"
+  ) >&2 </dev/null 9>"$build/.lock" || fail "the build failed"
 }
 
 # python_with NAME PACKAGE...: prints the interpreter of an environment of the project's own that has them.

@@ -1,8 +1,9 @@
+import gzip
 import json
 
 import numpy as np
 import pytest
-from conftest import BUILD, DATA, metrics_lines, needs_data, results, run, smoke
+from conftest import BUILD, DATA, ROOT, metrics_lines, needs_data, results, run, smoke
 from safetensors.numpy import load_file
 
 
@@ -86,3 +87,16 @@ def test_the_real_data_loads(tmp_path):
     done = study(tmp_path, "--data", DATA, "--stage", "train", "--encoder-epochs", "0.01")
     overlap = json.loads((tmp_path / "run.json").read_text())["baselines"]["word overlap"]
     assert 0.57 < overlap["ecare_dev_accuracy"] < 0.61 and "unseen dev items" in done.stdout
+
+
+@needs_data
+def test_the_downloads_have_the_hashes_of_the_data(tmp_path, mirror):
+    served, env = mirror
+    for file in [*DATA.glob("e-care/*.jsonl"), *DATA.glob("cnc/*.csv")]:
+        (served / file.name).symlink_to(file)
+    for file in DATA.glob("wikitext-2/*.tokens.gz"):
+        (served / f"{file.name.split('.')[1]}.txt").write_bytes(gzip.decompress(file.read_bytes()))
+    for name, count in (("e-care", 2), ("cnc", 1), ("wikitext-2", 3)):
+        run(ROOT / "examples/download", name, tmp_path / name, env=env)
+        assert len(list((tmp_path / name).iterdir())) == count
+    assert "allenai.org" in run(ROOT / "examples/download", "atomic", tmp_path / "atomic", env=env, ok=False).stderr
