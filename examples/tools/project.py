@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def main() -> None:
     parser.add_argument("embeddings", type=Path, help="its metadata has the rows' `labels`, as JSON")
     parser.add_argument("picture", type=Path)
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", FutureWarning)  # about the libraries' own defaults, which no user can act on
     with safe_open(arguments.embeddings, "np") as file:
         labels = json.loads(file.metadata()["labels"])
         matrices = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
