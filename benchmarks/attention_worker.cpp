@@ -1,56 +1,49 @@
-// attnpos's side of attention.py, which describes the protocol.
-#include <fstream>
-#include <iostream>
-#include <string>
-
+// Attention alone, forward + backward.
+#include "attnpos/encodings/alibi.hpp"
 #include "attnpos/encodings/cope.hpp"
-#include "timing.hpp"
+#include "attnpos/encodings/none.hpp"
+#include "attnpos/encodings/rope.hpp"
+#include "attnpos/encodings/t5.hpp"
+#include "worker.hpp"
 
-using namespace attnpos;
-using namespace attnpos::benchmarks;
+namespace attnpos::benchmarks {
+namespace {
 
-int main(int argc, char** argv) try {
-  require(argc == 7, "usage: attention_worker FOLDER BATCH HEADS TOKENS HEAD_SIZE POSITIONS");
-  const std::string folder = argv[1];
-  const Index batch = std::stol(argv[2]);
-  const Index heads = std::stol(argv[3]);
-  const Index tokens = std::stol(argv[4]);
-  const Index size = std::stol(argv[5]);
-  const Index positions = std::stol(argv[6]);
-  milliseconds([] {});
-  const double idle = megabytes();
-
-  std::ifstream file(folder + "/inputs", std::ios::binary);
-  const auto next = [&](Index rows, Index cols) {
-    detail::RowMajorMatrix<float> values(rows, cols);
-    require(static_cast<bool>(file.read(reinterpret_cast<char*>(values.data()), 4 * values.size())), folder,
-            "/inputs is too short");
-    return values;
+Job attention(Folder& folder) {
+  const Json& settings = folder.settings;
+  const auto [batch, heads, tokens, size] = settings["shape"].get<std::array<Index, 4>>();
+  const std::map<std::string, AnyEncoding<Backend>> encodings{{"none", NoEncoding{}},
+                                                              {"rope", RoPE<Halves>{}},
+                                                              {"alibi", ALiBi{}},
+                                                              {"t5", T5Bias<>{}},
+                                                              {"cope", CoPE<>{settings["table"][0]}}};
+  const auto attend = std::make_shared<AttentionFunction<AnyEncoding<Backend>, Backend>>(
+      AttentionOptions{.heads = heads, .head_size = size, .causal = settings["causal"]},
+      encodings.at(settings["encoding"]));
+  const auto per_token = [&, shape = Shape{batch * tokens, heads * size}] {
+    return Tensor<Backend>(folder.next_input(shape));
   };
-  const auto per_token = [&] { return Tensor<Backend>(next(batch * tokens, heads * size)); };
   const AttentionInputs inputs{per_token(), per_token(), per_token(), per_token(),
                                Layout::packed(Indices(batch, tokens))};
-  AttentionFunction<CoPE<>, Backend> attend({.heads = heads, .head_size = size}, {.positions = positions});
-  attend.parameters().at("cope.table").assign(next(positions, size));
+  for (auto& [name, table] : attend->parameters()) table.assign(folder.next_input(table.shape()));
 
-  Tape<Backend> tape;
-  for (std::string command; std::getline(std::cin, command);) {
-    if (command == "time") {
-      std::cout << milliseconds([&] { inputs.forward_and_backward(attend, tape); }) << std::endl;
-    } else if (command == "memory") {
-      std::cout << megabytes() - idle << std::endl;
-    } else {
-      const auto x = inputs.forward_and_backward(attend, tape);
-      std::ofstream out(folder + "/outputs", std::ios::binary);
-      for (const auto& result : {x[0], tape.gradient(x[1]), tape.gradient(x[2]), tape.gradient(x[3]),
-                                 tape.gradient(attend.parameters().at("cope.table"))}) {
-        out.write(reinterpret_cast<const char*>(result.to_vector().data()), 4 * result.size());
-      }
-      out.close();
-      std::cout << 0 << std::endl;
-    }
-  }
-} catch (const std::exception& error) {
-  std::cerr << "error: " << error.what() << '\n';
-  return 1;
+  const auto tape = std::make_shared<Tape<Backend>>();
+  return {[=] { inputs.forward_and_backward(*attend, *tape); },
+          [=] {
+            const auto x = inputs.forward_and_backward(*attend, *tape);
+            Outputs outputs{{"output", x[0].to_vector()},
+                            {"dq", tape->gradient(x[1]).to_vector()},
+                            {"dk", tape->gradient(x[2]).to_vector()},
+                            {"dv", tape->gradient(x[3]).to_vector()}};
+            for (const auto& [name, table] : attend->parameters())
+              outputs["dtable"] = tape->gradient(table).to_vector();
+            return outputs;
+          }};
+}
+
+}  // namespace
+}  // namespace attnpos::benchmarks
+
+int main(int argc, char** argv) {
+  return attnpos::benchmarks::serve(argc, argv, attnpos::benchmarks::attention);
 }

@@ -13,15 +13,6 @@ namespace {
 
 constexpr Index log_lines = 100;  // per run
 
-bool is_block_matrix(const std::string& name) {
-  const Words endings{".query.weight",  ".key.weight",    ".value.weight",
-                      ".output.weight", ".mlp_in.weight", ".mlp_out.weight"};
-  // A name with more dots, such as block.0.fire.output.weight, belongs to an encoding.
-  return std::count(name.begin(), name.end(), '.') == 3 &&
-         std::any_of(endings.begin(), endings.end(),
-                     [&](const std::string& ending) { return name.ends_with(ending); });
-}
-
 TrainOptions train_options(const Recipe& recipe, const TrainingJob& job, std::uint64_t seed) {
   const Index steps = job.steps;
   const auto warmup = static_cast<Index>(recipe.warmup * static_cast<double>(steps));

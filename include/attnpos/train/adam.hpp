@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -22,6 +23,16 @@ struct AdamOptions {
   /// A factor on the rate of each parameter, by name; 0 freezes it.
   std::function<double(const std::string&)> rate_factor = {};
 };
+
+/// For `AdamOptions::muon`: the projections and MLP weights of a Decoder or VisionTransformer.
+inline bool is_block_matrix(const std::string& name) {
+  // A name with more dots, such as block.0.fire.output.weight, belongs to an encoding.
+  if (std::count(name.begin(), name.end(), '.') != 3) return false;
+  const auto endings = {".query.weight",  ".key.weight",    ".value.weight",
+                        ".output.weight", ".mlp_in.weight", ".mlp_out.weight"};
+  return std::any_of(endings.begin(), endings.end(),
+                     [&](const char* ending) { return name.ends_with(ending); });
+}
 
 /// The norm of all the parameters' gradients together.
 template <class Backend>
