@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch_attention import cope, fused
+from torch_attention import cope
 
 Weights = dict[str, Tensor]
 
@@ -104,7 +104,7 @@ class Decoder(Model):
             if "cope.table" in w:
                 mixed = cope(q, k, v, w["cope.table"], hidden, self.case["dropout"])
             else:
-                mixed = fused(q, k, v, is_causal=True)
+                mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
             outputs.append(mixed.transpose(1, 2).reshape(-1, self.case["width"]))
         return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 

@@ -42,7 +42,8 @@ function(attnpos_add_kernels target source)
   target_link_libraries(${target} PUBLIC attnpos::attnpos attnpos_warnings)
 endfunction()
 
-attnpos_add_kernels(attnpos_cpu_kernels cpu.cpp SCALARS float double OPTIONS -O3)
+# The product's inner loop is a few percent slower when it straddles a third cache line.
+attnpos_add_kernels(attnpos_cpu_kernels cpu.cpp SCALARS float double OPTIONS -O3 -falign-loops=64)
 target_link_libraries(attnpos_cpu_kernels PUBLIC attnpos_fast)
 
 if(ATTNPOS_CUDA)

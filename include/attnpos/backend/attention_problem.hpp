@@ -92,6 +92,8 @@ struct AttentionProblem {
   std::vector<KernelTerm<Backend>> terms;
   DropoutMask<Backend> dropout;  // a weight's key is hash(row key, head), its coordinate j
   View<Backend> weights_seen;    // for inspection, zeroed beforehand: [heads * query rows, most keys]
+  View<Backend> remembered =
+      {};  // if present, the backend's own notes from the forward for the backward pass
 };
 
 /// Which of `groups` groups serves `head`.

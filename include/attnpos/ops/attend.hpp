@@ -36,10 +36,16 @@ struct FusedAttention {
     auto output = result(inputs, queries.shape());
     const auto workspace = workspace_of(output);
     Lowering forward{*this, workspace, false, seen};
-    Backend::attend(workspace, forward.problem(), write(output));
-    on_backward(output, [call = std::move(*this), workspace](const Values<Backend>& gradient) {
+    AttentionProblem<Backend> problem = forward.problem();
+    const Index notes = output.tracked() ? Backend::worth_remembering(problem) : 0;
+    const auto remembered = notes > 0 ? workspace.allocate(1, notes) : Values<Backend>{};
+    problem.remembered = remembered.view();
+    Backend::attend(workspace, problem, write(output));
+    on_backward(output, [call = std::move(*this), workspace, remembered](const Values<Backend>& gradient) {
       Lowering backward{call, workspace, true, nullptr};
-      Backend::attend_backward(workspace, backward.problem(), gradient.view());
+      AttentionProblem<Backend> again = backward.problem();
+      again.remembered = remembered.view();
+      Backend::attend_backward(workspace, again, gradient.view());
     });
     return output;
   }

@@ -65,7 +65,7 @@ Tensor<Backend> cross_entropy(const Tensor<Backend>& logits, const Indices& targ
 /// gradients are taken while its logits exist, so nothing is computed twice.
 template <class Backend>
 Tensor<Backend> projected_cross_entropy(const Tensor<Backend>& x, const Tensor<Backend>& classes,
-                                        const Indices& targets, Index most_logits = Index{1} << 23) {
+                                        const Indices& targets, Index most_logits = Index{1} << 24) {
   require(!targets.empty(), "cross_entropy: there is no target to score");
   require(x.cols() == classes.cols(), "cross_entropy: the widths of ", x.shape(), " and ", classes.shape(),
           " differ");

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "attnpos/backend/attention_problem.hpp"
+#include "attnpos/backend/cpu/huge_pages.hpp"
 #include "attnpos/backend/cpu/threads.hpp"
 #include "attnpos/core/workspace.hpp"
 
@@ -23,7 +24,11 @@ struct Cpu {
   using Workspace = detail::Workspace<Cpu>;
   static constexpr bool host_memory = true;
 
-  static void* allocate(std::size_t bytes) { return ::operator new(bytes, alignment); }
+  static void* allocate(std::size_t bytes) {
+    void* const address = ::operator new(bytes, alignment);
+    detail::cpu::ask_for_huge_pages(address, bytes);
+    return address;
+  }
   static void release(void* address) noexcept { ::operator delete(address, alignment); }
   static void upload(void* to, const void* host, std::size_t bytes) { std::memcpy(to, host, bytes); }
   static void download(void* host, const void* from, std::size_t bytes) { std::memcpy(host, from, bytes); }
@@ -56,6 +61,8 @@ struct Cpu {
                             IndexView targets);
   static void adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square);
 
+  /// How many numbers of `AttentionProblem::remembered` would save work; perhaps 0.
+  static Index worth_remembering(const detail::AttentionProblem<Cpu>& problem);
   static void attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output);
   static void attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem,
                               ConstView output_gradient);

@@ -89,6 +89,11 @@ void Cpu<S>::adam(const detail::AdamStep<S>& step, View weights, ConstView gradi
 }
 
 template <class S>
+Index Cpu<S>::worth_remembering(const detail::AttentionProblem<Cpu>& problem) {
+  return detail::cpu::weights_worth_remembering(problem);
+}
+
+template <class S>
 void Cpu<S>::attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output) {
   detail::cpu::attend<S>(workspace, problem, output, {});
 }

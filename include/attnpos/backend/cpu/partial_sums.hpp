@@ -12,9 +12,12 @@ template <class S>
 class PartialSums {
  public:
   PartialSums() = default;
-  PartialSums(const Workspace<Cpu<S>>& workspace, Rows<S> target, Index slots) : target_(target) {
-    if (target && slots > 1)
-      extra_ = workspace.zeros(slots - 1, round_up(target.rows * target.cols, cache_line));
+  /// The further slots need not be `zeroed` for tasks that overwrite them.
+  PartialSums(const Workspace<Cpu<S>>& workspace, Rows<S> target, Index slots, bool zeroed = true)
+      : target_(target) {
+    if (!target || slots <= 1) return;
+    extra_ = workspace.allocate(slots - 1, round_up(target.rows * target.cols, cache_line));
+    if (zeroed) Cpu<S>::zero(extra_.view());
   }
 
   Rows<S> slot(Index number) const {
@@ -31,7 +34,8 @@ class PartialSums {
   }
 
  private:
-  static constexpr Index cache_line = 64 / sizeof(S);  // slots that shared one would fight over it
+  static constexpr Index cache_line =
+      cache_line_bytes / sizeof(S);  // slots that shared one would fight over it
 
   Rows<S> target_;
   Buffer<S, Cpu<S>> extra_;

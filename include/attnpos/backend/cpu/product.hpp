@@ -1,20 +1,16 @@
 #pragma once
 
-#include "attnpos/backend/arguments.hpp"
-#include "attnpos/backend/cpu/partial_sums.hpp"
+#include <vector>
+
+#include "attnpos/backend/cpu/product_plan.hpp"
 #include "attnpos/backend/cpu/thin_product.hpp"
 
 // The general matrix product: blocks for the caches and the threads around the register tile.
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
-inline constexpr Index block_depth = 256;  // a band of the left factor, 6 x 256 floats, stays in L1
-inline constexpr Index block_cols = 256;   // a block of the right factor, 256 x 256 floats, stays in L2
 inline constexpr Index block_rows = 48;    // whole bands, and whole cache lines of a transposed left factor
-inline constexpr Index short_stride = 64;  // columns with a longer one crowd a few cache sets
-
-/// Scratch for one worker: the right block, the left block, and a panel of output for a ragged edge.
-template <class S>
-inline constexpr Index product_scratch = (block_cols + block_rows) * block_depth + block_rows* tile_cols<S>;
+inline constexpr Index short_stride = 64;  // rows with a longer one crowd a few cache sets
+inline constexpr Index left_stride = block_side + 16;  // and so would a power of two
 
 /// Rows `r` and columns `c` of the factor, as they are stored.
 template <class S>
@@ -22,25 +18,25 @@ ConstRows<S> stored_block(const Factor<Cpu<S>>& factor, Range r, Range c) {
   return factor.transposed ? factor.matrix.block(c, r) : factor.matrix.block(r, c);
 }
 
-/// At most block_rows x block_depth, in place where the stride allows.
+/// At most block_rows x block_side, in place where the stride allows.
 template <class S>
 Strided<S> left_block(const Factor<Cpu<S>>& left, Range rows, Range depth, S* scratch) {
   const ConstRows<S> stored = stored_block(left, rows, depth);
   if (!left.transposed) return as_stored(stored);
   if (stored.stride <= short_stride) return as_transposed(stored);
-  const Rows<S> copy{scratch, stored.rows, stored.cols, stored.cols};
-  copy_rows(copy, stored);
-  return as_transposed<S>(copy);
+  const Rows<S> copy{scratch, stored.cols, stored.rows, left_stride};
+  copy_transposed(copy, stored);
+  return as_stored<S>(copy);
 }
 
-/// At most block_depth x block_cols: in place, or as panels one after another, padded to whole vectors.
+/// At most block_area: in place, or as panels one after another, padded to whole vectors.
 template <class S>
 Panels<S> right_block(const Factor<Cpu<S>>& right, Range depth, Range cols, S* scratch) {
   constexpr Index width = tile_cols<S>;
   const ConstRows<S> stored = stored_block(right, depth, cols);
   if (!right.transposed && stored.stride <= short_stride && cols.size() % Vector<S>::size == 0) return stored;
   // Memory is read in its own order, a few rows at a time, so that the processor sees what comes next.
-  const Index at_once = right.transposed ? depth.size() : 8;
+  const Index at_once = right.transposed ? depth.size() : 16;
   for (Index k = 0; k < depth.size(); k += at_once) {
     const Range part{k, smaller(k + at_once, depth.size())};
     for (Index c = 0; c < cols.size(); c += width) {
@@ -56,68 +52,78 @@ Panels<S> right_block(const Factor<Cpu<S>>& right, Range depth, Range cols, S* s
 
 /// `multiply` for any number of columns: a last panel that ends within a vector goes through `scratch`.
 template <class S>
-void multiply_ragged(Rows<S> out, const Strided<S>& left, Panels<S> right, ConstRows<S> initial, S* scratch) {
-  if (out.cols % Vector<S>::size == 0) return multiply<S>(out, left, right, initial);
+void multiply_ragged(Rows<S> out, const Strided<S>& left, Panels<S> right, ConstRows<S> initial, S* scratch,
+                     Lookahead* ahead) {
+  if (out.cols % Vector<S>::size == 0) return multiply<S>(out, left, right, initial, ahead);
   const Range rest{out.cols / tile_cols<S> * tile_cols<S>, out.cols};
-  multiply<S>(out.col_range({0, rest.begin}), left, right, initial);
+  multiply<S>(out.col_range({0, rest.begin}), left, right, initial, ahead);
   right.data += rest.begin * right.col_step;
   const Rows<S> edge{scratch, out.rows, round_up(rest.size(), Vector<S>::size), tile_cols<S>};
   if (initial) copy_rows(edge, initial.col_range(rest));
-  multiply<S>(edge, left, right, initial ? ConstRows<S>(edge) : ConstRows<S>{});
+  multiply<S>(edge, left, right, initial ? ConstRows<S>(edge) : ConstRows<S>{}, ahead);
   copy_rows<S>(out.col_range(rest), edge.col_range({0, rest.size()}));
 }
 
+/// One thread's scratch, and the block of the right factor that it holds.
 template <class S>
-void multiply_block(const Product<Cpu<S>>& p, Range all_rows, Range cols, Range depths, S* scratch) {
-  S* const left_scratch = scratch + block_depth * block_cols;
-  const Index passes = larger<Index>(1, divide_up(depths.size(), block_depth));
-  for (Index pass = 0; pass < passes; ++pass) {
-    const Range part = share(depths.size(), passes, pass);
-    const Range depth{depths.begin + part.begin, depths.begin + part.end};
-    const Panels<S> right = right_block(p.right, depth, cols, scratch);
-    for (Index r = all_rows.begin; r < all_rows.end; r += block_rows) {
-      const Range rows{r, smaller(r + block_rows, all_rows.end)};
-      const Rows<S> out = p.out.block(rows, cols);
-      multiply_ragged<S>(out, left_block(p.left, rows, depth, left_scratch), right,
-                         pass == 0 ? p.initial.block(rows, cols) : ConstRows<S>(out),
-                         left_scratch + block_rows * block_depth);
+class ProductWorker {
+ public:
+  /// The right block, the left block, and a panel of output for a ragged edge.
+  static constexpr Index scratch_size = block_area + block_rows * (left_stride + tile_cols<S>);
+
+  explicit ProductWorker(S* scratch) : scratch_(scratch) {}
+
+  void run(const Product<Cpu<S>>& p, const ProductPass& pass, const ProductPass& next) {
+    if (!holds(pass)) right_ = right_block(p.right, pass.depth, pass.cols, scratch_);
+    held_ = pass;
+    S* const left_scratch = scratch_ + block_area;
+    const Index blocks = divide_up(pass.rows.size(), block_rows);
+    for (Index n = 0; n < blocks; ++n) {
+      Lookahead ahead;
+      const ProductPass& coming = n + 1 < blocks ? pass : next;
+      const Range coming_rows = row_block(coming, (n + 1) % blocks);
+      ahead.add(stored_block(p.left, coming_rows, coming.depth));
+      ahead.add<S>(p.out.block(coming_rows, coming.cols));
+      if (!holds(next)) {
+        const ConstRows<S> source = stored_block(p.right, next.depth, next.cols);
+        const Index late = smaller<Index>(blocks, 8);  // fetched earlier, it would leave L2 again
+        if (n >= blocks - late) ahead.add(source.row_range(share(source.rows, late, n - (blocks - late))));
+      }
+      const Range rows = row_block(pass, n);
+      ahead.spread_over(divide_up(rows.size(), tile_rows) * divide_up(pass.cols.size(), tile_cols<S>));
+      multiply_ragged<S>(p.out.block(rows, pass.cols), left_block(p.left, rows, pass.depth, left_scratch),
+                         right_, p.initial.block(rows, pass.cols), left_scratch + block_rows * left_stride,
+                         &ahead);
     }
   }
-}
+
+ private:
+  static Range row_block(const ProductPass& pass, Index n) {
+    return {pass.rows.begin + n * block_rows, smaller(pass.rows.begin + (n + 1) * block_rows, pass.rows.end)};
+  }
+  bool holds(const ProductPass& pass) const {
+    return held_.cols.end == pass.cols.end && held_.depth.begin == pass.depth.begin;
+  }
+
+  S* scratch_;
+  ProductPass held_;
+  Panels<S> right_{ConstRows<S>{}};
+};
 
 template <class S>
 void product(const Workspace<Cpu<S>>& workspace, const Product<Cpu<S>>& p) {
-  const Index rows = p.out.rows;
-  const Index cols = p.out.cols;
-  const Index depth = p.left.cols();
-  if (rows == 0 || cols == 0) return;
+  if (p.out.rows == 0 || p.out.cols == 0) return;
   if (is_thin(p)) return thin_product(p);
-  const Index cycles = rows * cols * depth / tile_cols<S> + rows * cols / 4;
-
-  // A weight's gradient has few outputs and a long sum, so the sum is what gets split. How depends on
-  // the shapes alone; the other cuts change no rounding and may follow the threads.
-  const Index splits = p.left.transposed && rows * cols <= block_depth * block_cols / 2
-                           ? smaller<Index>(slots_for(depth), 8)
-                           : 1;
-  const Index wanted = divide_up(workers_for(rows * cols, cycles), splits);
-  // Each cut of the rows copies the right factor again, and each cut of the columns the left.
-  const Index panels = divide_up(cols, tile_cols<S>);
-  const Index row_blocks = rows >= cols ? smaller(wanted, rows) : 1;
-  const Index col_blocks = smaller(round_up(divide_up(cols, block_cols), wanted / row_blocks), panels);
-
-  const Index tasks = splits * row_blocks * col_blocks;
-  const Index workers = workers_for(tasks, cycles);
-  const auto scratch = workspace.allocate(workers, product_scratch<S>);
-  const PartialSums<S> sums(workspace, p.out, splits);
-  on_workers(workers, [&](Index worker) {
-    const Range mine = share(tasks, workers, worker);
-    for (Index task = mine.begin; task < mine.end; ++task) {
-      const Index split = task / (row_blocks * col_blocks);
-      const Range span = share(panels, col_blocks, task % col_blocks);
-      multiply_block<S>({sums.slot(split), p.left, p.right, split == 0 ? p.initial : ConstRows<S>{}},
-                        share(rows, row_blocks, task / col_blocks % row_blocks),
-                        {span.begin * tile_cols<S>, smaller(span.end * tile_cols<S>, cols)},
-                        share(depth, splits, split), scratch.view().row(worker));
+  const ProductPlan plan(p);
+  const auto scratch = workspace.allocate(plan.workers, ProductWorker<S>::scratch_size);
+  std::vector<ProductWorker<S>> workers;
+  for (Index w = 0; w < plan.workers; ++w) workers.emplace_back(scratch.view().row(w));
+  const PartialSums<S> sums(workspace, p.out, plan.splits, false);
+  share_tasks(plan.tasks(), plan.workers, [&](Index worker, Index task) {
+    const Rows<S> out = sums.slot(plan.split(task));
+    for (Index pass = 0; pass < plan.passes; ++pass) {
+      const ConstRows<S> initial = pass > 0 ? out : plan.split(task) == 0 ? p.initial : ConstRows<S>{};
+      workers[worker].run({out, p.left, p.right, initial}, plan.at(task, pass), plan.after(task, pass));
     }
   });
   sums.finish();

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <vector>
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -58,13 +60,38 @@ void on_workers(Index workers, const Body& body) {
   for (Index worker = 0; worker < workers; ++worker) body(worker);
 }
 
-/// Runs `body(i)` for i in 0..count. Each worker takes one range, and so meets the rows that the
-/// operation before left in its cache.
+/// Runs `body(worker, task)` for each task. A worker starts on a range of its own, where it meets the rows
+/// that the operation before left in its cache. Then it helps the others from their far ends, since cores
+/// are seldom equally fast.
+template <class Body>
+void share_tasks(Index tasks, Index workers, const Body& body) {
+  struct alignas(64) Queue {
+    std::atomic<Index> taken{0};
+    std::atomic<Index> taken_by_others{0};
+  };
+  if (workers == 1) {
+    for (Index task = 0; task < tasks; ++task) body(Index{0}, task);
+    return;
+  }
+  std::vector<Queue> queues(static_cast<std::size_t>(workers));
+  on_workers(workers, [&](Index worker) {
+    for (Index turn = 0; turn < workers; ++turn) {
+      const Index owner = (worker + turn) % workers;
+      const Range owned = share(tasks, workers, owner);
+      Queue& queue = queues[owner];
+      for (Index next = owned.begin; queue.taken++ < owned.size(); ++next)
+        body(worker, turn == 0 ? next : owned.end - ++queue.taken_by_others);
+    }
+  });
+}
+
+/// Runs `body(i)` for i in 0..count.
 template <class Body>
 void parallel_for(Index count, Index cycles_each, const Body& body) {
   const Index workers = workers_for(count, count * cycles_each);
-  on_workers(workers, [&](Index worker) {
-    const Range mine = share(count, workers, worker);
+  const Index tasks = workers * std::clamp<Index>(count * cycles_each / (workers * cycles_per_worker), 1, 16);
+  share_tasks(tasks, workers, [&](Index, Index task) {
+    const Range mine = share(count, tasks, task);
     for (Index i = mine.begin; i < mine.end; ++i) body(i);
   });
 }

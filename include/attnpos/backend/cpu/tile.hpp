@@ -3,7 +3,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "attnpos/backend/cpu/vector.hpp"
+#include "attnpos/backend/cpu/lookahead.hpp"
 
 // The one product kernel, and the copies that feed it. All of it runs on the calling thread.
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
@@ -78,7 +78,7 @@ template <class S, Index Height>
 [[gnu::noinline, gnu::flatten]] void multiply_bands(Range rows, const Rows<S>& whole_out,
                                                     const Strided<S>& whole_left,
                                                     const Panels<S>& whole_right,
-                                                    const ConstRows<S>& whole_initial) {
+                                                    const ConstRows<S>& whole_initial, Lookahead* ahead) {
   // Local copies, which the compiler knows that no store can change.
   const Rows<S> out = whole_out;
   const Strided<S> left = whole_left;
@@ -86,6 +86,7 @@ template <class S, Index Height>
   const ConstRows<S> initial = whole_initial;
   for (Index r = rows.begin; r < rows.end; r += Height) {
     const auto tile = [&]<Index Vectors>(Index c) {
+      if (ahead != nullptr) ahead->step();
       multiply_tile<S, Height, Vectors>(&out(r, c), out.stride, initial ? &initial(r, c) : nullptr,
                                         initial.stride,
                                         {left.data + r * left.row_stride, left.row_stride, left.col_stride},
@@ -100,7 +101,7 @@ template <class S, Index Height>
 /// out = initial + left right. out.cols is a multiple of the vector size.
 template <class S>
 void multiply(const Rows<S>& out, const Strided<S>& left, const std::type_identity_t<Panels<S>>& right,
-              const ConstRows<S>& initial = {}) {
+              const ConstRows<S>& initial = {}, Lookahead* ahead = nullptr) {
   static constexpr std::array short_bands{multiply_bands<S, 1>, multiply_bands<S, 2>, multiply_bands<S, 3>,
                                           multiply_bands<S, 4>, multiply_bands<S, 5>};
   // Two middling bands beat a full one and a sliver, whose few accumulators wait on each other.
@@ -109,9 +110,10 @@ void multiply(const Rows<S>& out, const Strided<S>& left, const std::type_identi
   if (halve) rest += tile_rows;
   const Index full = out.rows - rest;
   const Index middle = full + (halve ? rest / 2 : 0);
-  if (full > 0) multiply_bands<S, tile_rows>({0, full}, out, left, right, initial);
-  if (middle > full) short_bands[middle - full - 1]({full, middle}, out, left, right, initial);
-  if (out.rows > middle) short_bands[out.rows - middle - 1]({middle, out.rows}, out, left, right, initial);
+  if (full > 0) multiply_bands<S, tile_rows>({0, full}, out, left, right, initial, ahead);
+  if (middle > full) short_bands[middle - full - 1]({full, middle}, out, left, right, initial, ahead);
+  if (out.rows > middle)
+    short_bands[out.rows - middle - 1]({middle, out.rows}, out, left, right, initial, ahead);
 }
 
 /// Copies `from` into the top left of `to`, and fills the rest of those rows with zeros.

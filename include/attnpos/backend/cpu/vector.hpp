@@ -135,18 +135,18 @@ class Vector {
 
  private:
   /// exp(x) within +-exponent_limit, and anything outside. For floats it is half the work of Eigen's,
-  /// which also serves the extremes: 2^n exp(r) with r = x - n ln 2, and Taylor's series to r^6.
+  /// which also serves the extremes: 2^n 2^r with r = x / ln 2 - n, by the polynomial of least relative
+  /// error (1e-7) for |r| <= 1/2.
   static Vector moderate_exp(Vector x) {
     namespace packets = Eigen::internal;
     if constexpr (std::is_same_v<S, float> && size > 1) {
       using Integers = typename packets::unpacket_traits<Packet>::integer_packet;
       const Vector n = round_down(multiply_add(x, std::numbers::log2e_v<S>, 0.5F));
-      constexpr S ln2_head = 0.693359375F;  // 355 / 512: its products with n are exact
-      const Vector r =
-          multiply_add(n, static_cast<S>(ln2_head - std::numbers::ln2), multiply_add(n, -ln2_head, x));
-      Vector series = multiply_add(r, 1.0F / 720, 1.0F / 120);
-      series = multiply_add(multiply_add(series, r, 1.0F / 24), r, 1.0F / 6);
-      series = multiply_add(multiply_add(multiply_add(series, r, 0.5F), r, 1), r, 1);
+      const Vector r = multiply_add(x, std::numbers::log2e_v<S>, S{0} - n);
+      const Vector square = r * r;  // Estrin's scheme: the time goes into waiting, not into arithmetic
+      const Vector high = multiply_add(multiply_add(r, 0.00132647272F, 0.00967151281F), square,
+                                       multiply_add(r, 0.0555073374F, 0.240222421F));
+      const Vector series = multiply_add(high, square, multiply_add(r, 0.693146978F, 1));
       const Integers bits = packets::pcast<Packet, Integers>(multiply_add(n, 0x1p23F, 127 * 0x1p23F).packet_);
       return series * wrap(packets::preinterpret<Packet>(bits));
     } else {
@@ -164,6 +164,8 @@ class Vector {
 };
 
 #pragma GCC diagnostic pop
+
+inline void prefetch(const char* address) { Eigen::internal::prefetch(address); }
 
 /// Calls `body(V{}, c)` over columns 0..count: V is a full vector while one fits, then a single number.
 template <class S, class Body>

@@ -35,17 +35,18 @@ class Gates {
   S greatest_position() const { return greatest_; }
 
   /// The keys with a position of their own in this vector of lanes; all farther ones are at the cap.
-  Range counted(Index lane) const { return {reach_[lane / V::size], open_.end}; }
+  Range counted(Index lane) const { return counted_[lane / V::size]; }
 
   void count(const Head& head, const Strip<S>& strip, Lanes<S> content) {
     if (keys_ && queries_) {
       queries_->load(head, strip);
+      keys_->reach(strip.keys);
       keys_->dot(gates_, strip.keys, *queries_);
     }
     open_ = {strip.keys.end, strip.keys.end};
     greatest_ = 0;
     for (Index lane = 0; lane < strip.width; lane += V::size) {
-      reach_[lane / V::size] = count_lanes(strip, lane, keys_ ? gates_ : content);
+      counted_[lane / V::size] = count_lanes(strip, lane, keys_ ? gates_ : content);
       open_.begin = smaller(open_.begin, counted(lane).begin);
     }
     if (!term_.gates_seen) return;
@@ -60,6 +61,7 @@ class Gates {
     const Range keys = counted(lane);
     const Lanes<S> gates = gates_;
     for (Index key = open_.begin; key < keys.begin; ++key) V(0).store(gates.at(key, lane));
+    for (Index key = keys.end; key < open_.end; ++key) V(0).store(gates.at(key, lane));
     V carried(0);
     for (Index key = keys.begin; key < keys.end; ++key) {
       carried += position_gradient(key);
@@ -79,14 +81,16 @@ class Gates {
 
  private:
   /// Positions only grow with distance, so the walk ends once every lane is at the cap.
-  Index count_lanes(const Strip<S>& strip, Index lane, Lanes<S> logits) {
+  Range count_lanes(const Strip<S>& strip, Index lane, Lanes<S> logits) {
     constexpr Index keys_per_check = 8;  // the check is a horizontal minimum
     const Lanes<S> gates = gates_;
     const Lanes<S> positions = positions_;
     const V cap = cap_;
     V position(0);
     V capped(0);
-    Index key = strip.keys.end;
+    const Index end =
+        larger(static_cast<Index>(V::load(&strip.last_key[lane]).greatest()) + 1, strip.keys.begin);
+    Index key = end;
     while (key > strip.keys.begin && (term_.gates_seen || capped.least() < cap_)) {
       for (const Index stop = larger(key - keys_per_check, strip.keys.begin); key > stop;) {
         --key;
@@ -98,7 +102,7 @@ class Gates {
       }
     }
     greatest_ = larger(greatest_, capped.greatest());
-    return key;
+    return {key, end};
   }
 
   const CountTerm<Cpu<S>>& term_;
@@ -108,7 +112,7 @@ class Gates {
   Lanes<S> positions_;
   std::optional<Tile<S>> queries_;
   std::optional<Panel<S>> keys_;
-  std::array<Index, strip_lanes / V::size> reach_{};
+  std::array<Range, strip_lanes / V::size> counted_{};
   Range open_;  // the keys counted by any lane
   S greatest_ = 0;
 };

@@ -9,24 +9,26 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 template <class S>
 class Tile {
  public:
-  /// If `loaded_before` holds the same numbers, as it does for most terms, this tile reads its copy.
+  /// If `loaded_before` holds the same numbers, as it does for most terms, this tile shares its memory
+  /// and leaves loading and storing to it.
   Tile(Resources<S>& resources, const Operand<Cpu<S>>& source, S scale, const Tile* loaded_before = nullptr)
       : source_(source),
         scale_(scale),
         size_(resources.problem.head_size),
         borrows_(loaded_before != nullptr && loaded_before->source_.value.data == source.value.data &&
+                 loaded_before->source_.gradient.data == source.gradient.data &&
                  loaded_before->scale_ == scale),
         lanes_(borrows_ ? loaded_before->lanes_ : resources.lanes(size_)),
-        gradient_(resources.lanes(size_)),
-        own_rows_(resources.scratch(strip_lanes, round_up(size_, Vector<S>::size))),
-        rows_(borrows_ ? loaded_before->rows_ : own_rows_) {}
+        gradient_(borrows_ ? loaded_before->gradient_ : resources.lanes(size_)),
+        rows_(borrows_ ? loaded_before->rows_
+                       : resources.scratch(strip_lanes, round_up(size_, Vector<S>::size))) {}
 
   void load(const Head& head, const Strip<S>& strip) {
     query_rows_ = strip.query_rows;
     columns_ = {head.number * size_, (head.number + 1) * size_};
     width_ = strip.width;
-    if (source_.gradient) gradient_.zero({0, size_});
     if (borrows_) return;
+    if (source_.gradient) gradient_.zero({0, size_});
     const ConstRows<S> from = source_.value.block(query_rows_, columns_);
     for (Index r = 0; r < from.rows; ++r) {
       sweep<S>(size_, [in = from.row(r), out = rows_.row(r), scale = scale_]<class V>(V, Index c) {
@@ -42,10 +44,11 @@ class Tile {
   Rows<S> rows() const { return rows_.row_range({0, query_rows_.size()}); }  // [query][channel, padded]
   Rows<S> gradient() const { return gradient_.view({0, size_}, width_); }    // like `lanes`
 
-  /// Adds `gradient` to the source's. May overwrite `rows`.
+  /// Adds `gradient` to the source's. Overwrites `rows`.
   void store_gradient() const {
-    copy_transposed<S>(own_rows_.row_range({0, width_}), gradient());
-    add_rows<S>(source_.gradient.block(query_rows_, columns_), own_rows_, scale_);
+    if (borrows_) return;
+    copy_transposed<S>(rows_.row_range({0, width_}), gradient());
+    add_rows<S>(source_.gradient.block(query_rows_, columns_), rows_, scale_);
   }
 
  private:
@@ -55,7 +58,6 @@ class Tile {
   bool borrows_;
   Lanes<S> lanes_;
   Lanes<S> gradient_;
-  Rows<S> own_rows_;
   Rows<S> rows_;
   Range query_rows_;
   Range columns_;
@@ -86,40 +88,46 @@ class Panel {
     const Range rows = kind_ == PanelKind::keys ? head.key_rows : Range{0, source_.rows};
     const Range columns = resources_.columns(head.number, source_.cols, size_);
     const bool compact = copy_ && head.strips > 2;
-    values_ = source_.block(rows, columns);
-    if (compact) {
-      copy_rows(copy_, values_);
-      values_ = copy_.row_range({0, rows.size()});
-    }
+    in_place_ = source_.block(rows, columns);
+    values_ = compact ? copy_.row_range({0, rows.size()}) : in_place_;
     gradient_ = target_ = sums_.slot(kind_ == PanelKind::keys ? head.part : head.chunk).block(rows, columns);
-    if (gradient_copy_ && (compact || gradient_copy_.cols != size_)) {
-      gradient_ = gradient_copy_.row_range({0, rows.size()});
-      zero_rows(gradient_);
-    }
+    if (gradient_copy_ && (compact || gradient_copy_.cols != size_)) gradient_ = gradient_copy_;
+    ready_ = 0;
+    if (kind_ == PanelKind::table) reach(rows);
+  }
+
+  /// Keys are copied just before a strip first sees them, which spreads the wait for memory.
+  void reach(Range rows) {
+    if (rows.end <= ready_) return;
+    const Range fresh{ready_, rows.end};
+    if (values_.data != in_place_.data) copy_rows(copy_.row_range(fresh), in_place_.row_range(fresh));
+    if (gradient_.data != target_.data) zero_rows(gradient_.row_range(fresh));
+    ready_ = rows.end;
   }
 
   void end() const {
-    if (gradient_.data != target_.data) add_rows<S>(target_, gradient_);
+    if (gradient_.data != target_.data) add_rows<S>(target_.row_range({0, ready_}), gradient_);
   }
 
   /// out[r][q] = panel[r] . tile[q]
-  void dot(Lanes<S> out, Range rows, const Tile<S>& tile) const {
-    multiply<S>(out.view(rows, tile.lanes().cols), as_stored(values_.row_range(rows)), tile.lanes());
+  void dot(Lanes<S> out, Range rows, const Tile<S>& tile, Lookahead* ahead = nullptr) const {
+    multiply<S>(out.view(rows, tile.lanes().cols), as_stored(values_.row_range(rows)), tile.lanes(), {},
+                ahead);
   }
 
   /// out[channel][q] += sum over r of weights[r][q] panel[r][channel]
-  void mix(Rows<S> out, Range rows, Lanes<S> weights) const {
+  void mix(Rows<S> out, Range rows, Lanes<S> weights, Lookahead* ahead = nullptr) const {
     constexpr Index block = 64;  // both factors stay in L1 while the tile passes over them
     for (Index r = rows.begin; r < rows.end; r += block) {
       const Range some{r, smaller(r + block, rows.end)};
-      multiply<S>(out, as_transposed(values_.row_range(some)), weights.view(some, out.cols), out);
+      multiply<S>(out, as_transposed(values_.row_range(some)), weights.view(some, out.cols), out, ahead);
     }
   }
 
   /// gradient[r] += sum over q of weights[r][q] tile[q]
-  void add_gradient(Range rows, Lanes<S> weights, const Tile<S>& tile) const {
+  void add_gradient(Range rows, Lanes<S> weights, const Tile<S>& tile, Lookahead* ahead = nullptr) const {
     const Rows<S> out = gradient_.row_range(rows);
-    multiply<S>(out, as_stored<S>(weights.view(rows, strip_lanes)), tile.rows(), out);
+    multiply<S>(out, as_stored<S>(weights.view(rows, strip_lanes)), tile.rows(), out, ahead);
   }
 
   void dot_backward(Range rows, Lanes<S> out_gradient, const Tile<S>& tile) const {
@@ -135,9 +143,11 @@ class Panel {
   const PartialSums<S>& sums_;
   Rows<S> copy_;
   Rows<S> gradient_copy_;
+  ConstRows<S> in_place_;
   ConstRows<S> values_;
   Rows<S> gradient_;
   Rows<S> target_;
+  Index ready_ = 0;  // rows
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -1,8 +1,10 @@
 #pragma once
 
-#include <atomic>
+#include <algorithm>
+#include <bit>
 #include <memory>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "attnpos/backend/cpu/attention/worker.hpp"
@@ -18,6 +20,7 @@ struct Schedule {
   Index parts;
   Index cycles = 0;
   Indices chunk_ends;
+  Indices chunk_costs;
 
   explicit Schedule(const AttentionProblem<Cpu<S>>& problem)
       : groups(problem.keys.value.cols / problem.head_size) {
@@ -46,13 +49,29 @@ struct Schedule {
     // Every chunk has its own copy of the tables' gradients, so a dense table allows few.
     constexpr Index most_table_numbers = Index{1} << 22;
     const Index chunks =
-        std::clamp<Index>(most_table_numbers / table_size, thread_count(), larger(16, 4 * thread_count()));
+        std::clamp<Index>(most_table_numbers / table_size, thread_count(), larger(32, 8 * thread_count()));
     Index done = 0;
-    for (Index task = 0; task < tasks; ++task) {
+    for (Index task = 0, before = 0; task < tasks; ++task) {
       done += cost(task);
-      if (tasks <= chunks || done * chunks >= cycles * (std::ssize(chunk_ends) + 1))
-        chunk_ends.push_back(task + 1);
+      if (tasks > chunks && done * chunks < cycles * (std::ssize(chunk_ends) + 1)) continue;
+      chunk_ends.push_back(task + 1);
+      chunk_costs.push_back(done - std::exchange(before, done));
     }
+  }
+
+  /// Each worker's share of the chunks, with the much longer ones first, so that the workers end together.
+  Indices order(Index workers) const {
+    Indices chunks(chunk_ends.size());
+    std::iota(chunks.begin(), chunks.end(), 0);
+    const auto magnitude = [&](Index chunk) {
+      return std::bit_width(static_cast<std::size_t>(chunk_costs[chunk]));
+    };
+    for (Index worker = 0; worker < workers; ++worker) {
+      const Range own = share(std::ssize(chunks), workers, worker);
+      std::stable_sort(chunks.begin() + own.begin, chunks.begin() + own.end,
+                       [&](Index a, Index b) { return magnitude(a) > magnitude(b); });
+    }
+    return chunks;
   }
 };
 
@@ -60,21 +79,31 @@ template <class S>
 void run_chunk(const AttentionProblem<Cpu<S>>& problem, const Schedule<S>& schedule, Index chunk,
                StripWorker<S>& worker) {
   const Layout& layout = *problem.layout;
+  const auto head_at = [&](Index sequence, Index number, Index part) {
+    if (sequence == layout.sequences()) return Head{};
+    const Range queries{layout.query_offsets()[sequence], layout.query_offsets()[sequence + 1]};
+    const Range keys{layout.key_offsets()[sequence], layout.key_offsets()[sequence + 1]};
+    return Head{sequence,
+                number,
+                queries,
+                keys,
+                divide_up(queries.size(), strip_lanes),
+                chunk,
+                schedule.parts > 1 ? part + 1 : 0};
+  };
   for (Index task = chunk == 0 ? 0 : schedule.chunk_ends[chunk - 1]; task < schedule.chunk_ends[chunk];
        ++task) {
     const Index part = task % schedule.parts;
     const Index sequence = task / (schedule.parts * schedule.groups);
     const Range heads = share(problem.heads, schedule.groups, task / schedule.parts % schedule.groups);
-    const Range queries{layout.query_offsets()[sequence], layout.query_offsets()[sequence + 1]};
-    const Range keys{layout.key_offsets()[sequence], layout.key_offsets()[sequence + 1]};
-    for (Index number = heads.begin; number < heads.end && queries.size() > 0; ++number) {
-      const Head head{number, keys, divide_up(queries.size(), strip_lanes), chunk,
-                      schedule.parts > 1 ? part + 1 : 0};
+    for (Index number = heads.begin; number < heads.end && layout.query_count(sequence) > 0; ++number) {
+      const Head head = head_at(sequence, number, part);
+      const Head next = head_at(sequence + (number + 1) / problem.heads, (number + 1) % problem.heads, part);
       worker.begin(head);
-      for (Index row = queries.begin + part * strip_lanes; row < queries.end;
-           row += schedule.parts * strip_lanes) {
-        worker.run(head, Strip<S>({row, smaller(row + strip_lanes, queries.end)}, layout.query_positions(),
-                                  problem.mask, keys.size()));
+      for (Index n = part; n < head.strips; n += schedule.parts) {
+        const Index row = head.query_rows.begin + n * strip_lanes;
+        const Range rows{row, smaller(row + strip_lanes, head.query_rows.end)};
+        worker.run(head, Strip<S>(rows, layout.query_positions(), problem.mask, head.key_rows.size()), next);
       }
       worker.end();
     }
@@ -94,16 +123,9 @@ void attend(const Workspace<Cpu<S>>& workspace, const AttentionProblem<Cpu<S>>& 
   for (Index w = 0; w < count; ++w)
     workers.push_back(std::make_unique<StripWorker<S>>(resources, output, output_gradient));
 
-  // A worker starts on the rows that its cache holds from the projections, then helps the others.
-  std::vector<std::atomic<Index>> taken(static_cast<std::size_t>(count));
-  on_workers(count, [&](Index worker) {
-    for (Index turn = 0; turn < count; ++turn) {
-      const Index owner = (worker + turn) % count;
-      const Range owned = share(chunks, count, owner);
-      for (Index n = taken[owner]++; n < owned.size(); n = taken[owner]++)
-        run_chunk(problem, schedule, owned.begin + n, *workers[worker]);
-    }
-  });
+  const Indices order = schedule.order(count);
+  share_tasks(chunks, count,
+              [&](Index worker, Index n) { run_chunk(problem, schedule, order[n], *workers[worker]); });
   resources.finish_sums();
 }
 

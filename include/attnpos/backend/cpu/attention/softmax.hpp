@@ -5,45 +5,57 @@
 #include <limits>
 
 #include "attnpos/backend/cpu/attention/strip.hpp"
+#include "attnpos/backend/cpu/tile.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
+/// Calls `body(v, offset)` for `Count` vectors of each key's lanes, from `lane` on.
+template <Index Count, class S, class Body>
+[[gnu::always_inline]] inline void for_each_key(const Strip<S>& strip, Index lane, const Body& body) {
+  const Range keys = strip.keys;
+  for (Index key = keys.begin; key < keys.end; ++key)
+    unrolled<Count>([&](Index v) { body(v, key * strip_lanes + lane + v * Vector<S>::size); });
+}
+
 /// Turns scores into weights in place. Masked weights are exactly 0, also for a query that sees no key.
 template <class S>
-void softmax(const Strip<S>& strip, Lanes<S> scores) {
+[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores) {
   using V = Vector<S>;
-  const Range keys = strip.keys;
-  const V lowest = std::numeric_limits<S>::lowest() / 2;  // finite, for hosts that use -ffast-math
-  for (Index lane = 0; lane < strip.width; lane += V::size) {
-    strip.fill_masked(scores, lane, lowest);
-    V peak = lowest * S{0.5};
-    for (Index key = keys.begin; key < keys.end; ++key) peak = maximum(peak, scores.load(key, lane));
-    V total(0);
-    for (Index key = keys.begin; key < keys.end; ++key) {
-      const V odds = flushed_exp(scores.load(key, lane) - peak);
-      odds.store(scores.at(key, lane));
-      total += odds;
-    }
-    const V inverse = V(1) / if_less(total, S{0.5}, V(1), total);
-    for (Index key = keys.begin; key < keys.end; ++key)
-      (scores.load(key, lane) * inverse).store(scores.at(key, lane));
-  }
+  constexpr S lowest = std::numeric_limits<S>::lowest() / 2;  // finite, for hosts that use -ffast-math
+  strip.fill_masked(scores, lowest);
+  strip.for_each_pair_of_vectors([&, x = scores.data]<Index Count>(Index lane) {
+    V peak[Count];
+    V total[Count];
+    unrolled<Count>([&](Index v) { peak[v] = lowest / 2; });
+    for_each_key<Count>(strip, lane, [&](Index v, Index at) { peak[v] = maximum(peak[v], V::load(x + at)); });
+    unrolled<Count>([&](Index v) { total[v] = S{0}; });
+    for_each_key<Count>(strip, lane, [&](Index v, Index at) {
+      const V odds = flushed_exp(V::load(x + at) - peak[v]);
+      odds.store(x + at);
+      total[v] += odds;
+    });
+    V inverse[Count];
+    unrolled<Count>([&](Index v) { inverse[v] = V(1) / if_less(total[v], S{0.5}, V(1), total[v]); });
+    for_each_key<Count>(strip, lane,
+                        [&](Index v, Index at) { (V::load(x + at) * inverse[v]).store(x + at); });
+  });
 }
 
 /// Turns the weights' gradient g into the scores' in place: w (g - sum of w g).
 template <class S>
-void softmax_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient) {
+[[gnu::flatten]] void softmax_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient) {
   using V = Vector<S>;
-  const Range keys = strip.keys;
-  for (Index lane = 0; lane < strip.width; lane += V::size) {
-    // Masked pairs are dropped, not multiplied by 0: a huge masked value may have made g infinite.
-    strip.fill_masked(gradient, lane, V(0));
-    V mean(0);
-    for (Index key = keys.begin; key < keys.end; ++key)
-      mean += weights.load(key, lane) * gradient.load(key, lane);
-    for (Index key = keys.begin; key < keys.end; ++key)
-      (weights.load(key, lane) * (gradient.load(key, lane) - mean)).store(gradient.at(key, lane));
-  }
+  // Masked pairs are dropped, not multiplied by 0: a huge masked value may have made g infinite.
+  strip.fill_masked(gradient, V(0));
+  strip.for_each_pair_of_vectors([&, w = weights.data, g = gradient.data]<Index Count>(Index lane) {
+    V mean[Count];
+    unrolled<Count>([&](Index v) { mean[v] = S{0}; });
+    for_each_key<Count>(strip, lane,
+                        [&](Index v, Index at) { mean[v] += V::load(w + at) * V::load(g + at); });
+    for_each_key<Count>(strip, lane, [&](Index v, Index at) {
+      (V::load(w + at) * (V::load(g + at) - mean[v])).store(g + at);
+    });
+  });
 }
 
 /// out = in times the dropout mask. `out` may be `in`.

@@ -14,7 +14,9 @@ inline constexpr Index strip_lanes = 32;
 
 /// One head of one sequence, as a worker meets it.
 struct Head {
+  Index sequence;
   Index number;
+  Range query_rows;
   Range key_rows;
   Index strips;  // how many strips will read these keys
   Index chunk;   // the slot for gradients that all sequences share
@@ -71,11 +73,22 @@ struct Strip {
                    if_less(V::load(&last_key[lane]), at, hidden, seen));
   }
 
-  /// Sets the masked pairs in one vector of lanes to `value`.
-  void fill_masked(Lanes<S> matrix, Index lane, V value) const {
+  /// Calls `body<Count>(lane)` on two vectors of lanes at a time, and on a last single one. A pass over the
+  /// keys then uses whole cache lines, and has two running sums to alternate between.
+  template <class Body>
+  void for_each_pair_of_vectors(const Body& body) const {
+    Index lane = 0;
+    for (; lane + 2 * V::size <= width; lane += 2 * V::size) body.template operator()<2>(lane);
+    if (lane < width) body.template operator()<1>(lane);
+  }
+
+  /// Sets the masked pairs to `value`.
+  void fill_masked(Lanes<S> matrix, V value) const {
     const auto fill = [&](Index begin, Index end) {
-      for (Index key = begin; key < end; ++key)
-        where_visible(key, lane, matrix.load(key, lane), value).store(matrix.at(key, lane));
+      for (Index key = begin; key < end; ++key) {
+        for (Index lane = 0; lane < width; lane += V::size)
+          where_visible(key, lane, matrix.load(key, lane), value).store(matrix.at(key, lane));
+      }
     };
     fill(keys.begin, common.begin);
     fill(common.end, keys.end);

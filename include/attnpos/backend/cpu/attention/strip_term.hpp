@@ -4,7 +4,8 @@
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
-/// A term's work on one strip, in the order of the calls. The backward pass repeats the first two stages.
+/// A term's work on one strip, in the order of the calls. The backward pass repeats the first stage,
+/// and the second unless the weights were remembered.
 template <class S>
 class StripTerm {
  public:

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "attnpos/backend/cpu/attention/resources.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// Moves numbers between a strip's [key][query] and [table row][query], by each pair's table row.
+template <class S>
+class RowLookup {
+  using V = Vector<S>;
+
+ public:
+  RowLookup(const Resources<S>& resources, PairCodes<Cpu<S>> codes, IndexView<Cpu<S>> rows)
+      : codes_(codes), rows_(rows), run_ends_(static_cast<std::size_t>(rows.cols)) {
+    for (Index code = rows.cols - 1; code >= 0; --code)
+      run_ends_[code] = code + 1 < rows.cols && rows[code + 1] == rows[code] ? run_ends_[code + 1] : code;
+    // Short sequences, such as images, repeat the same few strips.
+    constexpr Index most_strips_kept = 8;
+    const Index strips = divide_up(resources.most_keys, strip_lanes);
+    maps_.resize(strips <= most_strips_kept ? larger<Index>(strips, 1) : 1);
+    for (Map& map : maps_) {
+      map.common_rows.resize(static_cast<std::size_t>(resources.most_keys));
+      map.places.resize(static_cast<std::size_t>(resources.most_keys * strip_lanes));
+    }
+  }
+
+  void begin(const Head& head, const Strip<S>& strip) {
+    map_ = &maps_[(strip.query_rows.begin - head.query_rows.begin) / strip_lanes % std::ssize(maps_)];
+    std::array<Index, strip_lanes> codes;
+    for (Index lane = 0; lane < strip_lanes; ++lane) codes[lane] = codes_.query[strip.query_row(lane)];
+    if (codes == map_->query_codes && strip.keys.begin == map_->keys.begin &&
+        strip.keys.end == map_->keys.end && strip.width == map_->width)
+      return;
+    map_->query_codes = codes;
+    map_->keys = strip.keys;
+    map_->width = strip.width;
+    fill(*map_);
+  }
+
+  /// The table rows that this strip can reach.
+  Range used() const { return map_->used; }
+
+  /// by_key[key][q] += by_row[row(q, key)][q]
+  void look_up(Lanes<S> by_key, Lanes<S> by_row) const {
+    for_each_vector(
+        by_key, [=](S* pairs, Index place) { V::load(by_row.data + place).add_to(pairs); },
+        [=](S* pairs, const Place* places) {
+          std::array<S, V::size> found;
+          unrolled<V::size>([&](Index l) { found[l] = by_row.data[places[l]]; });
+          V::load(found.data()).add_to(pairs);
+        });
+  }
+
+  /// by_row[r][q] = the sum of by_key[key][q] over the keys with row(q, key) = r
+  void collect(Lanes<S> by_row, Lanes<S> by_key) const {
+    by_row.zero(used());
+    for_each_vector(
+        by_key, [=](S* pairs, Index place) { V::load(pairs).add_to(by_row.data + place); },
+        [=](S* pairs, const Place* places) {
+          std::array<S, V::size> sums;  // all loads first: the compiler cannot know that the places differ
+          unrolled<V::size>([&](Index l) { sums[l] = by_row.data[places[l]] + pairs[l]; });
+          unrolled<V::size>([&](Index l) { by_row.data[places[l]] = sums[l]; });
+        });
+  }
+
+ private:
+  using Place = std::uint32_t;  // in [table row][query]
+
+  struct Map {
+    std::array<Index, strip_lanes> query_codes{};
+    Range keys;
+    Index width = 0;
+    Range used;
+    Indices common_rows;  // by key: the row that all queries share, as beyond a clipping distance, or -1
+    std::vector<Place> places;  // [key][query], for the other keys
+  };
+
+  void fill(Map& map) const {
+    const Index least = *std::min_element(map.query_codes.begin(), map.query_codes.end());
+    const Index most = *std::max_element(map.query_codes.begin(), map.query_codes.end());
+    Range used{Index{1} << 62, 0};
+    const auto note = [&](Index row) {
+      used = {smaller(used.begin, row), larger(used.end, row + 1)};
+      return row;
+    };
+    for (Index key = map.keys.begin; key < map.keys.end; ++key) {
+      const Index code = codes_.key[key];
+      const bool common = run_ends_[least - code] >= most - code;
+      map.common_rows[key] = common ? note(rows_[least - code]) : -1;
+      for (Index lane = 0; !common && lane < map.width; ++lane)
+        map.places[key * strip_lanes + lane] =
+            static_cast<Place>(note(rows_[map.query_codes[lane] - code]) * strip_lanes + lane);
+    }
+    map.used = used.size() > 0 ? used : Range{};
+  }
+
+  template <class Together, class Apart>
+  [[gnu::flatten]] void for_each_vector(Lanes<S> by_key, const Together& together, const Apart& apart) const {
+    const Range keys = map_->keys;
+    const Index width = map_->width;
+    const Index* const common_rows = map_->common_rows.data();
+    const Place* const places = map_->places.data();
+    for (Index key = keys.begin; key < keys.end; ++key) {
+      const Index row = common_rows[key];
+      for (Index lane = 0; lane < width; lane += V::size)
+        row >= 0 ? together(by_key.at(key, lane), row * strip_lanes + lane)
+                 : apart(by_key.at(key, lane), places + key * strip_lanes + lane);
+    }
+  }
+
+  PairCodes<Cpu<S>> codes_;
+  IndexView<Cpu<S>> rows_;
+  Indices run_ends_;  // the last code from here on with the same row
+  std::vector<Map> maps_;
+  Map* map_ = nullptr;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA
