@@ -3,6 +3,7 @@ project(attnpos VERSION 0.1.0 DESCRIPTION "Attention with position encodings as 
 
 option(ATTNPOS_OPENMP "Link attnpos::attnpos to OpenMP, for threads" OFF)
 option(ATTNPOS_CUDA "Provide attnpos::cuda, the thrust/CUDA backend" OFF)
+option(ATTNPOS_MPI "Provide attnpos::mpi, for training on several processes" OFF)
 option(ATTNPOS_IO "Provide attnpos::io if nlohmann/json is found" ON)
 option(ATTNPOS_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(ATTNPOS_BUILD_EXAMPLES "Build the experiments" OFF)
@@ -46,8 +47,19 @@ if(ATTNPOS_CUDA)
   target_link_libraries(attnpos_cuda INTERFACE attnpos CUDA::cudart CUDA::cublas)
 endif()
 
+if(ATTNPOS_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON) # only MPI's C interface is used
+  find_package(MPI REQUIRED COMPONENTS CXX)
+  add_library(attnpos_mpi INTERFACE)
+  add_library(attnpos::mpi ALIAS attnpos_mpi)
+  target_link_libraries(attnpos_mpi INTERFACE attnpos MPI::MPI_CXX)
+endif()
+
 if(ATTNPOS_INSTALL)
   include(cmake/Install.cmake)
+  if(PROJECT_IS_TOP_LEVEL)
+    include(cmake/Package.cmake)
+  endif()
 endif()
 
 if(ATTNPOS_BUILD_EXAMPLES OR ATTNPOS_BUILD_TESTS OR ATTNPOS_BUILD_BENCHMARKS)

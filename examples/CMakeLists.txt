@@ -9,11 +9,17 @@ add_compile_options(-Og)
 # Most of a file's build time is its headers' templates, so each target is compiled as one file.
 set(CMAKE_UNITY_BUILD ON)
 
-add_library(examples_flags STATIC common/downloads.cpp common/errors.cpp common/files.cpp common/flags.cpp)
+add_library(examples_flags STATIC common/downloads.cpp common/errors.cpp common/files.cpp common/flags.cpp
+            common/ranks.cpp)
 target_include_directories(examples_flags PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(examples_flags PRIVATE ATTNPOS_EXAMPLES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(examples_flags PRIVATE -O0)
 target_link_libraries(examples_flags PUBLIC attnpos::io attnpos_warnings fmt::fmt PRIVATE CLI11::CLI11)
+
+if(ATTNPOS_MPI)
+  target_compile_definitions(examples_flags PRIVATE ATTNPOS_EXAMPLES_WITH_MPI)
+  target_link_libraries(examples_flags PRIVATE attnpos::mpi)
+endif()
 
 add_library(examples_text STATIC common/text_file.cpp counting/programs.cpp language_model/corpus.cpp
             causal_embeddings/pairs.cpp causal_embeddings/records.cpp causal_embeddings/statistics.cpp)

@@ -78,6 +78,8 @@ int run(int argc, const char* const* argv) {
   encoder.add_flags(flags);
   comparison.add_flags(flags);
   if (!flags.parse(argc, argv)) return 0;
+  require(ranks().count == 1,
+          "this study's first loss compares all the pairs of a batch; start it without mpirun");
   if (stage == "analyze") stage = "analyse";
   require(stage == "all" || stage == "train" || stage == "compare" || stage == "analyse", "--stage: \"",
           stage, "\" is not one of train, compare, analyse, all");

@@ -110,10 +110,9 @@ Outcome train_arm(const Setup& setup, Run& run) {
       .at("final_norm.weight")
       .assign(Eigen::RowVectorXd::Constant(model.options().width, s.output_gain));
 
-  const auto loss = [&](Tape<Backend>& tape, const Indices& examples, Index) {
-    TokenBatch batch;
-    for (const Index n : examples) batch.add_text(corpus.training[n]);
-    return model.loss(tape, batch);
+  const auto loss = [&](Tape<Backend>& tape, const Shard& shard, Index) {
+    return shard_loss(model, tape, shard,
+                      [&](TokenBatch& batch, Index n) { batch.add_text(corpus.training[n]); });
   };
   std::vector<Indices> training_sample;
   for (const Index n :

@@ -32,10 +32,10 @@ Json movement(const Encoder& encoder, const std::vector<const Pairs*>& trained_o
 
 Index tune(Run& run, Encoder& encoder, const EncoderSettings& s, const Pairs& pairs, const Pairs& validation,
            double rate) {
-  const auto loss = [&](Tape<Backend>& tape, const Indices& examples, Index) {
+  const auto loss = [&](Tape<Backend>& tape, const Shard& shard, Index) {
     Pairs batch;
-    for (const Index n : examples) batch.push_back(pairs[n]);
-    return encoder.loss(tape, batch);
+    for (const Index n : shard.examples) batch.push_back(pairs[n]);
+    return ShardLoss<Backend>{encoder.loss(tape, batch), std::ssize(batch)};
   };
   const auto validate = [&] {
     const Choices choices = encoder.choose(validation);

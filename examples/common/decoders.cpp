@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "attnpos/io/checkpoint.hpp"
+#include "common/saved_run.hpp"
 #include "common/scoring.hpp"
 #include "common/table.hpp"
 
@@ -47,8 +47,16 @@ AnyDecoder DecoderSettings::make(const Catalogue& catalogue, const Variant& vari
 }
 
 std::string DecoderSettings::summary() const {
-  return fmt::format("{} layers of width {}; {} steps of batch {}.", model.layers, model.width, steps,
-                     recipe.batch);
+  return fmt::format("{} layer{} of width {}; {} steps of batch {}.", model.layers,
+                     model.layers == 1 ? "" : "s", model.width, steps, recipe.batch);
+}
+
+ShardLoss<Backend> shard_loss(const AnyDecoder& model, Tape<Backend>& tape, const Shard& shard,
+                              const std::function<void(TokenBatch&, Index)>& add) {
+  TokenBatch batch;
+  batch.first_example = shard.first_example;
+  for (const Index example : shard.examples) add(batch, example);
+  return {model.loss(tape, batch), std::ssize(batch.targets)};
 }
 
 Json decoder_notes(const std::string& experiment, const Words& vocabulary, Index tokens) {
@@ -63,19 +71,11 @@ void SavedModelFlags::add_flags(Flags& flags) {
   flags.argument("picture", picture, "The file to draw into [attention.png]");
 }
 
-SavedDecoder open_decoder(std::filesystem::path checkpoint, const std::string& experiment, Flags& flags,
+SavedDecoder open_decoder(const std::filesystem::path& path, const std::string& experiment, Flags& flags,
                           const DecoderSettings& settings, const Catalogue& catalogue) {
-  require(!std::filesystem::exists(checkpoint / "run.json"), "--model: ", checkpoint.string(),
-          " holds a whole study; name one of the folders in it");
-  if (std::filesystem::is_directory(checkpoint)) checkpoint /= "checkpoint.safetensors";
-  io::Metadata notes = io::read_notes(checkpoint);
-  const Json task = Json::parse(notes["task"], nullptr, false);
+  const auto [checkpoint, task, variant] = SavedRun(path, flags);
   require(task.contains("vocabulary") && task.value("experiment", "counting") == experiment,
           checkpoint.string(), " was not saved by the ", experiment, " experiment");
-  const Json stored = Json::parse(notes["settings"]);
-  flags.prefer(stored);
-  use_backend(flags.common());
-  const Variant variant{notes["encoding"], stored.value("sharing", ""), stored.value("form", "")};
   SavedDecoder saved{settings.make(catalogue, variant, std::ssize(task["vocabulary"]), task.at("tokens"), 0),
                      task["vocabulary"], variant.label()};
   io::load(checkpoint, saved.model);

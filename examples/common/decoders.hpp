@@ -42,6 +42,10 @@ struct DecoderSettings {
   std::string summary() const;
 };
 
+/// `add(batch, example)` is called for each of the shard's examples.
+ShardLoss<Backend> shard_loss(const AnyDecoder& model, Tape<Backend>& tape, const Shard& shard,
+                              const std::function<void(TokenBatch&, Index)>& add);
+
 /// What a checkpoint's notes hold beside the settings, so that it can be used alone.
 Json decoder_notes(const std::string& experiment, const Words& vocabulary, Index tokens);
 
@@ -62,7 +66,7 @@ struct SavedDecoder {
 };
 
 /// Opens a run's folder or checkpoint. The settings that no flag gave become that run's.
-SavedDecoder open_decoder(std::filesystem::path checkpoint, const std::string& experiment, Flags& flags,
+SavedDecoder open_decoder(const std::filesystem::path& path, const std::string& experiment, Flags& flags,
                           const DecoderSettings& settings, const Catalogue& catalogue);
 
 /// Each head's attention, gates and counted positions, as the token at `query` sees the last `shown` tokens

@@ -222,21 +222,15 @@ bool Flags::parse(int argc, const char* const* argv) {
   return true;
 }
 
-void Flags::prefer(const Json& defaults) {
+void Flags::prefer(const Json& defaults, bool over_flags) {
   for (StoredFlag& flag : state_->stored) {
     if (flag.selects_runs || !defaults.contains(flag.name)) continue;
-    if (!flag.chosen) flag.set(defaults[flag.name]);
+    if (over_flags || !flag.chosen) flag.set(defaults[flag.name]);
     flag.preferred = defaults[flag.name];
   }
 }
 
 void Flags::resume_if_given(const std::string& argument) { state_->resuming_arguments.push_back(argument); }
-
-void Flags::restore(const Json& settings) {
-  for (const StoredFlag& flag : state_->stored) {
-    if (!flag.selects_runs && settings.contains(flag.name)) flag.set(settings[flag.name]);
-  }
-}
 
 const CommonFlags& Flags::common() const { return state_->common; }
 

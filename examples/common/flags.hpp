@@ -69,13 +69,10 @@ class Flags {
   bool parse(int argc, const char* const* argv);
 
   /// After `parse`: other defaults, by name, for the settings that neither a flag nor a stored run gave.
-  void prefer(const Json& defaults);
+  void prefer(const Json& defaults, bool over_flags = false);
 
   /// Takes up the run in --out, if there is one, as if --resume had been given. Call it before `parse`.
   void resume_if_given(const std::string& argument);
-
-  /// Sets the targets from the `settings()` of an earlier run.
-  void restore(const Json& settings);
 
   const CommonFlags& common() const;
   const std::string& experiment() const;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
 #include <vector>
 
 #include "attnpos/attention/options.hpp"
@@ -14,15 +12,6 @@
 
 namespace attnpos::examples {
 
-/// How a classifier did on a split.
-struct Score {
-  double loss = 0;
-  Index right = 0;
-  Indices predictions;
-
-  double accuracy() const { return static_cast<double>(right) / static_cast<double>(predictions.size()); }
-};
-
 /// The column of each row's greatest logit, or -1 for a row with a NaN, which is never a right answer.
 inline Indices likeliest(const Tensor<Backend>& logits) {
   const std::vector<float> values = logits.to_vector();
@@ -32,25 +21,6 @@ inline Indices likeliest(const Tensor<Backend>& logits) {
     columns.push_back(sound ? std::max_element(row, row + logits.cols()) - row : -1);
   }
   return columns;
-}
-
-/// `logits(tape, examples)` gives one row for each example.
-inline Score score(const Indices& labels, Index batch,
-                   const std::function<Tensor<Backend>(Tape<Backend>&, const Indices&)>& logits) {
-  Score result;
-  Tape<Backend> tape(Gradients::off);
-  for (Index first = 0; first < std::ssize(labels); first += batch) {
-    Indices examples(static_cast<std::size_t>(std::min(batch, std::ssize(labels) - first)));
-    std::iota(examples.begin(), examples.end(), first);
-    const Indices targets(labels.begin() + first, labels.begin() + first + std::ssize(examples));
-    const Tensor<Backend> output = logits(tape, examples);
-    result.loss += sum(cross_entropy_per_row(output, targets)).item() / static_cast<double>(labels.size());
-    for (const Index prediction : likeliest(output)) {
-      result.right += prediction == labels[result.predictions.size()] ? 1 : 0;
-      result.predictions.push_back(prediction);
-    }
-  }
-  return result;
 }
 
 /// Row `query` of a matrix [queries, keys], laid out like the patches.

@@ -18,6 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int folder_version = 1;
+constexpr Index no_more_runs = -1;
 volatile std::sig_atomic_t received_signal = 0;
 
 void note_signal(int signal) { received_signal = signal; }
@@ -71,11 +72,11 @@ class Study {
   }
 
   int run(const StudyPlan& plan, const std::function<Outcome(Run&)>& train) {
-    std::vector<std::pair<Variant, Index>> waiting;
-    for (const auto& planned : plan.runs) {
-      const std::string name = run_name(planned.first, planned.second);
+    Indices waiting;
+    for (Index n = 0; n < std::ssize(plan.runs); ++n) {
+      const std::string name = run_name(plan.runs[n].first, plan.runs[n].second);
       if (std::none_of(runs_.begin(), runs_.end(), [&](const Json& run) { return run["run"] == name; }))
-        waiting.push_back(planned);
+        waiting.push_back(n);
     }
     bool exported =
         export_finished();  // first, so that a missing package shows before the night and not after
@@ -83,10 +84,13 @@ class Study {
     try {
       for (Index n = 0; n < std::ssize(waiting); ++n) {
         if (received_signal != 0) throw Interrupted{received_signal};
-        run_one(waiting[n].first, waiting[n].second, std::ssize(waiting) - 1 - n, train);
+        const auto& [variant, seed] = plan.runs[ranks().from_first(waiting[n])];
+        run_one(variant, seed, std::ssize(waiting) - 1 - n, train);
         exported = export_finished();
       }
+      ranks().from_first(no_more_runs);
     } catch (const Interrupted& stop) {
+      ranks().from_first(no_more_runs);
       fmt::print(stderr, "\nStopped and saved. Continue with: examples/run {} --out {} --resume\n",
                  flags_.experiment(), shell_quoted(folder_.string()));
       return 128 + stop.signal;
@@ -96,7 +100,7 @@ class Study {
       const Json findings = plan.conclude(folder_, runs_);
       write_json(folder_ / "findings.json", findings, -1);
       fmt::print("{}", format_findings(findings));
-    } else {
+    } else if (!waiting.empty()) {
       fs::remove(folder_ / "findings.json");  // it would leave out the runs just made
     }
     require(std::fflush(stdout) == 0, "cannot write the table to standard output");
@@ -125,7 +129,7 @@ class Study {
   void run_one(const Variant& variant, Index seed, Index runs_after,
                const std::function<Outcome(Run&)>& train) {
     Run run{variant, static_cast<std::uint64_t>(seed), flags_.settings(), folder_ / run_name(variant, seed),
-            log_,    common_.checkpoint_seconds,       runs_after};
+            &log_,   common_.checkpoint_seconds,       runs_after};
     if (!variant.sharing.empty()) run.settings["sharing"] = variant.sharing;
     if (!variant.form.empty()) run.settings["form"] = variant.form;
     run.settings.update(variant.settings);
@@ -179,6 +183,33 @@ class Study {
   Json runs_ = Json::array();
 };
 
+/// The part of every rank but the first: it joins the training of each run that the first announces.
+int follow_study(const Flags& flags, const StudyPlan& plan, const std::function<Outcome(Run&)>& train) {
+  for (Index n = ranks().from_first(0); n != no_more_runs; n = ranks().from_first(0)) {
+    const auto& [variant, seed] = plan.runs.at(n);
+    Run run{variant, static_cast<std::uint64_t>(seed), flags.settings(), {}, nullptr, 0, 0};
+    try {
+      train(run);
+    } catch (const TrainingEnded&) {
+      continue;
+    } catch (const NonFiniteLoss&) {  // every rank gets it, and the first reports it
+      continue;
+    }
+  }
+  return 0;
+}
+
+void require_same_job(const Flags& flags, const StudyDescription& description) {
+  Json record = flags.record();
+  record.erase("data");  // it may lie elsewhere on each machine
+  const std::string text = record.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::uint64_t fingerprint = description.data_fingerprint;
+  add_to_fingerprint(fingerprint, std::vector<char>(text.begin(), text.end()));
+  const auto own = static_cast<Index>(fingerprint >> 12);
+  require(ranks().from_first(own) == own,
+          "it has other settings or data than rank 0; give all the same flags");
+}
+
 }  // namespace
 
 std::string run_name(const Variant& variant, Index seed) {
@@ -217,7 +248,8 @@ int run_study(const Flags& flags, const StudyDescription& description, const Stu
   std::signal(SIGINT, note_signal);
   std::signal(SIGTERM, note_signal);
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit becomes a write error, like a full disk
-  return Study(flags, description).run(plan, train);
+  require_same_job(flags, description);
+  return ranks().rank > 0 ? follow_study(flags, plan, train) : Study(flags, description).run(plan, train);
 }
 
 }  // namespace attnpos::examples

@@ -10,6 +10,7 @@
 #include "attnpos/io/metrics_log.hpp"
 #include "common/errors.hpp"
 #include "common/flags.hpp"
+#include "common/ranks.hpp"
 #include "common/variant.hpp"
 
 // A study is every variant with every seed, in one folder that survives being stopped.
@@ -33,7 +34,7 @@ struct Run {
   std::uint64_t seed;
   Json settings;
   std::filesystem::path folder;
-  const io::MetricsLog& log;
+  const io::MetricsLog* log;  // only rank 0 has it, and the folder
   double checkpoint_seconds;
   Index runs_after;            // for the time estimate
   double earlier_seconds = 0;  // before it was resumed
@@ -66,6 +67,9 @@ struct Outcome {
 struct Interrupted {
   int signal;
 };
+
+/// Thrown on every rank but the first when a run's training ends: the rest of the run is not theirs.
+struct TrainingEnded {};
 
 /// Checks --backend and applies --threads.
 void use_backend(const CommonFlags& flags);

@@ -41,9 +41,27 @@ class Training {
         order_(job.examples, recipe.batch, run.seed) {}
 
   Index run() {
+    if (ranks().rank == 0) prepare_folder();
+    trainer_.follow_first(ranks());
+    while (ranks().from_first(finished() || signal_ != 0 ? 0 : 1) == 1) {
+      const StepReport report = trainer_.step(ranks(), [&](Tape<Backend>& tape, Index step) {
+        const Shard shard = ranks().shard(order_.at(step));
+        return shard.examples.empty() ? ShardLoss<Backend>{} : job_.loss(tape, shard, step);
+      });
+      if (ranks().rank == 0) after_step(report);
+    }
+    if (ranks().rank > 0) throw TrainingEnded{};
+    if (signal_ != 0) throw Interrupted{signal_};
+    Weights weights{job_.parameters};
+    if (best_) io::load(run_.best_weights(), weights);
+    return trainer_.steps_done();
+  }
+
+ private:
+  void prepare_folder() {
     const bool resumed = std::filesystem::exists(run_.checkpoint());
     if (resumed) restore();
-    run_.log.erase_if([&](const Json& line) {
+    run_.log->erase_if([&](const Json& line) {
       return line.value("run", "") == run_.name() &&
              (line.value("step", Index{0}) > trainer_.steps_done() || line.contains("final"));
     });
@@ -51,16 +69,8 @@ class Training {
     shown_at_ = first_second_ = run_.seconds();
     if (resumed) next_save_ = first_second_ + run_.checkpoint_seconds;
     first_step_ = trainer_.steps_done();
-    while (!finished()) {
-      after_step(trainer_.step(
-          [&](Tape<Backend>& tape, Index step) { return job_.loss(tape, order_.at(step), step); }));
-    }
-    Weights weights{job_.parameters};
-    if (best_) io::load(run_.best_weights(), weights);
-    return trainer_.steps_done();
   }
 
- private:
   /// The model without its optimiser, as io::save and io::load take it.
   struct Weights {
     Parameters<Backend>& values;
@@ -106,7 +116,7 @@ class Training {
     const auto dump = [](const Json& json) {
       return json.dump(-1, ' ', false, Json::error_handler_t::replace);
     };
-    run_.log.sync();
+    run_.log->sync();
     io::save(run_.checkpoint(), trainer_,
              {{"encoding", run_.variant.encoding},
               {"settings", dump(run_.settings)},
@@ -130,14 +140,13 @@ class Training {
       line.update({{"loss", loss}, {"gradient_norm", report.gradient_norm}, {"rate", report.rate}});
       if (validate) line.update(job_.validate());
       if (validate && !job_.best_by.empty()) keep_if_best(line.at(job_.best_by));
-      run_.log.append(line);
+      run_.log->append(line);
       loss_sum_ = 0;
       loss_count_ = 0;
     }
     show_progress(report.step, loss);
-    const int signal = pending_signal();
-    if (signal != 0 || finished() || run_.seconds() >= next_save_) save();
-    if (signal != 0) throw Interrupted{signal};
+    signal_ = pending_signal();
+    if (signal_ != 0 || finished() || run_.seconds() >= next_save_) save();
   }
 
   void show_progress(Index step, double loss) {
@@ -163,6 +172,7 @@ class Training {
   Index loss_count_ = 0;
   std::optional<double> best_;
   Index since_best_ = 0;  // validations
+  int signal_ = 0;
   bool terminal_ = ::isatty(STDERR_FILENO) != 0;
   Index first_step_ = 0;  // of this process
   double first_second_ = 0;

@@ -35,7 +35,8 @@ struct TrainingJob {
   Parameters<Backend>& parameters;
   Index examples;
   Index steps;
-  std::function<Tensor<Backend>(Tape<Backend>&, const Indices& examples, Index step)> loss;
+  std::function<ShardLoss<Backend>(Tape<Backend>&, const Shard&, Index step)>
+      loss;                        // never of an empty shard
   std::function<Json()> validate;  // gives named numbers
   Index validations = 10;
   Json notes = Json::object();  // what else a checkpoint needs to be used alone
@@ -47,7 +48,7 @@ struct TrainingJob {
 };
 
 /// Trains from the run's checkpoint if it has one, with a progress line, the log and further checkpoints.
-/// Returns the number of steps taken.
+/// Returns the number of steps taken; on a rank but the first it throws TrainingEnded.
 Index train(Run& run, const Recipe& recipe, const TrainingJob& job);
 
 }  // namespace attnpos::examples

@@ -1,6 +1,9 @@
+#include "common/errors.hpp"
 #include "counting/experiment.hpp"
 
 int main(int argc, char** argv) {
   using namespace attnpos::examples;
-  return run_counting("counting", Catalogue::for_sequences(), {"learned", "relative", "cope"}, argc, argv);
+  return report_errors([&] {
+    return run_counting("counting", Catalogue::for_sequences(), {"learned", "relative", "cope"}, argc, argv);
+  });
 }

@@ -131,10 +131,10 @@ struct Text {
 };
 
 Outcome train_and_test(Run& run, const TextSettings& s, const Text& text, AnyDecoder model) {
-  const auto loss = [&](Tape<Backend>& tape, const Indices& windows, Index) {
-    TokenBatch batch;
-    for (const Index window : windows) add_window(batch, text.train, window * s.context, s.context);
-    return model.loss(tape, batch);
+  const auto loss = [&](Tape<Backend>& tape, const Shard& shard, Index) {
+    return shard_loss(model, tape, shard, [&](TokenBatch& batch, Index window) {
+      add_window(batch, text.train, window * s.context, s.context);
+    });
   };
   const auto validate = [&] {
     return Json{{"validation_loss", mean_loss(model, text.validation, s.context)}};

@@ -58,6 +58,7 @@ class Experiment {
   }
 
   int write_data() const {
+    require(ranks().count == 1, "--write-data uses one process; start it without mpirun");
     const std::vector<Variant> conditions = flags_.conditions();
     require(conditions.size() == 1 && source_.folder.empty(),
             "--write-data takes one value for each size, and no --data");
@@ -157,10 +158,9 @@ class Experiment {
   Outcome train_and_test(Run& run, const Splits& data) const {
     AnyDecoder model =
         decoder_.make(catalogue_, run.variant, data.vocabulary.size(), data.most_tokens, run.seed);
-    const auto loss = [&](Tape<Backend>& tape, const Indices& chosen, Index) {
-      TokenBatch batch;
-      for (const Index n : chosen) add_example(batch, data.train[n]);
-      return model.loss(tape, batch);
+    const auto loss = [&](Tape<Backend>& tape, const Shard& shard, Index) {
+      return shard_loss(model, tape, shard,
+                        [&](TokenBatch& batch, Index n) { add_example(batch, data.train[n]); });
     };
     const auto validate = [&] {
       const Errors errors = evaluate(model, data.validation, decoder_.recipe.batch);
@@ -265,7 +265,7 @@ class Experiment {
 
 int run_task(const Task& task, const std::string& command, const Catalogue& catalogue, int argc,
              const char* const* argv) {
-  return report_errors([&] { return Experiment(task, command, catalogue).run(argc, argv); });
+  return Experiment(task, command, catalogue).run(argc, argv);
 }
 
 }  // namespace attnpos::examples

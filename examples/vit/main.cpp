@@ -1,7 +1,7 @@
 // Relative position encodings for vision transformers.
 #include <fmt/format.h>
 
-#include "attnpos/io/checkpoint.hpp"
+#include "common/saved_run.hpp"
 #include "common/training.hpp"
 #include "vit/pictures.hpp"
 
@@ -85,7 +85,6 @@ Json published_figures(const std::string& dataset) {
   };
   Json figures = Json::object();
   for (const Row row : {Row{"sinusoidal", 0.820, 0.546},
-
                         {"general shared vector", 0.975, 0.516},
                         {"general per-head vector", 0.973, 0.547},
                         {"decay shared vector", 0.368, 0.210},
@@ -118,26 +117,50 @@ StudyDescription describe(const VitSettings& s, const Data& data) {
   return description;
 }
 
+struct Score {
+  double loss = 0;
+  double accuracy = 0;
+};
+
+Score score(const Classifier& model, const Images& images, const Standardisation& standardisation,
+            Index batch) {
+  Tape<Backend> tape(Gradients::off);
+  Score total;
+  for (Index first = 0; first < images.count(); first += batch) {
+    Indices chosen(static_cast<std::size_t>(std::min(batch, images.count() - first)));
+    std::iota(chosen.begin(), chosen.end(), first);
+    const Indices labels(images.labels.begin() + first, images.labels.begin() + first + std::ssize(chosen));
+    const auto logits = model.logits(tape, prepare(images, chosen, standardisation));
+    total.loss += sum(cross_entropy_per_row(logits, labels)).item();
+    const Indices answers = likeliest(logits);
+    total.accuracy +=
+        std::inner_product(answers.begin(), answers.end(), labels.begin(), 0, std::plus{}, std::equal_to{});
+  }
+  const auto count = static_cast<double>(images.count());
+  return {total.loss / count, total.accuracy / count};
+}
+
 Outcome train_and_test(Run& run, const VitSettings& s, const Data& data) {
   const VisionOptions options = s.model_options(data.train.shape, std::ssize(data.classes), run.seed);
   const Encoding encoding = s.encoding(run.variant, options);
   Classifier model(options, encoding);
   const auto score_on = [&](const Images& images) {
-    return score(images.labels, s.recipe.batch, [&](Tape<Backend>& tape, const Indices& chosen) {
-      return model.logits(tape, prepare(images, chosen, data.standardisation));
-    });
+    return score(model, images, data.standardisation, s.recipe.batch);
   };
-  const auto loss = [&](Tape<Backend>& tape, const Indices& chosen, Index step) {
+  const auto loss = [&](Tape<Backend>& tape, const Shard& shard, Index step) {
     Augmentation augmentation = s.augmentation;
     augmentation.random = Random(run.seed).fork("augmentation").fork(static_cast<std::uint64_t>(step));
     Indices labels;
-    for (const Index n : chosen) labels.push_back(data.train.labels[n]);
-    return cross_entropy(model.logits(tape, prepare(data.train, chosen, data.standardisation, augmentation)),
-                         labels, s.smoothing);
+    for (const Index n : shard.examples) labels.push_back(data.train.labels[n]);
+    augmentation.skip(shard.first_example);
+    const auto images = prepare(data.train, shard.examples, data.standardisation, augmentation);
+    return ShardLoss<Backend>{
+        cross_entropy(model.logits(tape, images, shard.first_example), labels, s.smoothing),
+        std::ssize(labels)};
   };
   const auto validate = [&] {
     const Score result = score_on(data.validation);
-    return Json{{"validation_loss", result.loss}, {"validation_accuracy", result.accuracy()}};
+    return Json{{"validation_loss", result.loss}, {"validation_accuracy", result.accuracy}};
   };
   const Index steps = s.epochs * detail::divide_up(data.train.count(), s.recipe.batch);
   const Json notes{{"classes", data.classes},
@@ -147,8 +170,8 @@ Outcome train_and_test(Run& run, const VitSettings& s, const Data& data) {
   train(run, s.recipe, {model.parameters(), data.train.count(), steps, loss, validate, s.epochs, notes});
 
   Outcome outcome{steps,
-                  {{"test_accuracy", score_on(data.test).accuracy()},
-                   {"validation_accuracy", score_on(data.validation).accuracy()}}};
+                  {{"test_accuracy", score_on(data.test).accuracy},
+                   {"validation_accuracy", score_on(data.validation).accuracy}}};
   if (!run.variant.form.empty() && run.variant.encoding.find('+') == std::string::npos)
     outcome.pictures.push_back(distance_functions(model, run.variant, encoding));
   outcome.pictures.push_back(attention_over_image(model, data.test, data.standardisation));
@@ -156,14 +179,9 @@ Outcome train_and_test(Run& run, const VitSettings& s, const Data& data) {
 }
 
 /// Prints each file's class and its probability. The model is rebuilt for each image's own size.
-void classify(Flags& flags, const VitSettings& s, std::filesystem::path checkpoint, const Words& files) {
-  if (std::filesystem::is_directory(checkpoint)) checkpoint /= "checkpoint.safetensors";
-  io::Metadata notes = io::read_notes(checkpoint);
-  const Json task = Json::parse(notes["task"], nullptr, false);
+void classify(Flags& flags, const VitSettings& s, const std::filesystem::path& path, const Words& files) {
+  const auto [checkpoint, task, variant] = SavedRun(path, flags, true);  // all its flags shape the model
   require(task.contains("classes"), checkpoint.string(), " was not saved by the vit experiment");
-  const Json settings = Json::parse(notes["settings"]);
-  flags.restore(settings);
-  const Variant variant{notes["encoding"], settings.value("sharing", ""), settings.value("form", "")};
   const ImageShape trained{task["image"][0], task["image"][1], task["image"][2]};
   const bool absolute = variant.encoding.find("learned") != std::string::npos ||
                         variant.encoding.find("sinusoidal") != std::string::npos;

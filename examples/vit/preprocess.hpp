@@ -35,6 +35,18 @@ struct Augmentation {
   Index crop = 0;  // the largest shift in pixels; what comes in at the edge is black
   bool flip = false;
   Random random{0};
+
+  struct Change {
+    Index down, right;
+    bool mirrored;
+  };
+  Change draw() {
+    return {random.below(2 * crop + 1) - crop, random.below(2 * crop + 1) - crop,
+            flip && random.below(2) == 1};
+  }
+  void skip(Index images) {
+    for (Index n = 0; n < images; ++n) draw();
+  }
 };
 
 /// The chosen images, standardised, one per row.
@@ -43,9 +55,7 @@ inline ImageRows prepare(const Images& images, const Indices& chosen, const Stan
   const auto [height, width, channels] = images.shape;
   ImageRows rows(std::ssize(chosen), images.shape.size());
   for (Index n = 0; n < rows.rows(); ++n) {
-    const Index down = augmentation.random.below(2 * augmentation.crop + 1) - augmentation.crop;
-    const Index right = augmentation.random.below(2 * augmentation.crop + 1) - augmentation.crop;
-    const bool mirrored = augmentation.flip && augmentation.random.below(2) == 1;
+    const auto [down, right, mirrored] = augmentation.draw();
     const std::uint8_t* image = images.image(chosen[n]);
     for (Index c = 0; c < channels; ++c) {
       const auto mean = static_cast<float>(standardisation.mean[c]);

@@ -4,9 +4,12 @@ import json
 import os
 import subprocess
 import threading
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ATTNPOS_BUILD_DIR", ROOT / "build"))
@@ -43,6 +46,38 @@ def results(out):
 
 def metrics_lines(out):
     return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+def saved_steps(out):
+    """The steps in all the checkpoints together."""
+    total = 0
+    for path in out.glob("*/checkpoint.safetensors"):
+        data = path.read_bytes()  # in one go, since the run may replace the file at any moment
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        total += int(header["__metadata__"]["trainer.step"])
+    return total
+
+
+def wait_until(process, condition):
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+
+
+def stripes(path, kind, side, seed=0):
+    pixels = np.random.default_rng(seed).integers(0, 80, (side, side, 3), np.uint8)
+    (pixels if kind == "across" else pixels.transpose(1, 0, 2))[::2] += 170
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+def striped_images(folder):
+    for split, count in (("train", 40), ("test", 5)):
+        for kind in ("across", "down"):
+            for n in range(count):
+                stripes(folder / split / kind / f"{n}.{'png' if n % 2 else 'jpg'}", kind, 12, n + count)
+    return folder
 
 
 class Files(http.server.SimpleHTTPRequestHandler):

@@ -7,7 +7,7 @@ from conftest import ROOT, compile_flags, run
 INCLUDE = ROOT / "include"
 FOLDERS = ["core", "backend", "ops", "attention", "encodings", "models", "train", "io"]
 HEADERS = sorted(str(path.relative_to(INCLUDE)) for path in INCLUDE.glob("**/*.hpp"))
-HOST_HEADERS = [header for header in HEADERS if "backend/cuda" not in header]  # nvcc builds the others
+HOST_HEADERS = [header for header in HEADERS if not re.search("backend/cuda|mpi.hpp", header)]  # need toolkits
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 # What <windows.h>, <X11/Xlib.h>, <complex.h> and <termios.h> define.
@@ -80,6 +80,14 @@ def test_a_folder_includes_only_from_those_above_it():
 
     upward = [(h, used) for h in HEADERS if h.count("/") > 1 for used in own_includes(h) if rank(used) > rank(h)]
     assert not upward
+
+
+def test_an_example_includes_only_from_itself_and_the_shared_folders_above_it():
+    shared = ["common", "synthetic", "counting"]
+    for path in (ROOT / "examples").glob("*/*.[ch]pp"):
+        own = path.parent.name
+        allowed = {"attnpos", own, *(shared[: shared.index(own)] if own in shared else shared)}
+        assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= allowed, path
 
 
 def test_two_files_with_every_header_and_other_instruction_sets_link(tmp_path):

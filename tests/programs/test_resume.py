@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT, results, run, smoke
+from conftest import BUILD, ROOT, results, run, saved_steps, smoke, striped_images, wait_until
 from safetensors import safe_open
 
 STEPS = 2500  # for each of two encodings: far more than twenty kills get through
@@ -21,22 +21,6 @@ def start(out, *flags):
     return subprocess.Popen(
         [str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     )
-
-
-def saved_steps(out):
-    """The steps in all the checkpoints together."""
-    total = 0
-    for path in out.glob("*/checkpoint.safetensors"):
-        data = path.read_bytes()  # in one go, since the run may replace the file at any moment
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-        total += int(header["__metadata__"]["trainer.step"])
-    return total
-
-
-def wait_until(process, condition):
-    while not condition():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.002)
 
 
 def weights(out):
@@ -147,11 +131,13 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(tmp_path, unbroken):
         ("flip-flop", ["--encoding", "cope", "--steps", "1000"]),
         ("selective-copy", ["--encoding", "cope", "--steps", "1000"]),
         ("language-model", ["--encoding", "cope", "--steps", "1000"]),
+        ("vit", ["--encoding", "decay", "--epochs", "300", "--crop", "1", "--dataset", "folder"]),
         ("causal-embeddings", ["--encoder-epochs", "12", "--steps", "200"]),
     ],
 )
 def test_every_experiment_survives_kills(tmp_path, name, flags):
     flags = [*flags, "--no-report", "--threads", "1", "--resume"]
+    flags += ["--data", striped_images(tmp_path / "images")] if name == "vit" else []
     run(*smoke(name, tmp_path / "unbroken", *flags))
     out = tmp_path / "killed"
     for target in (100, 250, 400):

@@ -3,25 +3,12 @@ import json
 
 import numpy as np
 import pytest
-from conftest import BUILD, DATA, ROOT, needs_data, results, run, smoke
-from PIL import Image
-
-
-def stripes(path, kind, side, seed=0):
-    pixels = np.random.default_rng(seed).integers(0, 80, (side, side, 3), np.uint8)
-    (pixels if kind == "across" else pixels.transpose(1, 0, 2))[::2] += 170
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels).save(path)
-    return path
+from conftest import BUILD, DATA, ROOT, needs_data, results, run, smoke, striped_images, stripes
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stripes")
-    for split, count in (("train", 40), ("test", 5)):
-        for kind in ("across", "down"):
-            for n in range(count):
-                stripes(folder / split / kind / f"{n}.{'png' if n % 2 else 'jpg'}", kind, 12, n + count)
+    folder = striped_images(tmp_path_factory.mktemp("stripes"))
     return ["--dataset", "folder", "--data", folder, "--epochs", "40"]
 
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "attnpos/train/adam.hpp"
+#include "attnpos/train/ranks.hpp"
 #include "attnpos/train/schedule.hpp"
 
 namespace attnpos {
@@ -41,6 +42,7 @@ class Trainer {
  public:
   /// Gives the loss of the batch for `step`, counted from 0.
   using Loss = std::function<Tensor<Backend>(Tape<Backend>& tape, Index step)>;
+  using LossOfShard = std::function<ShardLoss<Backend>(Tape<Backend>& tape, Index step)>;
   /// Logs, evaluates or saves; returns false to stop.
   using AfterStep = std::function<bool(const StepReport&)>;
 
@@ -51,18 +53,42 @@ class Trainer {
   }
 
   StepReport step(const Loss& loss_of) {
-    const Index index = steps_done();
-    tape_.clear();
-    tape_.enable_dropout(options_.seed, index);
-    const Tensor<Backend> loss = loss_of(tape_, index);
+    const Tensor<Backend> loss = loss_of(fresh_tape(), steps_done());
     tape_.backward(loss);
-    const StepReport report{index + 1, static_cast<double>(loss.item()), gradient_norm(parameters_, tape_),
-                            options_.rate(index)};
-    if (!detail::is_finite(report.loss) || !detail::is_finite(report.gradient_norm))
-      throw NonFiniteLoss(report);
-    const bool clipped = options_.clip > 0 && report.gradient_norm > options_.clip;
-    optimizer_.step(tape_, report.rate, clipped ? options_.clip / report.gradient_norm : 1);
-    return report;
+    return update(static_cast<double>(loss.item()));
+  }
+
+  /// One step on a batch that the ranks share. They must hold the same state: see `follow_first`.
+  StepReport step(const Ranks& ranks, const LossOfShard& loss_of) {
+    const ShardLoss<Backend> loss = loss_of(fresh_tape(), steps_done());
+    require(loss.targets >= 0, "Trainer: a shard has ", loss.targets, " targets");
+    const auto targets = static_cast<double>(loss.targets);
+    double totals[] = {targets, loss.targets > 0 ? targets * static_cast<double>(loss.mean.item()) : 0};
+    ranks.sum(totals);
+    require(totals[0] > 0, "Trainer: no rank has a target at step ", steps_done() + 1);
+    if (loss.targets > 0) tape_.backward(targets / totals[0] * loss.mean);
+    if (ranks.count > 1) {
+      std::vector<detail::View<Backend>> gradients;
+      for (const auto& [name, parameter] : parameters_)
+        gradients.push_back(detail::gradient_sum(tape_.use(parameter)));
+      detail::sum_over_ranks<Backend>(ranks, gradients, exchanged_);
+    }
+    return update(totals[1] / totals[0]);
+  }
+
+  /// Gives every rank the weights, the optimiser's state and the step of rank 0.
+  void follow_first(const Ranks& ranks) {
+    if (ranks.count == 1) return;
+    auto& state = detail_state(optimizer_);
+    state.steps = ranks.from_first(state.steps);
+    for (const auto& [name, parameter] : parameters_) {
+      const std::vector parts{detail::write(parameter.value()), detail::write(state.mean.at(name)),
+                              detail::write(state.square.at(name))};
+      for (const auto& part : parts) {
+        if (ranks.rank > 0) Backend::zero(part);
+      }
+      detail::sum_over_ranks<Backend>(ranks, parts, exchanged_);
+    }
   }
 
   /// Steps until `options.steps` are done, or `after_step` says to stop.
@@ -70,6 +96,15 @@ class Trainer {
     while (steps_done() < options_.steps) {
       const StepReport report = step(loss_of);
       if (after_step && !after_step(report)) return;
+    }
+  }
+
+  /// The same on all ranks, from rank 0's state. Only rank 0 calls `after_step`.
+  void run(const Ranks& ranks, const LossOfShard& loss_of, const AfterStep& after_step = {}) {
+    follow_first(ranks);
+    for (bool going = true; ranks.from_first(going && steps_done() < options_.steps ? 1 : 0) == 1;) {
+      const StepReport report = step(ranks, loss_of);
+      going = ranks.rank > 0 || !after_step || after_step(report);
     }
   }
 
@@ -81,10 +116,27 @@ class Trainer {
   const Adam<Backend>& optimizer() const { return optimizer_; }
 
  private:
+  Tape<Backend>& fresh_tape() {
+    tape_.clear();
+    tape_.enable_dropout(options_.seed, steps_done());
+    return tape_;
+  }
+
+  StepReport update(double loss) {
+    const StepReport report{steps_done() + 1, loss, gradient_norm(parameters_, tape_),
+                            options_.rate(steps_done())};
+    if (!detail::is_finite(report.loss) || !detail::is_finite(report.gradient_norm))
+      throw NonFiniteLoss(report);
+    const bool clipped = options_.clip > 0 && report.gradient_norm > options_.clip;
+    optimizer_.step(tape_, report.rate, clipped ? options_.clip / report.gradient_norm : 1);
+    return report;
+  }
+
   Parameters<Backend>& parameters_;
   TrainOptions options_;
   Adam<Backend> optimizer_;
   Tape<Backend> tape_;
+  std::vector<typename Backend::Scalar> exchanged_;  // kept, so that a step allocates nothing
 };
 
 }  // namespace attnpos
