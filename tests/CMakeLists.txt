@@ -47,14 +47,18 @@ if(ATTNPOS_TEST_VARIANTS)
   include(Variants.cmake)
 endif()
 include(Devices.cmake)
+include(Mpi.cmake)
 
 # What needs other programs: the command line, reports, host projects, compile errors and the docs' code.
-foreach(suite counting sequence_tasks resume reports vit gpt2 causal_embeddings host_projects headers docs)
+foreach(suite release headers host_projects instruction_sets fuzz counting sequence_tasks resume reports vit gpt2
+              causal_embeddings docs)
   add_test(NAME ${suite} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pytest ${CMAKE_CURRENT_SOURCE_DIR}/programs/test_${suite}.py)
-  set_tests_properties(${suite} PROPERTIES LABELS programs TIMEOUT 1800 ENVIRONMENT
+  set_tests_properties(${suite} PROPERTIES LABELS programs TIMEOUT 3600 ENVIRONMENT
                        "ATTNPOS_BUILD_DIR=${PROJECT_BINARY_DIR};OMP_WAIT_POLICY=passive")
 endforeach()
 
-# test_host_projects.py builds this one; the target lets the linters see it.
+# test_fuzz.py and test_host_projects.py build these; the targets let the linters see them.
+add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp)
+target_link_libraries(fuzz_targets PRIVATE examples_text attnpos_cpu_kernels)
 add_executable(host_project EXCLUDE_FROM_ALL host_project/main.cpp)
 target_link_libraries(host_project PRIVATE attnpos_cpu_kernels)

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "attnpos/core/config.hpp"
-#include "attnpos/io/file.hpp"
+#include "attnpos/io/json_file.hpp"
 #include "common/downloads.hpp"
 
 namespace attnpos::examples {
@@ -104,7 +104,7 @@ void read_json_lines(const fs::path& path, const std::function<void(const Json&)
     ++number;
     if (trimmed(line).empty()) continue;
     try {
-      const Json record = Json::parse(line);
+      const Json record = io::detail::parse_shallow<Json>(line);
       require(record.is_object(), "expected one JSON object per line, got ", record.type_name());
       read(record);
     } catch (const Json::parse_error& error) {

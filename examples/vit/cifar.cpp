@@ -8,6 +8,7 @@ namespace {
 
 constexpr ImageShape cifar_shape{32, 32, 3};
 constexpr Index plane = Index{32} * 32;
+constexpr std::uintmax_t largest_batch = std::uintmax_t{4} << 30;  // an official one has 30 MB
 
 /// A record is one label byte, then a plane each of red, green and blue.
 void append_batch(const std::filesystem::path& path, Images& images) {
@@ -17,6 +18,7 @@ void append_batch(const std::filesystem::path& path, Images& images) {
   require(size > 0 && size % record.size() == 0, path.string(),
           " is cut off or not a CIFAR-10 binary batch: its ", size, " bytes are no whole number of ",
           record.size(), "-byte records");
+  require(size <= largest_batch, path.string(), " has ", size, " bytes, above the limit of ", largest_batch);
   for (std::size_t n = 0; n < size / record.size(); ++n) {
     if (!in.read(record.data(), std::ssize(record))) io::detail::fail_on_errno("read", path);
     const Index label = static_cast<std::uint8_t>(record[0]);

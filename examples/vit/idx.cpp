@@ -31,45 +31,58 @@ fs::path find_idx(const fs::path& folder, const std::string& stem, const std::st
   detail::fail(folder.string(), " has no ", stem, "-", kind, "-ubyte, zipped (.gz) or not");
 }
 
-/// zlib passes a file that is not zipped through. Memory follows the bytes that are there, not a header.
-Bytes read_maybe_zipped(const fs::path& path) {
-  constexpr unsigned piece = 1U << 20;
-  constexpr std::size_t limit = std::size_t{4} << 30;
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  if (!file) io::detail::fail_on_errno("read", path);
-  Bytes bytes;
-  for (int got = 1; got > 0;) {
-    require(bytes.size() <= limit, path.string(), " unpacks to more than the limit of ", limit, " bytes");
-    bytes.resize(bytes.size() + piece);
-    got = gzread(file.get(), bytes.data() + bytes.size() - piece, piece);
-    bytes.resize(bytes.size() - piece + static_cast<std::size_t>(std::max(got, 0)));
+/// zlib passes a file that is not zipped through.
+class MaybeZipped {
+ public:
+  explicit MaybeZipped(const fs::path& path) : path_(path), file_(gzopen(path.c_str(), "rb"), gzclose) {
+    if (!file_) io::detail::fail_on_errno("read", path);
   }
-  int status = Z_OK;
-  const char* cause = gzerror(file.get(), &status);
-  require(status == Z_OK, path.string(), " is cut off or damaged (", cause, "); download it again");
-  return bytes;
-}
+
+  /// At most `count` bytes. Memory follows the bytes that are there, not a header's promise.
+  Bytes read(Index count) const {
+    Bytes bytes;
+    for (int got = 1; got > 0 && std::ssize(bytes) < count;) {
+      const Index before = std::ssize(bytes);
+      const Index piece = std::min<Index>(count - before, 1 << 16);
+      bytes.resize(before + piece);
+      got = gzread(file_.get(), bytes.data() + before, piece);
+      bytes.resize(before + std::max(got, 0));
+    }
+    int status = Z_OK;
+    const char* cause = gzerror(file_.get(), &status);
+    require(status == Z_OK, path_.string(), " is cut off or damaged (", cause, "); download it again");
+    return bytes;
+  }
+
+ private:
+  fs::path path_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+};
 
 /// 0, 0, 8 for unsigned bytes, the number of axes, then each extent in 4 big-endian bytes.
 IdxArray read_idx(const fs::path& path, Index axes) {
-  IdxArray array{path, {}, read_maybe_zipped(path)};
-  const Bytes& bytes = array.values;
-  const Index header = 4 + 4 * axes;
-  require(std::ssize(bytes) >= header, path.string(), " is empty or cut off: it has only ", bytes.size(),
-          " bytes; download it again");
-  require(bytes[0] == 0 && bytes[1] == 0 && bytes[2] == 8 && bytes[3] == axes, path.string(),
+  constexpr Index limit = Index{4} << 30;
+  const MaybeZipped file(path);
+  const Bytes header = file.read(4 + 4 * axes);
+  require(std::ssize(header) == 4 + 4 * axes, path.string(), " is empty or cut off: it has only ",
+          header.size(), " bytes; download it again");
+  require(header[0] == 0 && header[1] == 0 && header[2] == 8 && header[3] == axes, path.string(),
           " is not an IDX file of bytes with ", axes, " axes");
-  double promised = 1;
+  IdxArray array{path, {}, {}};
+  Index promised = 1;
   for (Index axis = 0; axis < axes; ++axis) {
     Index& extent = array.extents.emplace_back(0);
-    for (Index n = 0; n < 4; ++n) extent = extent * 256 + bytes[4 + 4 * axis + n];
-    promised *= static_cast<double>(extent);
+    for (Index n = 0; n < 4; ++n) extent = extent * 256 + header[4 + 4 * axis + n];
+    require(extent > 0, path.string(), " holds no data");
+    require(extent <= limit / promised, path.string(), ": its header promises ", promised, " x ", extent,
+            " bytes or more, above the limit of ", limit);
+    promised *= extent;
   }
-  const auto found = static_cast<double>(std::ssize(bytes) - header);
-  require(promised > 0, path.string(), " holds no data");
-  require(found == promised, path.string(), found < promised ? " is cut off" : " is too long",
-          ": its header promises ", promised, " bytes of data, but it has ", found, "; download it again");
-  array.values.erase(array.values.begin(), array.values.begin() + header);
+  array.values = file.read(promised + 1);
+  require(std::ssize(array.values) <= promised, path.string(), " is too long: its header promises ", promised,
+          " bytes of data, but it has more; download it again");
+  require(std::ssize(array.values) == promised, path.string(), " is cut off: its header promises ", promised,
+          " bytes of data, but it has ", array.values.size(), "; download it again");
   return array;
 }
 

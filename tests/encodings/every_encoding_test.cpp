@@ -71,27 +71,45 @@ std::pair<Matrix, double> ask_oracle(const Case& c, const Layer<Precise>& layer,
   return {output, slope};
 }
 
+void compare_with_oracle(const Case& c, const Scenario& scenario, Random& random) {
+  const auto layer = shaken_layer(c, scenario.options);
+  const auto ours = forward_and_backward(layer, scenario);
+  std::map<std::string, Matrix> moves;
+  double our_slope = 0;
+  for (const auto& [name, gradient] : ours) {
+    if (name == "output") continue;
+    moves[name] = noise(gradient.rows(), gradient.cols(), random);
+    our_slope += gradient.cwiseProduct(moves[name]).sum();
+  }
+  const auto [output, slope] = ask_oracle(c, layer, scenario, moves);
+  BOOST_TEST(relative_error(ours.at("output"), output) < 1e-10);
+  BOOST_TEST(std::abs(our_slope - slope) < 1e-8 * (1 + std::abs(slope)));
+}
+
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(encodings)
 
 BOOST_AUTO_TEST_CASE(outputs_and_gradients_match_the_oracle) {
   Random random(1);
+  for (const Case& c : encoding_cases<Precise>())
+    for_each_scenario(c, 5, [&](const Scenario& scenario) { compare_with_oracle(c, scenario, random); });
+}
+
+// The CPU kernel keeps the weights and the look-up tables of short sequences only.
+BOOST_AUTO_TEST_CASE(so_do_those_of_long_sequences) {
+  Random random(1);
+  Indices positions;
+  for (Index p = 0; p < 270; p += 4) positions.push_back(p);
   for (const Case& c : encoding_cases<Precise>()) {
-    for_each_scenario(c, 5, [&](const Scenario& scenario) {
-      const auto layer = shaken_layer(c, scenario.options);
-      const auto ours = forward_and_backward(layer, scenario);
-      std::map<std::string, Matrix> moves;
-      double our_slope = 0;
-      for (const auto& [name, gradient] : ours) {
-        if (name == "output") continue;
-        moves[name] = noise(gradient.rows(), gradient.cols(), random);
-        our_slope += gradient.cwiseProduct(moves[name]).sum();
-      }
-      const auto [output, slope] = ask_oracle(c, layer, scenario, moves);
-      BOOST_TEST(relative_error(ours.at("output"), output) < 1e-10);
-      BOOST_TEST(std::abs(our_slope - slope) < 1e-8 * (1 + std::abs(slope)));
-    });
+    if (c.name == "learned" || (c.domain & causal) == 0) continue;
+    Scenario s(causal, c.head_size_step, true, random);
+    s.options = {.width = 3, .heads = 2, .kv_heads = 2, .head_size = detail::round_up(3, c.head_size_step)};
+    s.layout = Layout::with_positions({std::ssize(positions)}, {270}, positions);
+    s.x = noise(s.layout.query_rows(), 3, random);
+    s.direction = noise(s.layout.query_rows(), 3, random);
+    s.context = noise(270, 3, random);
+    BOOST_TEST_CONTEXT(c.name) { compare_with_oracle(c, s, random); }
   }
 }
 

@@ -51,6 +51,10 @@ BOOST_AUTO_TEST_CASE(idx_files_load_as_mirrors_name_and_pack_them) {
   BOOST_TEST(throws([&] { read_idx_folder(path); }, {"2 images", "3 labels"}));
   write("t10k-images-idx3-ubyte.gz", idx({127, 127, 127}, "abc"));
   BOOST_TEST(throws([&] { read_idx_folder(path); }, {"t10k-images", "cut off", "2048383", "3"}));
+  write("t10k-images-idx3-ubyte.gz", images + "g");
+  BOOST_TEST(throws([&] { read_idx_folder(path); }, {"t10k-images", "too long", "6 bytes"}));
+  write("t10k-images-idx3-ubyte.gz", images.substr(0, 4) + std::string(12, '\xff'));
+  BOOST_TEST(throws([&] { read_idx_folder(path); }, {"t10k-images", "4294967295", "limit"}));
   write("train-images-idx3-ubyte.gz", read_bytes(path / "train-images-idx3-ubyte.gz").substr(0, 20));
   BOOST_TEST(throws([&] { read_idx_folder(path); }, {"train-images", "cut off"}));
 }

@@ -62,6 +62,69 @@ BOOST_AUTO_TEST_CASE(programs_load_as_people_save_them) {
   BOOST_TEST(throws([&] { read_programs(write("bad", ""), vocabulary); }, {"no program"}));
 }
 
+BOOST_AUTO_TEST_CASE(each_habit_alone_changes_nothing_for_any_reader) {
+  using Reader = std::function<Json(const std::filesystem::path&)>;
+  const Reader programs = [](const auto& file) {
+    Vocabulary vocabulary;
+    Json all;
+    for (const Example& program : read_programs(file, vocabulary))
+      all.push_back({vocabulary.spell(program.tokens), vocabulary.spell(program.answers)});
+    return all;
+  };
+  const auto pairs_by = [](auto read) -> Reader {
+    return [read](const auto& file) {
+      Json all;
+      for (const Pair& pair : read(file)) all.push_back({pair.cause, pair.effect});
+      return all;
+    };
+  };
+  const auto corpus = [](const std::string& unit) -> Reader {
+    return [unit](const auto& file) { return Json(TextUnit{unit}.split(read_text(file))); };
+  };
+  const std::string program = R"({"context": "a = 0 ;", "question": "print a", "answer": "0"})";
+  const std::string reordered = R"({"answer": 0, "question": "print a", "context": "a = 0 ;"})";
+  const std::string pair = R"({"cause": "Rain", "effect": "Mud"})";
+  for (const auto& [read, lines, other_lines] : std::vector<std::tuple<Reader, Words, Words>>{
+           {programs, {program, program}, {reordered, program}},
+           {pairs_by(read_pairs),
+            {"cause,effect", "Rain,Mud", "Frost,Ice"},
+            {"effect,cause", "Mud,Rain", "Ice,Frost"}},
+           {pairs_by(read_pairs), {pair, pair}, {pair, R"({"effect": "Mud", "cause": "Rain"})"}},
+           {pairs_by(read_atomic), {"H\txEffect\ta", "I\tCauses\tb"}, {"H @@ xEffect\ta", "I\tCauses\tb"}},
+           {corpus("words"), {"One two.", "Thrée"}, {" One  two. ", "Thrée"}},
+           {corpus("letters"), {"One two.", "Thrée"}, {"One two. ", "Thrée"}}}) {
+    const auto joined = [](const Words& parts, const std::string& end) {
+      std::string text;
+      for (const std::string& part : parts) text += part + end;
+      return text;
+    };
+    const std::string clean = joined(lines, "\n");
+    const Json wanted = read(write("clean", clean));
+    BOOST_TEST(wanted.size() >= 2);
+    for (const std::string& saved :
+         {"\xEF\xBB\xBF" + clean, joined(lines, "\r\n"), joined(lines, "\r"), "\n" + joined(lines, "\n \n\n"),
+          clean.substr(0, clean.size() - 1), joined(other_lines, "\n")}) {
+      BOOST_TEST((read(write("saved", saved)) == wanted), saved);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(other_forms_of_programs_are_refused_with_line_and_cause) {
+  const auto refused = [&](const std::string& contents, const std::string& cause) {
+    Vocabulary vocabulary;
+    return throws([&] { read_programs(write("bad", "\n" + contents), vocabulary); }, {"bad, line 2", cause});
+  };
+  BOOST_TEST(
+      refused(R"({"Context": "pass;", "Question": "print a", "Answer": "0"})", "no field \"context\""));
+  BOOST_TEST(refused("My programs\n{}", "one JSON object per line"));
+  BOOST_TEST(refused("context;question;answer\npass;print a;0", "one JSON object per line"));
+  BOOST_TEST(refused("{\"context\": \"a\nb\"}", "one JSON object per line"));
+  BOOST_TEST(
+      refused(R"({"context": "pass;", "question": "print a", "answer": 0.5})", "whole number, got 0.5"));
+  BOOST_TEST(
+      refused("{\"context\": " + std::string(100'000, '[') + std::string(100'000, ']') + "}", "nested"));
+}
+
 BOOST_AUTO_TEST_CASE(a_flip_flop_read_gives_the_latest_written_bit) {
   Random random(1);
   const Example example = generate_flip_flop(20'000, 0.8, random);

@@ -195,7 +195,9 @@ BOOST_AUTO_TEST_CASE(products) {
                            {1100, 5, 33},
                            {1, 37, 45},
                            {1, 700, 300},
-                           {270, 60, 290}}) {
+                           {270, 60, 290},
+                           {790, 530, 21},
+                           {9, 270, 530}}) {
     check_large_product<double>(s[0], s[1], s[2], 1e-13);
     check_large_product<float>(s[0], s[1], s[2], 1e-5);
   }

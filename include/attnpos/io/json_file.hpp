@@ -20,13 +20,23 @@ inline std::string read_description(const std::filesystem::path& path) {
   return {std::istreambuf_iterator<char>(in), {}};
 }
 
+/// The library copies and prints JSON by recursion, so a very deep one would overflow the stack.
+template <class Json>
+Json parse_shallow(std::string_view text) {
+  constexpr int deepest = 100;
+  return Json::parse(text, [](int depth, auto, const auto&) {
+    require(depth <= deepest, "its brackets are nested deeper than the limit of ", int{deepest});
+    return true;
+  });
+}
+
 /// `read(object)` of a file with one JSON object. Any error gets the path and the remedy.
 template <class Read>
 auto read_json_object(const std::filesystem::path& path, const Read& read) {
   const std::string contents = read_description(path);
   try {
     require(!contents.empty(), "it is empty");
-    const auto json = nlohmann::json::parse(contents);
+    const auto json = parse_shallow<nlohmann::json>(contents);
     require(json.is_object(), "it holds a JSON ", json.type_name(), ", not an object");
     return read(json);
   } catch (const nlohmann::json::exception& error) {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -47,6 +49,13 @@ class SafetensorsReader {
       }
     } catch (const nlohmann::json::exception& error) {
       check(false, "its header is damaged (", error.what(), ")");
+    }
+    // Tensors that shared their bytes would let a small file fill any memory.
+    std::uint64_t total = 0;
+    for (const auto& [name, e] : entries_) {
+      total += e.end - e.begin;
+      check(total <= size - data_begin_, "its tensors overlap: up to ", name, " they take ", total, " of ",
+            size - data_begin_, " bytes");
     }
   }
 
@@ -138,7 +147,16 @@ class SafetensorsReader {
       std::vector<T> converted;
       converted.reserve(stored.size());
       using Arithmetic = std::conditional_t<std::is_arithmetic_v<Stored>, Stored, float>;
-      for (const Stored& x : stored) converted.push_back(static_cast<T>(static_cast<Arithmetic>(x)));
+      for (const Stored& x : stored) {
+        const auto number = static_cast<Arithmetic>(x);
+        if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool> && !std::is_integral_v<Arithmetic>) {
+          const double bound = std::ldexp(1.0, std::numeric_limits<T>::digits);
+          const double whole = std::trunc(number);
+          require(whole < bound && whole >= (std::is_signed_v<T> ? -bound : 0), path_.string(), ": tensor ",
+                  e.name, " holds ", number, ", which does not fit the integers asked for");
+        }
+        converted.push_back(static_cast<T>(number));
+      }
       return converted;
     }
   }
