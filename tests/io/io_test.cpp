@@ -172,16 +172,18 @@ BOOST_AUTO_TEST_CASE(odd_headers_and_half_floats_are_read) {
 }
 
 BOOST_AUTO_TEST_CASE(overlapping_tensors_and_impossible_integers_are_refused) {
-  const TemporaryFolder folder;
   const auto file = [&](const std::string& header) {
-    return folder.write(
-        "file", static_cast<char>(header.size()) + std::string(7, '\0') + header + "\xff\xff\xff\xff");
+    return write("file",
+                 static_cast<char>(header.size()) + std::string(7, '\0') + header + "\xff\xff\xff\xff");
   };
   const std::string entry = R"({"dtype":"F32","shape":[],"data_offsets":[0,4]})";
   BOOST_TEST(throws([&] { io::SafetensorsReader{file("{\"a\":" + entry + ",\"b\":" + entry + "}")}; },
                     {"overlap", "8 of 4"}));
   BOOST_TEST(throws([&] { io::SafetensorsReader(file("{\"a\":" + entry + "}")).values<int>("a"); },
                     {"nan", "integers"}));
+  BOOST_TEST(throws(
+      [&] { io::SafetensorsReader{file(R"({"a":{"dtype":"F32","shape":[],"data_offsets":[3e51,4]}})")}; },
+      {"tensor a", "whole numbers"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_log_drops_what_will_be_repeated_and_a_torn_line) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <iterator>
 #include <nlohmann/json.hpp>
@@ -18,6 +19,12 @@ inline std::string read_description(const std::filesystem::path& path) {
   require(size <= largest_description, path.string(), " has ", size, " bytes, above the limit of ",
           largest_description, ", so it is another kind of file");
   return {std::istreambuf_iterator<char>(in), {}};
+}
+
+/// The library converts any number to an integer, even 1e50.
+inline bool is_whole(const nlohmann::json& json) {
+  return json.is_number() && std::abs(json.get<double>()) < 0x1p62 &&
+         std::trunc(json.get<double>()) == json.get<double>();
 }
 
 /// The library copies and prints JSON by recursion, so a very deep one would overflow the stack.

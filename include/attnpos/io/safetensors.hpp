@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -11,7 +12,7 @@
 #include <vector>
 
 #include "attnpos/core/tensor.hpp"
-#include "attnpos/io/file.hpp"
+#include "attnpos/io/json_file.hpp"
 
 // The safetensors format: 8 bytes of header length, a JSON header, and the tensors' bytes.
 namespace attnpos::io {
@@ -109,8 +110,15 @@ class SafetensorsReader {
 
   Entry parse_entry(const std::string& name, const nlohmann::json& json, std::uint64_t file_size) const {
     const nlohmann::json& offsets = json.at("data_offsets");
-    Entry e{name, json.at("dtype").get<std::string>(), json.at("shape").get<Indices>(),
-            1,    offsets.at(0).get<std::uint64_t>(),  offsets.at(1).get<std::uint64_t>()};
+    for (const auto* numbers : {&offsets, &json.at("shape")})
+      check(std::all_of(numbers->begin(), numbers->end(), detail::is_whole),
+            "the shape and offsets of tensor ", name, " must be whole numbers below 2^62");
+    Entry e{name,
+            json.at("dtype").get<std::string>(),
+            json.at("shape").get<Indices>(),
+            1,
+            static_cast<std::uint64_t>(offsets.at(0).get<Index>()),
+            static_cast<std::uint64_t>(offsets.at(1).get<Index>())};
     check(e.begin <= e.end && e.end <= file_size - data_begin_, "it is cut off: tensor ", name,
           " ends at byte ", e.end, " of ", file_size - data_begin_);
     for (const Index extent : e.shape) {

@@ -17,6 +17,9 @@ namespace detail {
 inline constexpr std::string_view end_of_text = "<|endoftext|>";
 
 inline BpeTable parse_vocabulary(const nlohmann::json& json) {
+  for (const auto& item : json.items())
+    require(is_whole(item.value()), "the id of \"", item.key(), "\" is ", item.value(),
+            ", not a whole number");
   return BpeTable(json.get<std::unordered_map<std::string, Index>>());
 }
 
