@@ -4,6 +4,7 @@
 
 #include "causal_embeddings/stages.hpp"
 #include "causal_embeddings/statistics.hpp"
+#include "common/table.hpp"
 
 namespace attnpos::examples {
 namespace {
@@ -20,11 +21,11 @@ StudyDescription describe(const Setup& setup) {
   }
   return {.title = "Causal embeddings",
           .summary = fmt::format("Stage 1: {} training pairs, {} more in a second phase, and {} unseen dev "
-                                 "items. Stage 2: {} layers of width {}, "
+                                 "items. Stage 2: {} of width {}, "
                                  "{} tokens, {} steps of {} lines.",
-                                 pairs.training.size(), pairs.second_phase.size(), pairs.dev.size(), s.layers,
-                                 setup.base.config().decoder.width, setup.data.corpus.vocabulary(), s.steps,
-                                 s.recipe.batch),
+                                 pairs.training.size(), pairs.second_phase.size(), pairs.dev.size(),
+                                 counted(s.layers, "layer"), setup.base.config().decoder.width,
+                                 setup.data.corpus.vocabulary(), s.steps, s.recipe.batch),
           .tables = {{"ecare_dev_accuracy_before", "ecare_dev_accuracy", "ecare_dev_auc_before",
                       "ecare_dev_auc", "embeddings_moved"},
                      {"validation_loss", "validation_perplexity", "validation_top1", "validation_top5"}},

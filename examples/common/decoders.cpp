@@ -47,8 +47,8 @@ AnyDecoder DecoderSettings::make(const Catalogue& catalogue, const Variant& vari
 }
 
 std::string DecoderSettings::summary() const {
-  return fmt::format("{} layer{} of width {}; {} steps of batch {}.", model.layers,
-                     model.layers == 1 ? "" : "s", model.width, steps, recipe.batch);
+  return fmt::format("{} of width {}; {} steps of batch {}.", counted(model.layers, "layer"), model.width,
+                     steps, recipe.batch);
 }
 
 ShardLoss<Backend> shard_loss(const AnyDecoder& model, Tape<Backend>& tape, const Shard& shard,

@@ -12,4 +12,9 @@ std::string format_table(const StudyDescription& description, const Json& runs);
 /// The findings' sentences and tables.
 std::string format_findings(const Json& findings);
 
+/// "1 layer", "2 layers"
+inline std::string counted(Index count, const std::string& noun) {
+  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
 }  // namespace attnpos::examples

@@ -26,10 +26,13 @@ Json published_figures(const Json& condition) {
   return figures;
 }
 
-/// Telling variables apart takes a third layer and more data.
-Json recipe_for_several_variables() {
-  return {{"programs", 100000}, {"steps", 3000},       {"width", 48},
-          {"layers", 3},        {"optimizer", "muon"}, {"rate", 5e-3}};
+/// What `quick` becomes. Telling variables apart takes a third layer and more data.
+Json recipe_for(Index variables) {
+  if (variables == 1) return Json::object();
+  Json recipe{{"programs", 100000}, {"steps", 3000},       {"width", 48},
+              {"layers", 3},        {"optimizer", "muon"}, {"rate", 5e-3}};
+  if (variables > 3) recipe.update({{"programs", 30000}, {"steps", 6000}});
+  return recipe;
 }
 
 }  // namespace
@@ -67,8 +70,9 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
       .add_flags =
           [&](Flags& flags) {
             flags.setting("variables", variables, Indices{1}, 1,
-                          "In a generated program; a list compares them. With more than 1, quick becomes " +
-                              recipe_for_several_variables().dump());
+                          fmt::format("In a generated program; a list compares them. With 2 or 3, quick "
+                                      "becomes {}, and with more {}",
+                                      recipe_for(3).dump(), recipe_for(5).dump()));
             flags.setting("statements", statements, {24, 128, 512}, 3, "At most, in a generated program");
           },
       .generate =
@@ -87,8 +91,7 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
           "Golovneva et al. 2024, with 512 statements and 4 layers of width 256 (--preset paper).",
       .preferred_settings =
           [&](const CommonFlags& flags) {
-            return flags.preset == "quick" && std::ranges::max(variables) > 1 ? recipe_for_several_variables()
-                                                                              : Json::object();
+            return recipe_for(flags.preset == "quick" ? std::ranges::max(variables) : 1);
           },
       .subsets = {{"mixed", sets_several_variables}},
       .read = read_programs,

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "common/saved_run.hpp"
+#include "common/table.hpp"
 #include "common/training.hpp"
 #include "vit/pictures.hpp"
 
@@ -100,11 +101,10 @@ Json published_figures(const std::string& dataset) {
 StudyDescription describe(const VitSettings& s, const Data& data) {
   StudyDescription description{
       .title = "Vision transformers on " + s.dataset,
-      .summary = fmt::format("{} training, {} validation and {} test images of {}; {} layers of width {}; {} "
-                             "epochs of batch {}.",
-                             data.train.count(), data.validation.count(), data.test.count(),
-                             detail::text(data.train.shape), s.model.layers, s.model.width, s.epochs,
-                             s.recipe.batch),
+      .summary = fmt::format(
+          "{} training, {} validation and {} test images of {}; {} of width {}; {} of batch {}.",
+          data.train.count(), data.validation.count(), data.test.count(), detail::text(data.train.shape),
+          counted(s.model.layers, "layer"), s.model.width, counted(s.epochs, "epoch"), s.recipe.batch),
       .tables = {{"test_accuracy", "validation_accuracy"}},
       .published = published_figures(s.dataset),
       .published_note =
