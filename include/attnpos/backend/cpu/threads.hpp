@@ -60,11 +60,25 @@ void on_workers(Index workers, const Body& body) {
   for (Index worker = 0; worker < workers; ++worker) body(worker);
 }
 
+/// Refers to a function of worker and task, so that the sharing is compiled once and not for each kernel.
+class TaskBody {
+ public:
+  template <class Body>
+  TaskBody(const Body& body)
+      : body_(&body), call_([](const void* of, Index worker, Index task) {
+          (*static_cast<const Body*>(of))(worker, task);
+        }) {}
+  void operator()(Index worker, Index task) const { call_(body_, worker, task); }
+
+ private:
+  const void* body_;
+  void (*call_)(const void*, Index, Index);
+};
+
 /// Runs `body(worker, task)` for each task. A worker starts on a range of its own, where it meets the rows
 /// that the operation before left in its cache. Then it helps the others from their far ends, since cores
 /// are seldom equally fast.
-template <class Body>
-void share_tasks(Index tasks, Index workers, const Body& body) {
+[[gnu::noinline]] inline void share_tasks(Index tasks, Index workers, TaskBody body) {
   struct alignas(64) Queue {
     std::atomic<Index> taken{0};
     std::atomic<Index> taken_by_others{0};

@@ -41,8 +41,9 @@ class CountedTableStrips final : public StripTerm<S> {
     const Lanes<S> slopes = keeps_slopes_ ? slopes_ : Lanes<S>{};
     for (Index lane = 0; lane < strip.width; lane += V::size) {
       const Range counted = gates_.counted(lane);
-      // The softmax ignores a shift, so z at the cap is taken from the near keys, not added to the far ones.
-      const V shift = strip.keys.begin < counted.begin ? z.load(last_, lane) : V(0);
+      // Shifting the near keys instead would be cheaper, but later queries would then change the rounding.
+      for (Index key = strip.keys.begin; key < counted.begin; ++key)
+        z.load(last_, lane).add_to(scores.at(key, lane));
       Walk walk;
       V below = z.load(0, lane);
       V above = z.load(1, lane);
@@ -50,7 +51,7 @@ class CountedTableStrips final : public StripTerm<S> {
         walk.move_to(positions.load(key, lane));
         below = walk.if_moved(above, below);
         above = V::template gather<strip_lanes>(z.at(1, lane), walk.row);
-        multiply_add(walk.weight, above - below, below - shift).add_to(scores.at(key, lane));
+        multiply_add(walk.weight, above - below, below).add_to(scores.at(key, lane));
         if (slopes.data != nullptr) (above - below).store(slopes.at(key, lane));
       }
     }
@@ -68,18 +69,19 @@ class CountedTableStrips final : public StripTerm<S> {
       Walk walk;
       V below(0);
       V above(0);
-      V total(0);
       for (Index key = counted.end - 1; key >= counted.begin; --key) {
         walk.move_to(positions.load(key, lane));
         const V gradient = scores_gradient.load(key, lane);
-        total += gradient;
         const V upper_share = gradient * walk.weight;
         below = walk.if_moved(above, below) + (gradient - upper_share);
         above = walk.if_moved(V(0), above) + upper_share;
         below.template scatter<strip_lanes>(dz.at(0, lane), walk.row);
       }
       above.template scatter<strip_lanes>(dz.at(1, lane), walk.row);
-      if (strip.keys.begin < counted.begin) (S{0} - total).add_to(dz.at(last_, lane));
+      V capped(0);
+      for (Index key = strip.keys.begin; key < counted.begin; ++key)
+        capped += scores_gradient.load(key, lane);
+      if (strip.keys.begin < counted.begin) capped.add_to(dz.at(last_, lane));
     }
     table_.dot_backward(used_, dz, queries_);
     queries_.store_gradient();
