@@ -8,8 +8,8 @@
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
-inline constexpr Index block_area = 256 * 256;  // of the right factor: half of a 512 KiB L2 in floats
-inline constexpr Index block_side = 512;        // at most: a band of the left factor, 6 x 512, stays in L1
+inline constexpr Index block_area = Index{256} * 256;  // of the right factor: half of a 512 KiB L2 in floats
+inline constexpr Index block_side = 512;  // at most: a band of the left factor, 6 x 512, stays in L1
 
 /// Part of a product's sum, for one block of the right factor.
 struct ProductPass {
