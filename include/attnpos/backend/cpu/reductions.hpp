@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -50,12 +51,21 @@ void scatter_rows(Rows<S> table, IndexView<Cpu<S>> rows, ConstRows<S> x) {
     add_rows(table.row_range({rows[r], rows[r] + 1}), x.row_range({r, r + 1}));
 }
 
+template <class S>
+S greatest_of(const S* values, Index count) {
+  using V = Vector<S>;
+  if (count < V::size) return *std::max_element(values, values + count);
+  V peak = V::load(values + count - V::size);
+  for (Index c = 0; c + V::size < count; c += V::size) peak = maximum(peak, V::load(values + c));
+  return peak.greatest();
+}
+
 /// losses[r] = -log softmax(logits[r])[targets[r]], and `slopes`, if present, its gradient.
 template <class S>
 void cross_entropy(Rows<S> losses, Rows<S> slopes, ConstRows<S> logits, IndexView<Cpu<S>> targets) {
   parallel_for(logits.rows, logits.cols * 4 + 50, [&](Index r) {
     const S* row = logits.row(r);
-    const S peak = Eigen::Map<const Eigen::Array<S, Eigen::Dynamic, 1>>(row, logits.cols).maxCoeff();
+    const S peak = greatest_of(row, logits.cols);
     const S total = sweep_sum<S>(logits.cols, [=]<class V>(V, Index c) {
       const V odds = flushed_exp(V::load(row + c) - peak);
       if (slopes) odds.store(&slopes(r, c));

@@ -37,6 +37,10 @@ using ConstRows = BasicView<const S, Cpu<S>>;
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wignored-attributes"  // GCC says so of any SIMD type as a template argument
+#ifndef __clang__  // GCC 12 warns about the undefined operands within its own AVX-512 intrinsics
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 
 /// A SIMD register, or with `Wide` false one number. The only user of Eigen's internal packet layer.
 template <class S, bool Wide = true>
