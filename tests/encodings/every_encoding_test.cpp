@@ -113,6 +113,21 @@ BOOST_AUTO_TEST_CASE(so_do_those_of_long_sequences) {
   }
 }
 
+// On the CPU, a query with a vector to itself runs along the channels; 27 of them end within a vector.
+BOOST_AUTO_TEST_CASE(so_do_those_of_a_lone_query_with_a_wide_head) {
+  Random random(1);
+  for (const Case& c : encoding_cases<Precise>()) {
+    if ((c.domain & causal) == 0) continue;
+    Scenario s(causal, c.head_size_step, true, random);
+    s.options = {.width = 3, .heads = 2, .kv_heads = 1, .head_size = detail::round_up(27, c.head_size_step)};
+    s.layout = Layout::packed({17, 1, 33});
+    s.x = noise(51, 3, random);
+    s.direction = noise(51, 3, random);
+    s.context = noise(51, 3, random);
+    BOOST_TEST_CONTEXT(c.name) { compare_with_oracle(c, s, random); }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(float_agrees_with_double) {
   const auto cases = encoding_cases<Precise>();
   const auto single_cases = encoding_cases<Tested<float>>();

@@ -11,7 +11,7 @@ SUITES = ["support/compare", "support/scenario", "support/cases", "encodings/eve
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this is no x86-64 machine")
-@pytest.mark.parametrize("flag", ["-march=skylake-avx512", "-mavx", "-DEIGEN_DONT_VECTORIZE"])
+@pytest.mark.parametrize("flag", ["-march=skylake-avx512", "-march=haswell", "-mavx", "-DEIGEN_DONT_VECTORIZE"])
 def test_the_kernels_compile(flag):
     run("g++", *compile_flags(), flag, "-DATTNPOS_SCALAR=float", "-fsyntax-only", KERNELS)
 

@@ -12,7 +12,15 @@ inline constexpr Index streams = 8;  // rows of the matrix read side by side, to
 
 template <class S>
 bool is_thin(const Product<Cpu<S>>& p) {
-  return p.out.rows == 1 && !p.left.transposed;
+  return p.out.rows == 1 && !p.left.transposed && !p.right_sum;
+}
+
+/// Calls `body<Count>(first)` on `streams` rows at a time, then on single ones.
+template <class Body>
+void for_each_stream_of_rows(Range rows, const Body& body) {
+  Index r = rows.begin;
+  for (; r + streams <= rows.end; r += streams) body.template operator()<streams>(r);
+  for (; r < rows.end; ++r) body.template operator()<1>(r);
 }
 
 /// out += x[0..Count) times those rows of `weights`
@@ -50,14 +58,11 @@ void thin_product(const Product<Cpu<S>>& p) {
     const S* const x = p.left.matrix.data;
     const ConstRows<S> weights =
         p.right.transposed ? p.right.matrix.row_range(cols) : p.right.matrix.col_range(cols);
-    const auto add = [&]<Index Count>(Index r) {
+    for_each_stream_of_rows({0, weights.rows}, [&]<Index Count>(Index r) {
       const ConstRows<S> rows = weights.row_range({r, r + Count});
       p.right.transposed ? add_dot_products<Count>(out.data + r, x, rows)
                          : add_weighted_rows<Count>(out.data, x + r, rows);
-    };
-    Index r = 0;
-    for (; r + streams <= weights.rows; r += streams) add.template operator()<streams>(r);
-    for (; r < weights.rows; ++r) add.template operator()<1>(r);
+    });
   });
 }
 

@@ -131,13 +131,18 @@ void copy_rows(Rows<S> to, ConstRows<S> from) {
 template <class S>
 void copy_transposed(Rows<S> to, ConstRows<S> from) {
   constexpr Index side = Vector<S>::size;
-  const Index whole_rows = from.rows / side * side;
-  const Index whole_cols = from.cols / side * side;
-  for (Index r = 0; r < whole_rows; r += side) {
-    for (Index c = 0; c < whole_cols; c += side)
+  // A last square overlaps the one before it, unless little is left for it.
+  const auto in_squares = [](Index n) { return n >= side && n % side > side / 4 ? n : n / side * side; };
+  const Index whole_rows = in_squares(from.rows);
+  const Index whole_cols = in_squares(from.cols);
+  for (Index first_row = 0; first_row < whole_rows; first_row += side) {
+    for (Index first_col = 0; first_col < whole_cols; first_col += side) {
+      const Index r = smaller(first_row, whole_rows - side);
+      const Index c = smaller(first_col, whole_cols - side);
       Vector<S>::transpose(&to(c, r), to.stride, &from(r, c), from.stride);
+    }
   }
-  for (Index c = 0; c < from.cols; ++c) {
+  for (Index c = whole_rows == to.cols ? whole_cols : 0; c < from.cols; ++c) {
     for (Index r = c < whole_cols ? whole_rows : 0; r < to.cols; ++r)
       to(c, r) = r < from.rows ? from(r, c) : S{0};
   }

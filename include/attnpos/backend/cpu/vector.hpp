@@ -75,9 +75,10 @@ class Vector {
   template <int Stride>
   static Vector gather(const S* from, Vector rows) {
 #ifdef EIGEN_VECTORIZE_AVX2
-    if constexpr (std::is_same_v<S, float> && size == 8) {
-      const __m256 at = multiply_add(rows, S{Stride}, wrap(_mm256_setr_ps(0, 1, 2, 3, 4, 5, 6, 7))).packet_;
-      return wrap(_mm256_i32gather_ps(from, _mm256_cvttps_epi32(at), sizeof(float)));
+    if constexpr (std::is_same_v<S, float> && size >= 8) {
+      const Packet at = multiply_add(rows, S{Stride}, wrap(Eigen::internal::plset<Packet>(0))).packet_;
+      if constexpr (size == 8) return wrap(_mm256_i32gather_ps(from, _mm256_cvttps_epi32(at), sizeof(S)));
+      if constexpr (size == 16) return wrap(_mm512_i32gather_ps(_mm512_cvttps_epi32(at), from, sizeof(S)));
     }
 #endif
     auto values = rows.lanes();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attnpos/backend/cpu/attention/lone_query.hpp"
 #include "attnpos/backend/cpu/attention/resources.hpp"
 
 // The two sides of every product in a strip: a Tile has a vector per query, a Panel one per key or table row.
@@ -42,12 +43,13 @@ class Tile {
 
   Rows<S> lanes() const { return lanes_.view({0, size_}, width_); }          // [channel][query]
   Rows<S> rows() const { return rows_.row_range({0, query_rows_.size()}); }  // [query][channel, padded]
-  Rows<S> gradient() const { return gradient_.view({0, size_}, width_); }    // like `lanes`
+  Lanes<S> gradient() const { return gradient_; }                            // [channel][query]
+  Index queries() const { return query_rows_.size(); }
 
   /// Adds `gradient` to the source's. Overwrites `rows`.
   void store_gradient() const {
     if (borrows_) return;
-    copy_transposed<S>(rows_.row_range({0, width_}), gradient());
+    copy_transposed<S>(rows_.row_range({0, width_}), gradient_.view({0, size_}, width_));
     add_rows<S>(source_.gradient.block(query_rows_, columns_), rows_, scale_);
   }
 
@@ -75,7 +77,8 @@ class Panel {
         source_(source.value),
         kind_(kind),
         size_(resources.problem.head_size),
-        sums_(kind == PanelKind::keys ? resources.key_sums(source) : resources.table_sums(source)) {
+        sums_(kind == PanelKind::keys ? resources.key_sums(source) : resources.table_sums(source)),
+        one_row_(resources.scratch(1, size_)) {
     const Index rows = kind == PanelKind::keys ? resources.most_keys : source_.rows;
     const bool ragged = size_ % Vector<S>::size != 0;
     if (source_.stride != size_) copy_ = resources.scratch(rows, size_);
@@ -111,17 +114,22 @@ class Panel {
 
   /// out[r][q] = panel[r] . tile[q]
   void dot(Lanes<S> out, Range rows, const Tile<S>& tile, Lookahead* ahead = nullptr) const {
-    multiply<S>(out.view(rows, tile.lanes().cols), as_stored(values_.row_range(rows)), tile.lanes(), {},
-                ahead);
+    const Index tiled = tiled_lanes<S>(tile.queries());
+    if (tiled > 0)
+      multiply<S>(out.view(rows, tiled), as_stored(values_.row_range(rows)), tile.lanes(), {}, ahead);
+    if (tiled < tile.queries()) lone_dot(out, tiled, values_, rows, tile.rows().row(tiled));
   }
 
   /// out[channel][q] += sum over r of weights[r][q] panel[r][channel]
-  void mix(Rows<S> out, Range rows, Lanes<S> weights, Lookahead* ahead = nullptr) const {
+  void mix(Lanes<S> out, Index queries, Range rows, Lanes<S> weights, Lookahead* ahead = nullptr) const {
+    const Rows<S> tiled = out.view({0, size_}, tiled_lanes<S>(queries));
     constexpr Index block = 64;  // both factors stay in L1 while the tile passes over them
-    for (Index r = rows.begin; r < rows.end; r += block) {
+    for (Index r = rows.begin; r < rows.end && tiled.cols > 0; r += block) {
       const Range some{r, smaller(r + block, rows.end)};
-      multiply<S>(out, as_transposed(values_.row_range(some)), weights.view(some, out.cols), out, ahead);
+      multiply<S>(tiled, as_transposed(values_.row_range(some)), weights.view(some, tiled.cols), tiled,
+                  ahead);
     }
+    if (tiled.cols < queries) lone_mix(out, tiled.cols, values_, rows, weights, one_row_);
   }
 
   /// gradient[r] += sum over q of weights[r][q] tile[q]
@@ -131,7 +139,7 @@ class Panel {
   }
 
   void dot_backward(Range rows, Lanes<S> out_gradient, const Tile<S>& tile) const {
-    mix(tile.gradient(), rows, out_gradient);
+    mix(tile.gradient(), tile.queries(), rows, out_gradient);
     add_gradient(rows, out_gradient, tile);
   }
 
@@ -141,6 +149,7 @@ class Panel {
   PanelKind kind_;
   Index size_;
   const PartialSums<S>& sums_;
+  Rows<S> one_row_;
   Rows<S> copy_;
   Rows<S> gradient_copy_;
   ConstRows<S> in_place_;

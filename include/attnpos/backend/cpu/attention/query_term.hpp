@@ -26,7 +26,7 @@ class QueryStrips final : public StripTerm<S> {
 
   void read_content(const Head& head, const Strip<S>& strip, Lanes<S>) override {
     queries_.load(head, strip);
-    lookup_.begin(head, strip);
+    lookup_.begin(strip);
   }
 
   void add_scores(const Strip<S>&, Lanes<S> scores) override {
@@ -34,10 +34,10 @@ class QueryStrips final : public StripTerm<S> {
     lookup_.look_up(scores, by_row_);
   }
 
-  void add_output(const Strip<S>&, Lanes<S> weights, Rows<S> output) override {
+  void add_output(const Strip<S>& strip, Lanes<S> weights, Lanes<S> output) override {
     if (!value_table_) return;
     lookup_.collect(by_row_, weights);
-    value_table_->mix(output, lookup_.used(), by_row_);
+    value_table_->mix(output, strip.query_rows.size(), lookup_.used(), by_row_);
   }
 
   void add_output_backward(const Strip<S>&, Lanes<S> weights, const Tile<S>& output_gradient,

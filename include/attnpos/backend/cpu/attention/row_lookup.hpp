@@ -29,16 +29,16 @@ class RowLookup {
     }
   }
 
-  void begin(const Head& head, const Strip<S>& strip) {
-    map_ = &maps_[(strip.query_rows.begin - head.query_rows.begin) / strip_lanes % std::ssize(maps_)];
+  void begin(const Strip<S>& strip) {
+    map_ = &maps_[strip.number % std::ssize(maps_)];
     std::array<Index, strip_lanes> codes;
     for (Index lane = 0; lane < strip_lanes; ++lane) codes[lane] = codes_.query[strip.query_row(lane)];
     if (codes == map_->query_codes && strip.keys.begin == map_->keys.begin &&
-        strip.keys.end == map_->keys.end && strip.width == map_->width)
+        strip.keys.end == map_->keys.end && strip.query_rows.size() == map_->queries)
       return;
     map_->query_codes = codes;
     map_->keys = strip.keys;
-    map_->width = strip.width;
+    map_->queries = strip.query_rows.size();
     fill(*map_);
   }
 
@@ -49,10 +49,10 @@ class RowLookup {
   void look_up(Lanes<S> by_key, Lanes<S> by_row) const {
     for_each_vector(
         by_key, [=](S* pairs, Index place) { V::load(by_row.data + place).add_to(pairs); },
-        [=](S* pairs, const Place* places) {
-          std::array<S, V::size> found;
-          unrolled<V::size>([&](Index l) { found[l] = by_row.data[places[l]]; });
-          V::load(found.data()).add_to(pairs);
+        [=]<class W>(W, S* pairs, const Place* places) {
+          std::array<S, W::size> found;
+          unrolled<W::size>([&](Index l) { found[l] = by_row.data[places[l]]; });
+          W::load(found.data()).add_to(pairs);
         });
   }
 
@@ -61,10 +61,10 @@ class RowLookup {
     by_row.zero(used());
     for_each_vector(
         by_key, [=](S* pairs, Index place) { V::load(pairs).add_to(by_row.data + place); },
-        [=](S* pairs, const Place* places) {
-          std::array<S, V::size> sums;  // all loads first: the compiler cannot know that the places differ
-          unrolled<V::size>([&](Index l) { sums[l] = by_row.data[places[l]] + pairs[l]; });
-          unrolled<V::size>([&](Index l) { by_row.data[places[l]] = sums[l]; });
+        [=]<class W>(W, S* pairs, const Place* places) {
+          std::array<S, W::size> sums;  // all loads first: the compiler cannot know that the places differ
+          unrolled<W::size>([&](Index l) { sums[l] = by_row.data[places[l]] + pairs[l]; });
+          unrolled<W::size>([&](Index l) { by_row.data[places[l]] = sums[l]; });
         });
   }
 
@@ -74,7 +74,7 @@ class RowLookup {
   struct Map {
     std::array<Index, strip_lanes> query_codes{};
     Range keys;
-    Index width = 0;
+    Index queries = 0;
     Range used;
     Indices common_rows;  // by key: the row that all queries share, as beyond a clipping distance, or -1
     std::vector<Place> places;  // [key][query], for the other keys
@@ -92,7 +92,7 @@ class RowLookup {
       const Index code = codes_.key[key];
       const bool common = run_ends_[least - code] >= most - code;
       map.common_rows[key] = common ? note(rows_[least - code]) : -1;
-      for (Index lane = 0; !common && lane < map.width; ++lane)
+      for (Index lane = 0; !common && lane < map.queries; ++lane)
         map.places[key * strip_lanes + lane] =
             static_cast<Place>(note(rows_[map.query_codes[lane] - code]) * strip_lanes + lane);
     }
@@ -102,14 +102,19 @@ class RowLookup {
   template <class Together, class Apart>
   [[gnu::flatten]] void for_each_vector(Lanes<S> by_key, const Together& together, const Apart& apart) const {
     const Range keys = map_->keys;
-    const Index width = map_->width;
+    const Index queries = map_->queries;
     const Index* const common_rows = map_->common_rows.data();
     const Place* const places = map_->places.data();
     for (Index key = keys.begin; key < keys.end; ++key) {
       const Index row = common_rows[key];
-      for (Index lane = 0; lane < width; lane += V::size)
-        row >= 0 ? together(by_key.at(key, lane), row * strip_lanes + lane)
-                 : apart(by_key.at(key, lane), places + key * strip_lanes + lane);
+      if (row < 0) {
+        sweep<S>(queries, [&](auto v, Index lane) {
+          apart(v, by_key.at(key, lane), places + key * strip_lanes + lane);
+        });
+        continue;
+      }
+      for (Index lane = 0; lane < queries; lane += V::size)
+        together(by_key.at(key, lane), row * strip_lanes + lane);
     }
   }
 

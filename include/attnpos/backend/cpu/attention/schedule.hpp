@@ -101,9 +101,9 @@ void run_chunk(const AttentionProblem<Cpu<S>>& problem, const Schedule<S>& sched
       const Head next = head_at(sequence + (number + 1) / problem.heads, (number + 1) % problem.heads, part);
       worker.begin(head);
       for (Index n = part; n < head.strips; n += schedule.parts) {
-        const Index row = head.query_rows.begin + n * strip_lanes;
-        const Range rows{row, smaller(row + strip_lanes, head.query_rows.end)};
-        worker.run(head, Strip<S>(rows, layout.query_positions(), problem.mask, head.key_rows.size()), next);
+        const bool last = n + schedule.parts >= head.strips;
+        worker.run(head, Strip<S>(head, n, layout.query_positions(), problem.mask),
+                   last ? NextStrip{next, part} : NextStrip{head, n + schedule.parts});
       }
       worker.end();
     }

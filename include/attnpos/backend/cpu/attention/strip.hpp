@@ -21,6 +21,12 @@ struct Head {
   Index strips;  // how many strips will read these keys
   Index chunk;   // the slot for gradients that all sequences share
   Index part;    // the slot for gradients of the keys, when workers split one head
+
+  /// The query rows of strip `n`; none beyond the last.
+  Range strip_rows(Index n) const {
+    return {smaller(query_rows.begin + n * strip_lanes, query_rows.end),
+            smaller(query_rows.begin + (n + 1) * strip_lanes, query_rows.end)};
+  }
 };
 
 /// A pointer to a [row][strip_lanes] matrix.
@@ -40,6 +46,7 @@ template <class S>
 struct Strip {
   using V = Vector<S>;
 
+  Index number;  // within its head
   Range query_rows;
   Index width;     // lanes in use: the queries, rounded up to whole vectors
   Range keys{};    // seen by any query
@@ -47,8 +54,9 @@ struct Strip {
   std::array<S, strip_lanes> first_key{};
   std::array<S, strip_lanes> last_key{};
 
-  Strip(Range rows, const Indices& positions, Mask mask, Index key_count)
-      : query_rows(rows), width(round_up(rows.size(), V::size)) {
+  Strip(const Head& head, Index n, const Indices& positions, Mask mask)
+      : number(n), query_rows(head.strip_rows(n)), width(round_up(query_rows.size(), V::size)) {
+    const Index key_count = head.key_rows.size();
     keys = {key_count, 0};
     common = {0, key_count};
     for (Index lane = 0; lane < width; ++lane) {

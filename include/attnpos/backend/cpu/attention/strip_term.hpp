@@ -20,7 +20,7 @@ class StripTerm {
   virtual void read_content(const Head&, const Strip<S>&, Lanes<S> /*scores*/) {}
   /// Masked pairs may get any value.
   virtual void add_scores(const Strip<S>&, Lanes<S> scores) = 0;
-  virtual void add_output(const Strip<S>&, Lanes<S> /*weights*/, Rows<S> /*output*/) {}
+  virtual void add_output(const Strip<S>&, Lanes<S> /*weights*/, Lanes<S> /*output*/) {}
 
   virtual void add_output_backward(const Strip<S>&, Lanes<S> /*weights*/, const Tile<S>& /*output_gradient*/,
                                    Lanes<S> /*weights_gradient*/) {}

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "attnpos/backend/cpu/attention/remembered.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// The strip that a worker will most likely meet after the present one.
+struct NextStrip {
+  const Head& head;
+  Index number;
+};
+
+/// A head's slice of a row is too short for the processor to foresee the next. So a strip fetches, during
+/// its first two products, what the next strip reads first, and a share of where the head's gradients go.
+template <class S>
+Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S> output_gradient,
+                     const Head& head, const Strip<S>& strip, NextStrip next) {
+  const AttentionProblem<Cpu<S>>& problem = resources.problem;
+  Lookahead ahead;
+  const auto fetch = [&](ConstRows<S> m, const Head& of, Range rows) {
+    if (m) ahead.add(m.block(rows, resources.columns(of.number, m.cols, problem.head_size)));
+  };
+  const auto after = [](Range all, Index skipped, Index count) {
+    return Range{smaller(all.begin + skipped, all.end), smaller(all.begin + skipped + count, all.end)};
+  };
+  const Range queries = next.head.strip_rows(next.number);
+  const Range keys = &next.head == &head ? after(head.key_rows, strip.keys.end, strip_lanes)
+                                         : after(next.head.key_rows, 0, 2 * strip_lanes);
+  const Range part = share(head.key_rows.size(), head.strips, strip.number);
+  if (problem.remembered && queries.size() > 0)
+    ahead.add<S>(remembered_weights(resources, next.head, queries));
+  fetch(problem.queries.value, next.head, queries);
+  fetch(output_gradient, next.head, queries);
+  fetch(output ? output : problem.queries.gradient, head, strip.query_rows);
+  for (const auto* source : {&problem.keys, &problem.values}) {
+    fetch(source->value, next.head, keys);
+    fetch(source->gradient, head, after(head.key_rows, part.begin, part.size()));
+  }
+  ahead.spread_over(2 * divide_up(strip.keys.size(), tile_rows) * divide_up(strip.width, tile_cols<S>));
+  return ahead;
+}
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA
