@@ -63,6 +63,16 @@ BOOST_AUTO_TEST_CASE(a_pool_stops_allocating_and_stays_small) {
   BOOST_TEST(Counted::live == 0);
 }
 
+BOOST_AUTO_TEST_CASE(jobs_side_by_side_run_once_each_and_pass_on_the_first_error) {
+  Indices runs(9, 0);
+  const auto job = [&](Index n) {
+    ++runs[n];
+    require(n % 4 != 3, "job ", n, " failed");
+  };
+  BOOST_TEST(throws([&] { Cpu<float>::side_by_side(9, 1'000'000, job); }, {"job 3 failed"}));
+  BOOST_TEST(runs == Indices(9, 1));
+}
+
 BOOST_AUTO_TEST_CASE(a_layout_selects_queries) {
   const Layout chosen = Layout::packed({3, 0, 4}).select({2, 3, 6});
   BOOST_TEST(chosen.query_offsets() == (Indices{0, 1, 1, 3}));

@@ -203,6 +203,29 @@ BOOST_AUTO_TEST_CASE(products) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_tensor_may_have_several_roles_in_a_product_or_be_constant) {
+  const auto affine = [](const Matrix& x, const Matrix& weight, const Matrix& bias) {
+    return Matrix(naive_product(x, weight).rowwise() + bias.row(0));
+  };
+  check(
+      "input and weight", {{70, 70}}, [](const Inputs& x) { return matmul(x[0], x[0]); },
+      [](const Matrices& x) { return naive_product(x[0], x[0]); });
+  check(
+      "weight and bias", {{9, 1}, {1, 20}}, [](const Inputs& x) { return linear(x[0], x[1], x[1]); },
+      [&](const Matrices& x) { return affine(x[0], x[1], x[1]); });
+  check(
+      "input and bias", {{1, 20}, {20, 20}}, [](const Inputs& x) { return linear(x[0], x[1], x[0]); },
+      [&](const Matrices& x) { return affine(x[0], x[1], x[0]); });
+  Random random(4);
+  const Matrix fixed = noise(20, 20, random);
+  check(
+      "a constant weight", {{9, 20}, {1, 20}}, [&](const Inputs& x) { return linear(x[0], T(fixed), x[1]); },
+      [&](const Matrices& x) { return affine(x[0], fixed, x[1]); });
+  check(
+      "only a bias", {{1, 20}}, [&](const Inputs& x) { return linear(T(fixed), T(fixed), x[0]); },
+      [&](const Matrices& x) { return affine(fixed, fixed, x[0]); });
+}
+
 BOOST_AUTO_TEST_CASE(normalisation_and_loss) {
   check(
       "layer_norm", {{260, 37}, {1, 37}, {1, 37}},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "attnpos/core/view.hpp"
 
@@ -30,13 +31,19 @@ struct Factor {
 };
 
 /// out = initial + left right. `initial` may be absent, one row with stride 0, or `out` itself.
+/// If present, `right_sum` += the sum of the rows of `right`, which is then not transposed: a bias's gradient
+/// on the way to its weight's.
 template <class Backend>
 struct Product {
   View<Backend> out;
   Factor<Backend> left;
   Factor<Backend> right;
   ConstView<Backend> initial = {};
+  View<Backend> right_sum = {};
 };
+
+template <class Backend>
+using Products = std::vector<Product<Backend>>;
 
 template <class Backend>
 struct LayerNormArguments {

@@ -72,15 +72,22 @@ View<Backend> gradient_sum(const Tensor<Backend>& x) {
   return gradient.view();
 }
 
-/// Calls `compute(out, earlier)`, which sets out = earlier + its share; `earlier` is absent for the first.
-template <class Backend, class Compute>
-void extend_gradient(const Tensor<Backend>& x, const Compute& compute) {
-  if (!x.tracked()) return;
+/// The next value of a gradient: its maker sets out = earlier + its share. `earlier` is absent for the first.
+template <class Backend>
+struct GradientUpdate {
+  View<Backend> out;
+  Values<Backend> earlier;
+};
+
+/// Both are absent unless `x` is tracked.
+template <class Backend>
+GradientUpdate<Backend> extend_gradient(const Tensor<Backend>& x) {
+  if (!x.tracked()) return {};
   Values<Backend>& gradient = *detail_state(x).gradient;
   const bool in_place = gradient.memory.use_count() == 1;
-  const Values<Backend> earlier = gradient;
+  Values<Backend> earlier = gradient;
   if (!in_place) gradient = workspace_of(x).allocate(x.rows(), x.cols());
-  compute(gradient.view(), ConstView<Backend>(earlier.view()));
+  return {gradient.view(), std::move(earlier)};
 }
 
 /// The first contribution is shared rather than copied.
@@ -92,9 +99,8 @@ void add_gradient(const Tensor<Backend>& x, const Values<Backend>& contribution)
     gradient = contribution;
     return;
   }
-  extend_gradient(x, [&](View<Backend> out, ConstView<Backend> earlier) {
-    Backend::add(out, earlier, contribution.view());
-  });
+  const auto update = extend_gradient(x);
+  Backend::add(update.out, update.earlier.view(), contribution.view());
 }
 
 }  // namespace attnpos::detail

@@ -87,15 +87,18 @@ Tensor<Backend> projected_cross_entropy(const Tensor<Backend>& x, const Tensor<B
     const auto inputs = detail::read(x).row_range(rows);
     const auto scores = logits.view().row_range({0, rows.size()});
     const auto dscores = slopes.view().row_range({0, rows.size()});
-    Backend::product(workspace, {scores, {inputs}, {detail::read(classes), true}});
+    const detail::Product<Backend> projection{scores, {inputs}, {detail::read(classes), true}};
+    Backend::products(workspace, {&projection, 1});
     Backend::cross_entropy(workspace, losses.view().row_range(rows), dscores, scores,
                            uploaded.view().col_range(rows));
-    if (dx) Backend::product(workspace, {dx.view().row_range(rows), {dscores}, {detail::read(classes)}});
+    detail::Products<Backend> gradients;
+    if (dx) gradients.push_back({dx.view().row_range(rows), {dscores}, {detail::read(classes)}});
     if (dclasses)
-      Backend::product(workspace, {dclasses.view(),
-                                   {dscores, true},
-                                   {inputs},
-                                   chunk > 0 ? dclasses.view() : detail::View<Backend>{}});
+      gradients.push_back({dclasses.view(),
+                           {dscores, true},
+                           {inputs},
+                           chunk > 0 ? dclasses.view() : detail::View<Backend>{}});
+    Backend::products(workspace, gradients);
   }
   Backend::zero(detail::write(total));
   Backend::sum_rows(workspace, detail::write(total), losses.view());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "attnpos/backend/arguments.hpp"
 #include "attnpos/core/gradient.hpp"
 
@@ -9,7 +11,47 @@ namespace detail {
 struct LinearForm {
   Index groups = 1;
   bool transposed_weight = false;
+
+  /// The columns of one group.
+  template <class View>
+  View of(View view, Index group) const {
+    return view.col_range(share(view.cols, groups, group));
+  }
 };
+
+template <class Backend>
+void linear_backward(const Tensor<Backend>& x, const Tensor<Backend>& weight, const Tensor<Backend>& bias,
+                     LinearForm form, ConstView<Backend> dy) {
+  const auto workspace = workspace_of(x.tracked() ? x : weight.tracked() ? weight : bias);
+  // Products run together, unless one tensor has two of the roles.
+  const auto sums = [](const Tensor<Backend>& t) { return detail_state(t).gradient; };
+  const bool aliased =
+      sums(x) == sums(weight) || (bias.tracked() && (sums(bias) == sums(x) || sums(bias) == sums(weight)));
+  const bool bias_with_weight = bias.tracked() && weight.tracked() && x.cols() > 0 && !aliased;
+  if (bias.tracked() && !bias_with_weight) Backend::sum_rows(workspace, gradient_sum(bias), dy);
+  const View<Backend> dbias = bias_with_weight ? gradient_sum(bias) : View<Backend>{};
+
+  Products<Backend> products;
+  const auto dweight = extend_gradient(weight);
+  for (Index g = 0; dweight.out && g < form.groups; ++g) {
+    const auto left = form.transposed_weight ? dy : form.of(read(x), g);
+    const auto right = form.transposed_weight ? read(x) : form.of(dy, g);
+    products.push_back({form.of(dweight.out, g),
+                        {left, true},
+                        {right},
+                        form.of(dweight.earlier.view(), g),
+                        form.of(dbias, g)});
+  }
+  if (aliased) Backend::products(workspace, std::exchange(products, {}));
+  const auto dx = extend_gradient(x);
+  for (Index g = 0; dx.out && g < form.groups; ++g) {
+    products.push_back({form.of(dx.out, g),
+                        {form.of(dy, g)},
+                        {form.of(read(weight), g), !form.transposed_weight},
+                        form.of(dx.earlier.view(), g)});
+  }
+  Backend::products(workspace, products);
+}
 
 template <class Backend>
 Tensor<Backend> linear(const Tensor<Backend>& x, const Tensor<Backend>& weight, const Tensor<Backend>& bias,
@@ -21,37 +63,18 @@ Tensor<Backend> linear(const Tensor<Backend>& x, const Tensor<Backend>& weight, 
           " columns, but the input is ", x.shape());
   require(!bias || bias.shape() == Shape{1, whole.cols()}, "linear: the bias must be 1 x ", whole.cols(),
           ", got ", bias.shape());
-  const auto of = [form](auto view, Index group) {
-    return view.col_range(share(view.cols, form.groups, group));
-  };
-
   auto y = result<Backend>({x, weight, bias}, {x.rows(), whole.cols()});
-  const auto workspace = workspace_of(y);
   const ConstView<Backend> bias_rows{read(bias).data, y.rows(), y.cols(), 0};
+  Products<Backend> products;
   for (Index g = 0; g < form.groups; ++g) {
-    Backend::product(
-        workspace,
-        {of(write(y), g), {of(read(x), g)}, {of(read(weight), g), form.transposed_weight}, of(bias_rows, g)});
+    products.push_back({form.of(write(y), g),
+                        {form.of(read(x), g)},
+                        {form.of(read(weight), g), form.transposed_weight},
+                        form.of(bias_rows, g)});
   }
-
-  on_backward(y, [=](const Values<Backend>& gradient) {
-    const ConstView<Backend> dy = gradient.view();
-    if (bias.tracked()) Backend::sum_rows(workspace, gradient_sum(bias), dy);
-    extend_gradient(weight, [&](View<Backend> out, ConstView<Backend> earlier) {
-      for (Index g = 0; g < form.groups; ++g) {
-        const auto left = form.transposed_weight ? dy : of(read(x), g);
-        const auto right = form.transposed_weight ? read(x) : of(dy, g);
-        Backend::product(workspace, {of(out, g), {left, true}, {right}, of(earlier, g)});
-      }
-    });
-    extend_gradient(x, [&](View<Backend> out, ConstView<Backend> earlier) {
-      for (Index g = 0; g < form.groups; ++g) {
-        Backend::product(
-            workspace,
-            {of(out, g), {of(dy, g)}, {of(read(weight), g), !form.transposed_weight}, of(earlier, g)});
-      }
-    });
-  });
+  Backend::products(workspace_of(y), products);
+  on_backward(y,
+              [=](const Values<Backend>& dy) { linear_backward<Backend>(x, weight, bias, form, dy.view()); });
   return y;
 }
 

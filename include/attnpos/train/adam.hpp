@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "attnpos/backend/arguments.hpp"
 #include "attnpos/core/tape.hpp"
@@ -84,21 +85,18 @@ class Adam {
   void step(const Tape<Backend>& tape, double rate, double gradient_scale = 1) {
     require(detail::is_finite(rate) && rate >= 0, "Adam: the rate must be finite and not negative, got ",
             rate);
-    const AdamOptions& o = options_;
     ++state_.steps;
+    std::vector<std::function<void()>> small_updates;
     for (const auto& [p, factor] : parameters_) {
-      const double own_rate = factor * rate;
-      if (o.muon && o.muon(p.name())) {
-        const auto pooled = [&](const Tensor<Backend>& x) { return tape.constant(x); };
-        detail::muon_update(pooled(p.value()), gradient_scale * pooled(tape.gradient(p)),
-                            pooled(state_.mean.at(p.name())), o.beta1, 1 - own_rate * o.weight_decay,
-                            own_rate);
-        continue;
+      auto update = update_of(p, tape, factor * rate, gradient_scale);
+      if (p.value().size() > most_numbers_alone) {
+        update();
+      } else {
+        small_updates.push_back(std::move(update));
       }
-      Backend::adam(coefficients(own_rate, gradient_scale), detail::write(p.value()),
-                    detail::read(tape.gradient(p)), detail::write(state_.mean.at(p.name())),
-                    detail::write(state_.square.at(p.name())));
     }
+    Backend::side_by_side(std::ssize(small_updates), options_.muon ? muon_cycles : adam_cycles,
+                          [&](Index n) { small_updates[n](); });
   }
 
   Index steps() const { return state_.steps; }
@@ -107,6 +105,28 @@ class Adam {
   friend const detail::AdamState<Backend>& detail_state(const Adam& adam) { return adam.state_; }
 
  private:
+  /// A larger parameter's update can keep several threads busy by itself.
+  static constexpr Index most_numbers_alone = Index{128} * 128;
+  /// Rough costs of a smaller one's: a pass over a few thousand numbers, or Muon's 15 products.
+  static constexpr Index adam_cycles = 2'000;
+  static constexpr Index muon_cycles = 100'000;
+
+  std::function<void()> update_of(const Parameter<Backend>& p, const Tape<Backend>& tape, double rate,
+                                  double gradient_scale) const {
+    const auto gradient = tape.gradient(p);
+    const auto& mean = state_.mean.at(p.name());
+    if (options_.muon && options_.muon(p.name())) {
+      return [=, &o = options_, &p, &tape] {
+        detail::muon_update(tape.constant(p.value()), gradient_scale * tape.constant(gradient),
+                            tape.constant(mean), o.beta1, 1 - rate * o.weight_decay, rate);
+      };
+    }
+    return [=, &p, step = coefficients(rate, gradient_scale), &square = state_.square.at(p.name())] {
+      Backend::adam(step, detail::write(p.value()), detail::read(gradient), detail::write(mean),
+                    detail::write(square));
+    };
+  }
+
   detail::AdamStep<typename Backend::Scalar> coefficients(double rate, double gradient_scale) const {
     using S = typename Backend::Scalar;
     const AdamOptions& o = options_;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
 #include <new>
+#include <span>
 #include <type_traits>
 
 #include "attnpos/backend/attention_problem.hpp"
@@ -37,10 +39,14 @@ struct Cpu {
   template <class Element>
   static void for_each(Index rows, Index cols, const Element& element);
 
+  /// Calls `job(n)` for n in 0..count, in any order. For work whose operations are too small to share.
+  static void side_by_side(Index count, Index cycles_each, const std::function<void(Index)>& job);
+
   static void zero(View out);
   static void copy(View out, ConstView x);
   static void add(View out, ConstView a, ConstView b);
-  static void product(const Workspace& workspace, const detail::Product<Cpu>& product);
+  /// In any order, so none may read or write the output of another.
+  static void products(const Workspace& workspace, std::span<const detail::Product<Cpu>> products);
 
   /// total += the sum of x's rows
   static void sum_rows(const Workspace& workspace, View total, ConstView x);

@@ -19,6 +19,11 @@ void Cpu<S>::for_each(Index rows, Index cols, const Element& element) {
 }
 
 template <class S>
+void Cpu<S>::side_by_side(Index count, Index cycles_each, const std::function<void(Index)>& job) {
+  detail::cpu::side_by_side(count, cycles_each, job);
+}
+
+template <class S>
 void Cpu<S>::zero(View out) {
   const Index workers = detail::cpu::workers_for(out.rows, out.rows * out.cols / 4);
   detail::cpu::on_workers(
@@ -38,8 +43,8 @@ void Cpu<S>::add(View out, ConstView a, ConstView b) {
 }
 
 template <class S>
-void Cpu<S>::product(const Workspace& workspace, const detail::Product<Cpu>& product) {
-  detail::cpu::product(workspace, product);
+void Cpu<S>::products(const Workspace& workspace, std::span<const detail::Product<Cpu>> products) {
+  detail::cpu::products(workspace, products);
 }
 
 template <class S>

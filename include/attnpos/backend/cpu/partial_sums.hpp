@@ -26,14 +26,19 @@ class PartialSums {
   }
 
   void finish() const {
-    if (!extra_) return;
-    parallel_for(target_.rows, extra_.rows * target_.cols / 4, [&](Index r) {
-      for (Index n = 1; n <= extra_.rows; ++n)
-        add_rows<S>(target_.row_range({r, r + 1}), slot(n).row_range({r, r + 1}));
-    });
+    if (extra_) parallel_for(target_.rows, extra_.rows * target_.cols / 4, [&](Index r) { finish_row(r); });
+  }
+  /// On the calling thread, while the others go on.
+  void finish_alone() const {
+    for (Index r = 0; r < target_.rows; ++r) finish_row(r);
   }
 
  private:
+  void finish_row(Index r) const {
+    for (Index n = 1; n <= extra_.rows; ++n)
+      add_rows<S>(target_.row_range({r, r + 1}), slot(n).row_range({r, r + 1}));
+  }
+
   static constexpr Index cache_line =
       cache_line_bytes / sizeof(S);  // slots that shared one would fight over it
 

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <vector>
+#include <atomic>
+#include <list>
+#include <span>
 
 #include "attnpos/backend/cpu/product_plan.hpp"
 #include "attnpos/backend/cpu/thin_product.hpp"
@@ -77,6 +79,12 @@ class ProductWorker {
     if (!holds(pass)) right_ = right_block(p.right, pass.depth, pass.cols, scratch_);
     held_ = pass;
     S* const left_scratch = scratch_ + block_area;
+    S* const edge_scratch = left_scratch + block_rows * left_stride;
+    if (p.right_sum && pass.rows.begin == 0 && pass.rows.end > 0) {
+      const S one = 1;
+      const Rows<S> sum = p.right_sum.col_range(pass.cols);
+      multiply_ragged<S>(sum, {&one, 0, 0}, right_, sum, edge_scratch, nullptr);
+    }
     const Index blocks = divide_up(pass.rows.size(), block_rows);
     for (Index n = 0; n < blocks; ++n) {
       Lookahead ahead;
@@ -92,8 +100,7 @@ class ProductWorker {
       const Range rows = row_block(pass, n);
       ahead.spread_over(divide_up(rows.size(), tile_rows) * divide_up(pass.cols.size(), tile_cols<S>));
       multiply_ragged<S>(p.out.block(rows, pass.cols), left_block(p.left, rows, pass.depth, left_scratch),
-                         right_, p.initial.block(rows, pass.cols), left_scratch + block_rows * left_stride,
-                         &ahead);
+                         right_, p.initial.block(rows, pass.cols), edge_scratch, &ahead);
     }
   }
 
@@ -110,23 +117,61 @@ class ProductWorker {
   Panels<S> right_{ConstRows<S>{}};
 };
 
+/// A product that workers join one by one, and leave without waiting for each other.
 template <class S>
-void product(const Workspace<Cpu<S>>& workspace, const Product<Cpu<S>>& p) {
-  if (p.out.rows == 0 || p.out.cols == 0) return;
-  if (is_thin(p)) return thin_product(p);
-  const ProductPlan plan(p);
-  const auto scratch = workspace.allocate(plan.workers, ProductWorker<S>::scratch_size);
-  std::vector<ProductWorker<S>> workers;
-  for (Index w = 0; w < plan.workers; ++w) workers.emplace_back(scratch.view().row(w));
-  const PartialSums<S> sums(workspace, p.out, plan.splits, false);
-  share_tasks(plan.tasks(), plan.workers, [&](Index worker, Index task) {
-    const Rows<S> out = sums.slot(plan.split(task));
-    for (Index pass = 0; pass < plan.passes; ++pass) {
-      const ConstRows<S> initial = pass > 0 ? out : plan.split(task) == 0 ? p.initial : ConstRows<S>{};
-      workers[worker].run({out, p.left, p.right, initial}, plan.at(task, pass), plan.after(task, pass));
+class SharedProduct {
+ public:
+  SharedProduct(const Workspace<Cpu<S>>& workspace, const Product<Cpu<S>>& p)
+      : product_(p),
+        plan_(p),
+        sums_(workspace, p.out, plan_.splits, false),
+        right_sums_(workspace, p.right_sum, plan_.splits),
+        queues_(plan_.tasks(), plan_.workers),
+        unfinished_(plan_.tasks()) {}
+
+  Index workers() const { return plan_.workers; }
+
+  void join(Index worker, S* scratch) {
+    ProductWorker<S> own(scratch);
+    queues_.serve(worker, [&](Index, Index task) {
+      const Index split = plan_.split(task);
+      const Rows<S> out = sums_.slot(split);
+      for (Index pass = 0; pass < plan_.passes; ++pass) {
+        const ConstRows<S> initial = pass > 0 ? out : split == 0 ? product_.initial : ConstRows<S>{};
+        own.run({out, product_.left, product_.right, initial, right_sums_.slot(split)}, plan_.at(task, pass),
+                plan_.after(task, pass));
+      }
+      if (plan_.splits == 1 || --unfinished_ > 0) return;
+      for (const PartialSums<S>* sums : {&sums_, &right_sums_}) sums->finish_alone();
+    });
+  }
+
+ private:
+  const Product<Cpu<S>>& product_;
+  ProductPlan plan_;
+  PartialSums<S> sums_, right_sums_;
+  TaskQueues queues_;
+  std::atomic<Index> unfinished_;  // tasks
+};
+
+/// One fork and join for them all: the small tasks of a later product even out the large ones of an earlier.
+template <class S>
+void products(const Workspace<Cpu<S>>& workspace, std::span<const Product<Cpu<S>>> all) {
+  std::list<SharedProduct<S>> shared;
+  Index workers = 0;
+  for (const Product<Cpu<S>>& p : all) {
+    if (p.out.rows == 0 || p.out.cols == 0) continue;
+    if (is_thin(p)) {
+      thin_product(p);
+    } else {
+      workers = larger(workers, shared.emplace_back(workspace, p).workers());
     }
+  }
+  if (shared.empty()) return;
+  const auto scratch = workspace.allocate(workers, ProductWorker<S>::scratch_size);
+  on_workers(workers, [&](Index worker) {
+    for (SharedProduct<S>& product : shared) product.join(worker, scratch.view().row(worker));
   });
-  sums.finish();
 }
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <exception>
+#include <functional>
 #include <vector>
 
 #ifdef _OPENMP
@@ -44,6 +46,9 @@ namespace detail::cpu::inline ATTNPOS_ISA {
 inline constexpr Index cycles_per_worker = 12'000;
 
 inline Index workers_for(Index tasks, Index cycles) {
+#ifdef _OPENMP
+  if (omp_get_active_level() >= omp_get_max_active_levels()) return 1;  // OpenMP would start no more threads
+#endif
   return larger<Index>(1, smaller(smaller<Index>(thread_count(), tasks), cycles / cycles_per_worker));
 }
 
@@ -75,28 +80,57 @@ class TaskBody {
   void (*call_)(const void*, Index, Index);
 };
 
-/// Runs `body(worker, task)` for each task. A worker starts on a range of its own, where it meets the rows
-/// that the operation before left in its cache. Then it helps the others from their far ends, since cores
-/// are seldom equally fast.
-[[gnu::noinline]] inline void share_tasks(Index tasks, Index workers, TaskBody body) {
+/// Hands out tasks. A worker starts on a range of its own, where it meets the rows that the operation before
+/// left in its cache. Then it helps the others from their far ends, since cores are seldom equally fast.
+class TaskQueues {
+ public:
+  TaskQueues(Index tasks, Index workers) : tasks_(tasks), queues_(static_cast<std::size_t>(workers)) {}
+
+  /// Returns once every task is taken, though others may still be at theirs.
+  [[gnu::noinline]] void serve(Index worker, TaskBody body) {
+    const Index workers = std::ssize(queues_);
+    for (Index turn = 0; turn < workers; ++turn) {
+      const Index owner = (worker + turn) % workers;
+      const Range owned = share(tasks_, workers, owner);
+      Queue& queue = queues_[owner];
+      for (Index next = owned.begin; queue.taken++ < owned.size(); ++next)
+        body(worker, owner == worker ? next : owned.end - ++queue.taken_by_others);
+    }
+  }
+
+ private:
   struct alignas(64) Queue {
     std::atomic<Index> taken{0};
     std::atomic<Index> taken_by_others{0};
   };
+
+  Index tasks_;
+  std::vector<Queue> queues_;
+};
+
+/// Runs `body(worker, task)` for each task.
+[[gnu::noinline]] inline void share_tasks(Index tasks, Index workers, TaskBody body) {
   if (workers == 1) {
     for (Index task = 0; task < tasks; ++task) body(Index{0}, task);
     return;
   }
-  std::vector<Queue> queues(static_cast<std::size_t>(workers));
-  on_workers(workers, [&](Index worker) {
-    for (Index turn = 0; turn < workers; ++turn) {
-      const Index owner = (worker + turn) % workers;
-      const Range owned = share(tasks, workers, owner);
-      Queue& queue = queues[owner];
-      for (Index next = owned.begin; queue.taken++ < owned.size(); ++next)
-        body(worker, turn == 0 ? next : owned.end - ++queue.taken_by_others);
+  TaskQueues queues(tasks, workers);
+  on_workers(workers, [&](Index worker) { queues.serve(worker, body); });
+}
+
+/// Runs `job(n)` for n in 0..count, each on one thread. The first job's exception, if any, comes at the end.
+inline void side_by_side(Index count, Index cycles_each, const std::function<void(Index)>& job) {
+  std::vector<std::exception_ptr> errors(static_cast<std::size_t>(count));
+  share_tasks(count, workers_for(count, count * cycles_each), [&](Index, Index n) {
+    try {
+      job(n);
+    } catch (...) {
+      errors[n] = std::current_exception();
     }
   });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 /// Runs `body(i)` for i in 0..count.

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
+#include <span>
 #include <type_traits>
 
 #include "attnpos/backend/attention_problem.hpp"
@@ -51,10 +53,14 @@ struct Cuda {
   template <class Element>
   static void for_each(Index rows, Index cols, const Element& element);
 
+  static void side_by_side(Index count, Index, const std::function<void(Index)>& job) {
+    for (Index n = 0; n < count; ++n) job(n);
+  }
+
   static void zero(View out);
   static void copy(View out, ConstView x);
   static void add(View out, ConstView a, ConstView b);
-  static void product(const Workspace& workspace, const detail::Product<Cuda>& product);
+  static void products(const Workspace& workspace, std::span<const detail::Product<Cuda>> products);
 
   static void sum_rows(const Workspace& workspace, View total, ConstView x);
   static double sum_squares(const Workspace& workspace, ConstView x);

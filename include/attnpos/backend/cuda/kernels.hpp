@@ -53,8 +53,11 @@ void Cuda<S>::add(View out, ConstView a, ConstView b) {
 }
 
 template <class S>
-void Cuda<S>::product(const Workspace&, const detail::Product<Cuda>& product) {
-  detail::gpu::product(product);
+void Cuda<S>::products(const Workspace& workspace, std::span<const detail::Product<Cuda>> products) {
+  for (const detail::Product<Cuda>& product : products) {
+    detail::gpu::product(product);
+    if (product.right_sum) sum_rows(workspace, product.right_sum, product.right.matrix);
+  }
 }
 
 template <class S>
