@@ -40,7 +40,8 @@ struct ProductPlan {
 
     // Each cut of the rows copies the right factor again, and each cut of the columns the left.
     const Index panels = divide_up(cols, panel);
-    workers = workers_for(rows * panels, rows * cols * depth / panel + rows * cols / 4);
+    constexpr Index per_cycle = 2 * Vector<S>::size;  // multiply-adds
+    workers = workers_for(rows * panels, rows * cols * depth / per_cycle + rows * cols / 4);
     const Index wanted = divide_up(workers, splits);
     row_groups = rows >= cols ? smaller(wanted, divide_up(rows, tile_rows)) : 1;
     col_blocks = smaller(round_up(divide_up(panels, widest / panel), wanted / row_groups), panels);

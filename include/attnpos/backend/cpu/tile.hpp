@@ -38,9 +38,11 @@ struct Panels {
 };
 
 /// 6 rows of 2 vectors are 12 accumulators; with two loads and a broadcast they fill AVX2's 16 registers.
+/// AVX-512 has twice as many, and a wider tile needs fewer other instructions for each multiply-add.
 inline constexpr Index tile_rows = 6;
+inline constexpr Index tile_vectors = Vector<float>::size == 16 ? 4 : 2;
 template <class S>
-inline constexpr Index tile_cols = 2 * Vector<S>::size;
+inline constexpr Index tile_cols = tile_vectors* Vector<S>::size;
 
 template <Index Count, class Body>
 [[gnu::always_inline]] inline void unrolled(const Body& body) {
@@ -93,8 +95,11 @@ template <class S, Index Height>
                                         right.data + c * right.col_step, right.stride, right.rows);
     };
     Index c = 0;
-    for (; c + tile_cols<S> <= out.cols; c += tile_cols<S>) tile.template operator()<2>(c);
-    if (c < out.cols) tile.template operator()<1>(c);
+    for (; c + tile_cols<S> <= out.cols; c += tile_cols<S>) tile.template operator()<tile_vectors>(c);
+    [&]<Index... Less>(std::integer_sequence<Index, Less...>) {
+      ((out.cols - c == (Less + 1) * Vector<S>::size ? tile.template operator()<Less + 1>(c) : void()), ...);
+    }
+    (std::make_integer_sequence<Index, tile_vectors - 1>{});
   }
 }
 
