@@ -4,6 +4,7 @@
 #include <array>
 #include <numbers>
 #include <type_traits>
+#include <utility>
 
 #include "attnpos/backend/arguments.hpp"
 
@@ -42,18 +43,14 @@ using ConstRows = BasicView<const S, Cpu<S>>;
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
-/// A SIMD register, or with `Wide` false one number. The only user of Eigen's internal packet layer.
-template <class S, bool Wide = true>
+enum class Width { one, half, full };
+
+/// A SIMD register, half of one, or one number. The only user of Eigen's internal packet layer.
+template <class S, Width W = Width::full>
 class Vector {
-  template <bool IsWide, class = void>
-  struct Register {
-    using Type = S;
-  };
-  template <class Unused>
-  struct Register<true, Unused> {
-    using Type = typename Eigen::internal::packet_traits<S>::type;
-  };
-  using Packet = typename Register<Wide>::Type;
+  using Full = typename Eigen::internal::packet_traits<S>::type;
+  using Half = typename Eigen::internal::unpacket_traits<Full>::half;
+  using Packet = std::conditional_t<W == Width::one, S, std::conditional_t<W == Width::half, Half, Full>>;
 
  public:
   static constexpr Index size = Eigen::internal::unpacket_traits<Packet>::size;
@@ -173,11 +170,15 @@ class Vector {
 inline void prefetch(const char* address) { Eigen::internal::prefetch(address); }
 
 /// Calls `body(V{}, c)` over columns 0..count: V is a full vector while one fits, then a single number.
+/// Vectors of 16 would leave up to 15 of those, so half a vector comes between.
 template <class S, class Body>
 [[gnu::always_inline]] inline void sweep(Index count, const Body& body) {
   Index c = 0;
   for (; c + Vector<S>::size <= count; c += Vector<S>::size) body(Vector<S>(0), c);
-  for (; c < count; ++c) body(Vector<S, false>(0), c);
+  if constexpr (Vector<S>::size == 16) {
+    if (c + 8 <= count) body(Vector<S, Width::half>(0), std::exchange(c, c + 8));
+  }
+  for (; c < count; ++c) body(Vector<S, Width::one>(0), c);
 }
 
 /// The sum of `body(V{}, c)` over a sweep.
@@ -187,7 +188,7 @@ template <class S, class Body>
   Index c = 0;
   for (; c + Vector<S>::size <= count; c += Vector<S>::size) wide += body(Vector<S>(0), c);
   S total = wide.sum();
-  for (; c < count; ++c) total += body(Vector<S, false>(0), c).sum();
+  for (; c < count; ++c) total += body(Vector<S, Width::one>(0), c).sum();
   return total;
 }
 

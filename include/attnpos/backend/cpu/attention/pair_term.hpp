@@ -19,20 +19,21 @@ class PairStrips final : public StripTerm<S> {
   }
 
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
-    for_each_pair(strip, [=, table = table_]<class W>(W, Index key, Index lane, Index code) {
+    for_each_pair<1>(strip, [=, table = table_]<class W>(W, Index key, Index lane, Index code) {
       W::load(table + code).add_to(scores.at(key, lane));
     });
   }
 
   void add_scores_backward(const Strip<S>& strip, Lanes<S> scores_gradient) override {
-    for_each_pair(strip, [=, gradient = gradient_]<class W>(W, Index key, Index lane, Index code) {
+    // Keys a vector apart: a load that overlaps the store before it would stall.
+    for_each_pair<V::size>(strip, [=, gradient = gradient_]<class W>(W, Index key, Index lane, Index code) {
       W::load(scores_gradient.at(key, lane)).add_to(gradient + code);
     });
   }
 
  private:
   /// Neighbouring queries of a sequence have consecutive codes, and so are served a vector at a time.
-  template <class Body>
+  template <Index KeyStep, class Body>
   void for_each_pair(const Strip<S>& strip, const Body& body) const {
     const Index* query_codes = term_.codes.query.data + strip.query_rows.begin;
     const Index* key_codes = term_.codes.key.data;
@@ -44,13 +45,12 @@ class PairStrips final : public StripTerm<S> {
         ++run;
       if (run < V::size) {
         for (Index key = keys.begin; key < keys.end; ++key)
-          body(Vector<S, false>(0), key, lane, code - key_codes[key]);
+          body(Vector<S, Width::one>(0), key, lane, code - key_codes[key]);
         ++lane;
         continue;
       }
-      // Keys a vector apart: a load that overlaps the store before it would stall.
-      for (Index first = keys.begin; first < keys.begin + V::size; ++first) {
-        for (Index key = first; key < keys.end; key += V::size) body(V(0), key, lane, code - key_codes[key]);
+      for (Index first = keys.begin; first < keys.begin + KeyStep; ++first) {
+        for (Index key = first; key < keys.end; key += KeyStep) body(V(0), key, lane, code - key_codes[key]);
       }
       lane += V::size;
     }
