@@ -58,6 +58,9 @@ template <class S, Index Height, Index Vectors>
   V sums[Height * Vectors];
   unrolled<Height * Vectors>([&](Index n) { sums[n] = V(0); });
   const S* column = left.data;
+#ifndef __CUDACC__
+#pragma GCC unroll 2  // the loop's own instructions count where a core is shared with another thread
+#endif
   for (Index k = 0; k < depth; ++k) {
     V lanes[Vectors];
     unrolled<Vectors>([&](Index v) { lanes[v] = V::load(right + k * right_stride + v * V::size); });
