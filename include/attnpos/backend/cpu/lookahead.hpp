@@ -23,6 +23,9 @@ class Lookahead {
   /// The work will call `step` about `steps` times.
   void spread_over(Index steps) { per_step_ = divide_up(lines_, larger<Index>(steps, 1)); }
 
+  /// Fetches at most `lines` in a step, and leaves the rest to the processor.
+  void limit_step(Index lines) { per_step_ = smaller(per_step_, lines); }
+
   void step() {
     for (Index wanted = per_step_; wanted > 0 && done_ < count_;) {
       const Region& region = regions_[done_];
