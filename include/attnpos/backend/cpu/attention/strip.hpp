@@ -1,16 +1,17 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "attnpos/backend/attention_problem.hpp"
-#include "attnpos/backend/cpu/vector.hpp"
+#include "attnpos/backend/cpu/tile.hpp"
 #include "attnpos/core/workspace.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
 /// Queries per strip. Fewer would reread the keys too often; more would push a strip out of cache and
-/// waste more of the causal diagonal.
-inline constexpr Index strip_lanes = 32;
+/// waste more of the causal diagonal. A strip fills the register tile's width.
+inline constexpr Index strip_lanes = std::max<Index>(32, tile_cols<float>);
 
 /// One head of one sequence, as a worker meets it.
 struct Head {
