@@ -100,7 +100,7 @@ BOOST_AUTO_TEST_CASE(outputs_and_gradients_match_the_oracle) {
 BOOST_AUTO_TEST_CASE(so_do_those_of_long_sequences) {
   Random random(1);
   Indices positions;
-  for (Index p = 0; p < 270; p += 4) positions.push_back(p);
+  for (Index p = 0; p < 270; p += 2) positions.push_back(p);
   for (const Case& c : encoding_cases<Precise>()) {
     if (c.name == "learned" || (c.domain & causal) == 0) continue;
     Scenario s(causal, c.head_size_step, true, random);
