@@ -11,7 +11,7 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
 /// Queries per strip. Fewer would reread the keys too often; more would push a strip out of cache and
 /// waste more of the causal diagonal. A strip fills the register tile's width.
-inline constexpr Index strip_lanes = std::max<Index>(32, tile_cols<float>);
+inline constexpr Index strip_lanes = larger<Index>(32, tile_cols<float>);
 
 /// One head of one sequence, as a worker meets it.
 struct Head {
