@@ -87,15 +87,19 @@ class Adam {
             rate);
     ++state_.steps;
     std::vector<std::function<void()>> small_updates;
+    Index small_numbers = 0;
     for (const auto& [p, factor] : parameters_) {
       auto update = update_of(p, tape, factor * rate, gradient_scale);
       if (p.value().size() > most_numbers_alone) {
         update();
       } else {
         small_updates.push_back(std::move(update));
+        small_numbers += p.value().size();
       }
     }
-    Backend::side_by_side(std::ssize(small_updates), options_.muon ? muon_cycles : adam_cycles,
+    const Index count = std::ssize(small_updates);
+    const Index adam_cycles = cycles_per_number * small_numbers / detail::larger<Index>(count, 1);
+    Backend::side_by_side(count, options_.muon ? muon_cycles : adam_cycles,
                           [&](Index n) { small_updates[n](); });
   }
 
@@ -107,8 +111,8 @@ class Adam {
  private:
   /// A larger parameter's update can keep several threads busy by itself.
   static constexpr Index most_numbers_alone = Index{128} * 128;
-  /// Rough costs of a smaller one's: a pass over a few thousand numbers, or Muon's 15 products.
-  static constexpr Index adam_cycles = 2'000;
+  /// Rough costs of a smaller one's: a pass over its numbers, or Muon's 15 products.
+  static constexpr Index cycles_per_number = 2;
   static constexpr Index muon_cycles = 100'000;
 
   std::function<void()> update_of(const Parameter<Backend>& p, const Tape<Backend>& tape, double rate,
