@@ -39,8 +39,9 @@ struct Schedule {
 
     const auto cost = [&](Index task) {
       const Index sequence = task / (groups * parts);
-      const Index pairs = round_up(layout.query_count(sequence), Vector<S>::size) *
-                          (layout.key_count(sequence) + strip_lanes);
+      constexpr Index overhead = 32;  // a query's copies take about as long as this many keys
+      const Index pairs =
+          round_up(layout.query_count(sequence), Vector<S>::size) * (layout.key_count(sequence) + overhead);
       return 1 + pairs * (problem.heads / groups) * (problem.head_size + 16) / (16 * parts);
     };
     const Index tasks = layout.sequences() * groups * parts;
