@@ -31,7 +31,8 @@ inline Indices entries_to_check(const HostMatrix<double>& gradient, Random& rand
   constexpr Index each = 12;
   Indices entries(static_cast<std::size_t>(gradient.size()));
   std::iota(entries.begin(), entries.end(), 0);
-  if (gradient.size() <= 2 * each || !is_finite(gradient.sum()))
+  const double* const end = gradient.data() + gradient.size();
+  if (gradient.size() <= 2 * each || !is_finite(std::accumulate(gradient.data(), end, 0.0)))
     return {entries.begin(), entries.begin() + smaller(gradient.size(), 2 * each)};
   std::partial_sort(entries.begin(), entries.begin() + each, entries.end(),
                     [&](Index a, Index b) { return std::abs(gradient(a)) > std::abs(gradient(b)); });
