@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attnpos/backend/arguments.hpp"
 #include "attnpos/ops/binary.hpp"
 #include "attnpos/ops/rearrange.hpp"
 #include "attnpos/ops/unary.hpp"

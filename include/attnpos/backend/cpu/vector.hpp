@@ -93,8 +93,8 @@ class Vector {
     for (Index l = 0; l < size; ++l) to[places[l] + l] = values[l];
   }
 
-  /// to[c][r] = from[r][c] over a square of `size`.
-  static void transpose(S* to, Index to_stride, const S* from, Index from_stride) {
+  /// to[c][r] = from[r][c] over a square of `size`. The pragmas above reach only code that is inlined.
+  [[gnu::flatten]] static void transpose(S* to, Index to_stride, const S* from, Index from_stride) {
     Eigen::internal::PacketBlock<Packet, size> square;
     for (Index r = 0; r < size; ++r) square.packet[r] = load(from + r * from_stride).packet_;
     Eigen::internal::ptranspose(square);
