@@ -20,11 +20,11 @@ class Lookahead {
     lines_ += m.rows * divide_up(m.cols * bytes, cache_line_bytes);
   }
 
-  /// The work will call `step` about `steps` times.
-  void spread_over(Index steps) { per_step_ = divide_up(lines_, larger<Index>(steps, 1)); }
-
-  /// Fetches at most `lines` in a step, and leaves the rest to the processor.
-  void limit_step(Index lines) { per_step_ = smaller(per_step_, lines); }
+  /// The work will call `step` about `steps` times. What does not fit in them is left to the processor.
+  void spread_over(Index steps) {
+    constexpr Index most = 16;  // more prefetches at once than a core has fill buffers stall the work
+    per_step_ = smaller(divide_up(lines_, larger<Index>(steps, 1)), most);
+  }
 
   void step() {
     for (Index wanted = per_step_; wanted > 0 && done_ < count_;) {

@@ -13,7 +13,6 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 inline constexpr Index block_rows = 48;    // whole bands, and whole cache lines of a transposed left factor
 inline constexpr Index short_stride = 64;  // rows with a longer one crowd a few cache sets
 inline constexpr Index left_stride = block_side + 16;  // and so would a power of two
-inline constexpr Index lines_per_tile = 16;  // more prefetches than a core has fill buffers stall the tile
 
 /// Rows `r` and columns `c` of the factor, as they are stored.
 template <class S>
@@ -100,7 +99,6 @@ class ProductWorker {
       }
       const Range rows = row_block(pass, n);
       ahead.spread_over(divide_up(rows.size(), tile_rows) * divide_up(pass.cols.size(), tile_cols<S>));
-      ahead.limit_step(lines_per_tile);
       multiply_ragged<S>(p.out.block(rows, pass.cols), left_block(p.left, rows, pass.depth, left_scratch),
                          right_, p.initial.block(rows, pass.cols), edge_scratch, &ahead);
     }

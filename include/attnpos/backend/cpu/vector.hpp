@@ -122,6 +122,11 @@ class Vector {
   friend Vector if_less(Vector a, Vector b, Vector yes, Vector no) {
     if constexpr (size == 1) {
       return a.packet_ < b.packet_ ? yes : no;
+#ifdef EIGEN_VECTORIZE_AVX512
+    } else if constexpr (size == 16) {  // Eigen would turn the mask into a vector and back
+      return wrap(_mm512_mask_blend_ps(_mm512_cmp_ps_mask(a.packet_, b.packet_, _CMP_LT_OQ), no.packet_,
+                                       yes.packet_));
+#endif
     } else {
       return wrap(
           Eigen::internal::pselect(Eigen::internal::pcmp_lt(a.packet_, b.packet_), yes.packet_, no.packet_));

@@ -11,7 +11,7 @@ struct NextStrip {
 };
 
 /// A head's slice of a row is too short for the processor to foresee the next. So a strip fetches, during
-/// its first two products, what the next strip reads first, and a share of where the head's gradients go.
+/// its products, what the next strip touches first, and a share of where the head's gradients go at its end.
 template <class S>
 Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S> output_gradient,
                      const Head& head, const Strip<S>& strip, NextStrip next) {
@@ -31,12 +31,18 @@ Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S>
     ahead.add<S>(remembered_weights(resources, next.head, queries));
   fetch(problem.queries.value, next.head, queries);
   fetch(output_gradient, next.head, queries);
-  fetch(output ? output : problem.queries.gradient, head, strip.query_rows);
+  fetch(output ? output : problem.queries.gradient, next.head, queries);
   for (const auto* source : {&problem.keys, &problem.values}) {
     fetch(source->value, next.head, keys);
-    fetch(source->gradient, head, after(head.key_rows, part.begin, part.size()));
+    if (head.in_place()) {
+      fetch(source->gradient, next.head, keys);
+    } else {
+      fetch(source->gradient, head, after(head.key_rows, part.begin, part.size()));
+    }
   }
-  ahead.spread_over(2 * divide_up(strip.keys.size(), tile_rows) * divide_up(strip.width, tile_cols<S>));
+  const Index products = output ? 2 : 4;
+  ahead.spread_over(products * divide_up(strip.keys.size(), tile_rows) *
+                    divide_up(strip.width, tile_cols<S>));
   return ahead;
 }
 

@@ -90,7 +90,7 @@ class Panel {
   void begin(const Head& head) {
     const Range rows = kind_ == PanelKind::keys ? head.key_rows : Range{0, source_.rows};
     const Range columns = resources_.columns(head.number, source_.cols, size_);
-    const bool compact = copy_ && head.strips > 2;
+    const bool compact = copy_ && !head.in_place();
     in_place_ = source_.block(rows, columns);
     values_ = compact ? copy_.row_range({0, rows.size()}) : in_place_;
     gradient_ = target_ = sums_.slot(kind_ == PanelKind::keys ? head.part : head.chunk).block(rows, columns);
@@ -138,9 +138,10 @@ class Panel {
     multiply<S>(out, as_stored<S>(weights.view(rows, strip_lanes)), tile.rows(), out, ahead);
   }
 
-  void dot_backward(Range rows, Lanes<S> out_gradient, const Tile<S>& tile) const {
-    mix(tile.gradient(), tile.queries(), rows, out_gradient);
-    add_gradient(rows, out_gradient, tile);
+  void dot_backward(Range rows, Lanes<S> out_gradient, const Tile<S>& tile,
+                    Lookahead* ahead = nullptr) const {
+    mix(tile.gradient(), tile.queries(), rows, out_gradient, ahead);
+    add_gradient(rows, out_gradient, tile, ahead);
   }
 
  private:

@@ -23,6 +23,9 @@ struct Head {
   Index chunk;   // the slot for gradients that all sequences share
   Index part;    // the slot for gradients of the keys, when workers split one head
 
+  /// Too few strips read the keys to repay a copy of them.
+  bool in_place() const { return strips <= 2; }
+
   /// The query rows of strip `n`; none beyond the last.
   Range strip_rows(Index n) const {
     return {smaller(query_rows.begin + n * strip_lanes, query_rows.end),

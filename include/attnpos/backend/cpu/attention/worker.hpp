@@ -108,7 +108,7 @@ class StripWorker {
     softmax_backward(strip, weights_, gradient_);
     for (auto& term : terms_) term->add_scores_backward(strip, gradient_);
     for (auto& term : terms_) term->read_content_backward(strip, gradient_);
-    keys_.dot_backward(strip.keys, gradient_, queries_);
+    keys_.dot_backward(strip.keys, gradient_, queries_, &ahead_);
     queries_.store_gradient();
   }
 
