@@ -113,35 +113,46 @@ class Panel {
   }
 
   /// out[r][q] = panel[r] . tile[q]
-  void dot(Lanes<S> out, Range rows, const Tile<S>& tile, Lookahead* ahead = nullptr) const {
+  void dot(Lanes<S> out, Range rows, const Tile<S>& tile, Lookahead* ahead = nullptr,
+           Corner masked = {}) const {
     const Index tiled = tiled_lanes<S>(tile.queries());
-    if (tiled > 0)
-      multiply<S>(out.view(rows, tiled), as_stored(values_.row_range(rows)), tile.lanes(), {}, ahead);
+    masked.around(rows, tiled, [&](Range some, Range lanes) {
+      multiply<S>(out.view(some, tiled).col_range(lanes), as_stored(values_.row_range(some)),
+                  tile.lanes().col_range(lanes), {}, ahead);
+    });
     if (tiled < tile.queries()) lone_dot(out, tiled, values_, rows, tile.rows().row(tiled));
   }
 
   /// out[channel][q] += sum over r of weights[r][q] panel[r][channel]
-  void mix(Lanes<S> out, Index queries, Range rows, Lanes<S> weights, Lookahead* ahead = nullptr) const {
-    const Rows<S> tiled = out.view({0, size_}, tiled_lanes<S>(queries));
-    constexpr Index block = 64;  // both factors stay in L1 while the tile passes over them
-    for (Index r = rows.begin; r < rows.end && tiled.cols > 0; r += block) {
-      const Range some{r, smaller(r + block, rows.end)};
-      multiply<S>(tiled, as_transposed(values_.row_range(some)), weights.view(some, tiled.cols), tiled,
-                  ahead);
-    }
-    if (tiled.cols < queries) lone_mix(out, tiled.cols, values_, rows, weights, one_row_);
+  void mix(Lanes<S> out, Index queries, Range rows, Lanes<S> weights, Lookahead* ahead = nullptr,
+           Corner masked = {}) const {
+    const Index tiled = tiled_lanes<S>(queries);
+    masked.around(rows, tiled, [&](Range some, Range lanes) {
+      const Rows<S> sums = out.view({0, size_}, tiled).col_range(lanes);
+      constexpr Index most = 64;  // both factors stay in L1 while the tile passes over them
+      for (Index r = some.begin; r < some.end; r += most) {
+        const Range block{r, smaller(r + most, some.end)};
+        multiply<S>(sums, as_transposed(values_.row_range(block)),
+                    weights.view(block, tiled).col_range(lanes), sums, ahead);
+      }
+    });
+    if (tiled < queries) lone_mix(out, tiled, values_, rows, weights, one_row_);
   }
 
   /// gradient[r] += sum over q of weights[r][q] tile[q]
-  void add_gradient(Range rows, Lanes<S> weights, const Tile<S>& tile, Lookahead* ahead = nullptr) const {
-    const Rows<S> out = gradient_.row_range(rows);
-    multiply<S>(out, as_stored<S>(weights.view(rows, strip_lanes)), tile.rows(), out, ahead);
+  void add_gradient(Range rows, Lanes<S> weights, const Tile<S>& tile, Lookahead* ahead = nullptr,
+                    Corner masked = {}) const {
+    masked.around(rows, tile.queries(), [&](Range some, Range lanes) {
+      const Rows<S> out = gradient_.row_range(some);
+      multiply<S>(out, as_stored<S>(weights.view(some, strip_lanes).col_range(lanes)),
+                  tile.rows().row_range(lanes), out, ahead);
+    });
   }
 
-  void dot_backward(Range rows, Lanes<S> out_gradient, const Tile<S>& tile,
-                    Lookahead* ahead = nullptr) const {
-    mix(tile.gradient(), tile.queries(), rows, out_gradient, ahead);
-    add_gradient(rows, out_gradient, tile, ahead);
+  void dot_backward(Range rows, Lanes<S> out_gradient, const Tile<S>& tile, Lookahead* ahead = nullptr,
+                    Corner masked = {}) const {
+    mix(tile.gradient(), tile.queries(), rows, out_gradient, ahead, masked);
+    add_gradient(rows, out_gradient, tile, ahead, masked);
   }
 
  private:

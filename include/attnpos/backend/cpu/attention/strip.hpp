@@ -44,6 +44,19 @@ struct Lanes {
   void zero(Range rows) const { std::fill(at(rows.begin, 0), at(rows.end, 0), S{0}); }
 };
 
+/// The pairs of the lanes before `lane` with the keys from `key` on. By default there are none.
+struct Corner {
+  Index key = 0;
+  Index lane = 0;
+
+  /// Calls `body(keys, lanes)` on the one or two blocks that make up the rest of `keys` by `width` lanes.
+  template <class Body>
+  void around(Range keys, Index width, const Body& body) const {
+    if (width > 0) body(Range{keys.begin, lane > 0 ? key : keys.end}, Range{0, width});
+    if (lane > 0) body(Range{key, keys.end}, Range{lane, width});
+  }
+};
+
 /// Up to `strip_lanes` queries against the keys they see. Its matrices are [key][query], so running
 /// sums, maxima and totals over keys are plain vector operations.
 template <class S>
@@ -55,6 +68,7 @@ struct Strip {
   Index width;     // lanes in use: the queries, rounded up to whole vectors
   Range keys{};    // seen by any query
   Range common{};  // seen by all
+  Corner masked;   // a quarter of the square on the causal diagonal, which the products leave out
   std::array<S, strip_lanes> first_key{};
   std::array<S, strip_lanes> last_key{};
 
@@ -72,6 +86,10 @@ struct Strip {
     }
     if (keys.size() <= 0) keys = {0, 0};
     if (common.size() <= 0) common = {keys.begin, keys.begin};
+
+    constexpr Index half = strip_lanes / 2;  // finer steps lose in narrow tiles what they save
+    const auto beyond = static_cast<Index>(*std::max_element(last_key.begin(), last_key.begin() + half)) + 1;
+    if (query_rows.size() > half + 1 && keys.begin < beyond && beyond < keys.end) masked = {beyond, half};
   }
 
   /// Spare lanes stand in for the last query.

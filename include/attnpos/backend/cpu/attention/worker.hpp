@@ -79,7 +79,7 @@ class StripWorker {
     keys_.reach(strip.keys);
     values_.reach(strip.keys);
     const bool known = problem_.remembered && !output_;
-    if (!known) keys_.dot(weights_, strip.keys, queries_, &ahead_);
+    if (!known) keys_.dot(weights_, strip.keys, queries_, &ahead_, strip.masked);
     for (auto& term : terms_) term->read_content(head, strip, weights_);
     if (!known) {
       for (auto& term : terms_) term->add_scores(strip, weights_);
@@ -93,7 +93,7 @@ class StripWorker {
   void forward(const Head& head, const Strip<S>& strip) {
     const Index size = problem_.head_size;
     sums_.zero({0, size});
-    values_.mix(sums_, strip.query_rows.size(), strip.keys, kept_, &ahead_);
+    values_.mix(sums_, strip.query_rows.size(), strip.keys, kept_, &ahead_, strip.masked);
     for (auto& term : terms_) term->add_output(strip, kept_, sums_);
     copy_transposed<S>(output_.block(strip.query_rows, {head.number * size, (head.number + 1) * size}),
                        sums_.view({0, size}, strip.query_rows.size()));
@@ -101,14 +101,14 @@ class StripWorker {
 
   void backward(const Head& head, const Strip<S>& strip) {
     incoming_.load(head, strip);
-    values_.add_gradient(strip.keys, kept_, incoming_, &ahead_);
-    values_.dot(gradient_, strip.keys, incoming_, &ahead_);
+    values_.add_gradient(strip.keys, kept_, incoming_, &ahead_, strip.masked);
+    values_.dot(gradient_, strip.keys, incoming_, &ahead_, strip.masked);
     for (auto& term : terms_) term->add_output_backward(strip, kept_, incoming_, gradient_);
     if (problem_.dropout.row_keys) drop(problem_.dropout, head.number, strip, gradient_, gradient_);
     softmax_backward(strip, weights_, gradient_);
     for (auto& term : terms_) term->add_scores_backward(strip, gradient_);
     for (auto& term : terms_) term->read_content_backward(strip, gradient_);
-    keys_.dot_backward(strip.keys, gradient_, queries_, &ahead_);
+    keys_.dot_backward(strip.keys, gradient_, queries_, &ahead_, strip.masked);
     queries_.store_gradient();
   }
 
