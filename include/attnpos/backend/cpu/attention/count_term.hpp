@@ -29,7 +29,7 @@ class CountedTableStrips final : public StripTerm<S> {
     gates_.count(head, strip, scores);
     queries_.load(head, strip);
     used_ = {0, smaller(static_cast<Index>(gates_.greatest_position()) + 1, last_) + 1};
-    table_.dot(by_position_, used_, queries_);
+    table_.dot(by_position_, strip.with_rows(used_), queries_);
     // A copy of the last row after it makes the slope 0 at the cap.
     copy_rows<S>(by_position_.view({used_.end, used_.end + 1}, strip.width),
                  by_position_.view({used_.end - 1, used_.end}, strip.width));
@@ -83,7 +83,7 @@ class CountedTableStrips final : public StripTerm<S> {
         capped += scores_gradient.load(key, lane);
       if (strip.keys.begin < counted.begin) capped.add_to(dz.at(last_, lane));
     }
-    table_.dot_backward(used_, dz, queries_);
+    table_.dot_backward(strip.with_rows(used_), dz, queries_);
     queries_.store_gradient();
   }
 

@@ -41,7 +41,7 @@ class Gates {
     if (keys_ && queries_) {
       queries_->load(head, strip);
       keys_->reach(strip.keys);
-      keys_->dot(gates_, strip.keys, *queries_);
+      keys_->dot(gates_, strip.with_keys(), *queries_);
     }
     open_ = {strip.keys.end, strip.keys.end};
     greatest_ = 0;
@@ -72,7 +72,7 @@ class Gates {
 
   void send_gradient(const Strip<S>& strip, Lanes<S> content_gradient) const {
     if (keys_ && queries_) {
-      keys_->dot_backward(open_, gates_, *queries_);
+      keys_->dot_backward(strip.with_rows(open_), gates_, *queries_);
       queries_->store_gradient();
     } else {
       add_rows<S>(content_gradient.view(open_, strip.width), gates_.view(open_, strip.width));

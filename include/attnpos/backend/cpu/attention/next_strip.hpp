@@ -11,7 +11,7 @@ struct NextStrip {
 };
 
 /// A head's slice of a row is too short for the processor to foresee the next. So a strip fetches, during
-/// its products, what the next strip touches first, and a share of where the head's gradients go at its end.
+/// its work, what the next strip touches first, and a share of where the head's gradients go at its end.
 template <class S>
 Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S> output_gradient,
                      const Head& head, const Strip<S>& strip, NextStrip next) {
@@ -40,9 +40,6 @@ Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S>
       fetch(source->gradient, head, after(head.key_rows, part.begin, part.size()));
     }
   }
-  const Index products = output ? 2 : 4;
-  ahead.spread_over(products * divide_up(strip.keys.size(), tile_rows) *
-                    divide_up(strip.width, tile_cols<S>));
   return ahead;
 }
 

@@ -44,7 +44,6 @@ class Tile {
   Rows<S> lanes() const { return lanes_.view({0, size_}, width_); }          // [channel][query]
   Rows<S> rows() const { return rows_.row_range({0, query_rows_.size()}); }  // [query][channel, padded]
   Lanes<S> gradient() const { return gradient_; }                            // [channel][query]
-  Index queries() const { return query_rows_.size(); }
 
   /// Adds `gradient` to the source's. Overwrites `rows`.
   void store_gradient() const {
@@ -113,46 +112,42 @@ class Panel {
   }
 
   /// out[r][q] = panel[r] . tile[q]
-  void dot(Lanes<S> out, Range rows, const Tile<S>& tile, Lookahead* ahead = nullptr,
-           Corner masked = {}) const {
-    const Index tiled = tiled_lanes<S>(tile.queries());
-    masked.around(rows, tiled, [&](Range some, Range lanes) {
-      multiply<S>(out.view(some, tiled).col_range(lanes), as_stored(values_.row_range(some)),
-                  tile.lanes().col_range(lanes), {}, ahead);
+  void dot(Lanes<S> out, const Pairs& pairs, const Tile<S>& tile) const {
+    const Index tiled = tiled_lanes<S>(pairs.queries);
+    pairs.for_each_block(tiled, [&](Range rows, Range lanes) {
+      multiply<S>(out.view(rows, tiled).col_range(lanes), as_stored(values_.row_range(rows)),
+                  tile.lanes().col_range(lanes), {}, pairs.ahead);
     });
-    if (tiled < tile.queries()) lone_dot(out, tiled, values_, rows, tile.rows().row(tiled));
+    if (tiled < pairs.queries) lone_dot(out, tiled, values_, pairs.rows, tile.rows().row(tiled));
   }
 
   /// out[channel][q] += sum over r of weights[r][q] panel[r][channel]
-  void mix(Lanes<S> out, Index queries, Range rows, Lanes<S> weights, Lookahead* ahead = nullptr,
-           Corner masked = {}) const {
-    const Index tiled = tiled_lanes<S>(queries);
-    masked.around(rows, tiled, [&](Range some, Range lanes) {
+  void mix(Lanes<S> out, const Pairs& pairs, Lanes<S> weights) const {
+    const Index tiled = tiled_lanes<S>(pairs.queries);
+    pairs.for_each_block(tiled, [&](Range rows, Range lanes) {
       const Rows<S> sums = out.view({0, size_}, tiled).col_range(lanes);
       constexpr Index most = 64;  // both factors stay in L1 while the tile passes over them
-      for (Index r = some.begin; r < some.end; r += most) {
-        const Range block{r, smaller(r + most, some.end)};
-        multiply<S>(sums, as_transposed(values_.row_range(block)),
-                    weights.view(block, tiled).col_range(lanes), sums, ahead);
+      for (Index r = rows.begin; r < rows.end; r += most) {
+        const Range some{r, smaller(r + most, rows.end)};
+        multiply<S>(sums, as_transposed(values_.row_range(some)), weights.view(some, tiled).col_range(lanes),
+                    sums, pairs.ahead);
       }
     });
-    if (tiled < queries) lone_mix(out, tiled, values_, rows, weights, one_row_);
+    if (tiled < pairs.queries) lone_mix(out, tiled, values_, pairs.rows, weights, one_row_);
   }
 
   /// gradient[r] += sum over q of weights[r][q] tile[q]
-  void add_gradient(Range rows, Lanes<S> weights, const Tile<S>& tile, Lookahead* ahead = nullptr,
-                    Corner masked = {}) const {
-    masked.around(rows, tile.queries(), [&](Range some, Range lanes) {
-      const Rows<S> out = gradient_.row_range(some);
-      multiply<S>(out, as_stored<S>(weights.view(some, strip_lanes).col_range(lanes)),
-                  tile.rows().row_range(lanes), out, ahead);
+  void add_gradient(const Pairs& pairs, Lanes<S> weights, const Tile<S>& tile) const {
+    pairs.for_each_block(pairs.queries, [&](Range rows, Range lanes) {
+      const Rows<S> out = gradient_.row_range(rows);
+      multiply<S>(out, as_stored<S>(weights.view(rows, strip_lanes).col_range(lanes)),
+                  tile.rows().row_range(lanes), out, pairs.ahead);
     });
   }
 
-  void dot_backward(Range rows, Lanes<S> out_gradient, const Tile<S>& tile, Lookahead* ahead = nullptr,
-                    Corner masked = {}) const {
-    mix(tile.gradient(), tile.queries(), rows, out_gradient, ahead, masked);
-    add_gradient(rows, out_gradient, tile, ahead, masked);
+  void dot_backward(const Pairs& pairs, Lanes<S> out_gradient, const Tile<S>& tile) const {
+    mix(tile.gradient(), pairs, out_gradient);
+    add_gradient(pairs, out_gradient, tile);
   }
 
  private:

@@ -15,7 +15,10 @@ class QueryStrips final : public StripTerm<S> {
       : queries_(resources, term.queries, term.scale, &content_queries),
         key_table_(resources, term.key_table, PanelKind::table),
         by_row_(resources.lanes(term.key_table.value.rows)),
-        lookup_(resources, term.codes, term.rows) {
+        lookup_(resources, term.codes, term.rows),
+        lookups_(!term.value_table      ? 1
+                 : resources.backward() ? 3
+                                        : 2) {
     if (term.value_table) value_table_.emplace(resources, term.value_table, PanelKind::table);
   }
 
@@ -24,34 +27,38 @@ class QueryStrips final : public StripTerm<S> {
     if (value_table_) value_table_->begin(head);
   }
 
+  Index lookahead_steps(const Strip<S>& strip) const override {
+    return lookups_ * strip.keys.size() / RowLookup<S>::keys_per_step;
+  }
+
   void read_content(const Head& head, const Strip<S>& strip, Lanes<S>) override {
     queries_.load(head, strip);
     lookup_.begin(strip);
   }
 
-  void add_scores(const Strip<S>&, Lanes<S> scores) override {
-    key_table_.dot(by_row_, lookup_.used(), queries_);
+  void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
+    key_table_.dot(by_row_, used(strip), queries_);
     lookup_.look_up(scores, by_row_);
   }
 
   void add_output(const Strip<S>& strip, Lanes<S> weights, Lanes<S> output) override {
     if (!value_table_) return;
     lookup_.collect(by_row_, weights);
-    value_table_->mix(output, strip.query_rows.size(), lookup_.used(), by_row_);
+    value_table_->mix(output, used(strip), by_row_);
   }
 
-  void add_output_backward(const Strip<S>&, Lanes<S> weights, const Tile<S>& output_gradient,
+  void add_output_backward(const Strip<S>& strip, Lanes<S> weights, const Tile<S>& output_gradient,
                            Lanes<S> weights_gradient) override {
     if (!value_table_) return;
     lookup_.collect(by_row_, weights);
-    value_table_->add_gradient(lookup_.used(), by_row_, output_gradient);
-    value_table_->dot(by_row_, lookup_.used(), output_gradient);
+    value_table_->add_gradient(used(strip), by_row_, output_gradient);
+    value_table_->dot(by_row_, used(strip), output_gradient);
     lookup_.look_up(weights_gradient, by_row_);
   }
 
-  void add_scores_backward(const Strip<S>&, Lanes<S> scores_gradient) override {
+  void add_scores_backward(const Strip<S>& strip, Lanes<S> scores_gradient) override {
     lookup_.collect(by_row_, scores_gradient);
-    key_table_.dot_backward(lookup_.used(), by_row_, queries_);
+    key_table_.dot_backward(used(strip), by_row_, queries_);
     queries_.store_gradient();
   }
 
@@ -61,11 +68,14 @@ class QueryStrips final : public StripTerm<S> {
   }
 
  private:
+  Pairs used(const Strip<S>& strip) const { return strip.with_rows(lookup_.used()); }
+
   Tile<S> queries_;
   Panel<S> key_table_;
   std::optional<Panel<S>> value_table_;
   Lanes<S> by_row_;
   RowLookup<S> lookup_;
+  Index lookups_;  // in either direction, at least, for each strip
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

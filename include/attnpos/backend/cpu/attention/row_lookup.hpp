@@ -15,6 +15,9 @@ class RowLookup {
   using V = Vector<S>;
 
  public:
+  /// Looking up takes long and leaves memory idle, so it fetches ahead about as often as a product.
+  static constexpr Index keys_per_step = 2;
+
   RowLookup(const Resources<S>& resources, PairCodes<Cpu<S>> codes, IndexView<Cpu<S>> rows)
       : codes_(codes), rows_(rows), run_ends_(static_cast<std::size_t>(rows.cols)) {
     for (Index code = rows.cols - 1; code >= 0; --code)
@@ -30,6 +33,7 @@ class RowLookup {
   }
 
   void begin(const Strip<S>& strip) {
+    ahead_ = &strip.ahead;
     map_ = &maps_[strip.number % std::ssize(maps_)];
     std::array<Index, strip_lanes> codes;
     for (Index lane = 0; lane < strip_lanes; ++lane) codes[lane] = codes_.query[strip.query_row(lane)];
@@ -106,6 +110,7 @@ class RowLookup {
     const Index* const common_rows = map_->common_rows.data();
     const Place* const places = map_->places.data();
     for (Index key = keys.begin; key < keys.end; ++key) {
+      if (key % keys_per_step == 0) ahead_->step();
       const Index row = common_rows[key];
       if (row < 0) {
         sweep<S>(queries, [&](auto v, Index lane) {
@@ -123,6 +128,7 @@ class RowLookup {
   Indices run_ends_;  // the last code from here on with the same row
   std::vector<Map> maps_;
   Map* map_ = nullptr;
+  Lookahead* ahead_ = nullptr;
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -103,8 +103,7 @@ void run_chunk(const AttentionProblem<Cpu<S>>& problem, const Schedule<S>& sched
       worker.begin(head);
       for (Index n = part; n < head.strips; n += schedule.parts) {
         const bool last = n + schedule.parts >= head.strips;
-        worker.run(head, Strip<S>(head, n, layout.query_positions(), problem.mask),
-                   last ? NextStrip{next, part} : NextStrip{head, n + schedule.parts});
+        worker.run(head, n, last ? NextStrip{next, part} : NextStrip{head, n + schedule.parts});
       }
       worker.end();
     }

@@ -44,16 +44,18 @@ struct Lanes {
   void zero(Range rows) const { std::fill(at(rows.begin, 0), at(rows.end, 0), S{0}); }
 };
 
-/// The pairs of the lanes before `lane` with the keys from `key` on. By default there are none.
-struct Corner {
-  Index key = 0;
-  Index lane = 0;
+/// What one product covers: a strip's queries with some keys or table rows.
+struct Pairs {
+  Range rows;
+  Index queries;
+  Lookahead* ahead;
+  Range late{};  // the last rows, where the first half of the lanes is masked and so left out
 
-  /// Calls `body(keys, lanes)` on the one or two blocks that make up the rest of `keys` by `width` lanes.
+  /// Calls `body(rows, lanes)` on the one or two blocks that hold the pairs of the first `width` lanes.
   template <class Body>
-  void around(Range keys, Index width, const Body& body) const {
-    if (width > 0) body(Range{keys.begin, lane > 0 ? key : keys.end}, Range{0, width});
-    if (lane > 0) body(Range{key, keys.end}, Range{lane, width});
+  void for_each_block(Index width, const Body& body) const {
+    if (width > 0) body(Range{rows.begin, rows.end - late.size()}, Range{0, width});
+    if (late.size() > 0) body(late, Range{strip_lanes / 2, width});
   }
 };
 
@@ -65,15 +67,19 @@ struct Strip {
 
   Index number;  // within its head
   Range query_rows;
+  Lookahead& ahead;
   Index width;     // lanes in use: the queries, rounded up to whole vectors
   Range keys{};    // seen by any query
   Range common{};  // seen by all
-  Corner masked;   // a quarter of the square on the causal diagonal, which the products leave out
+  Range late{};    // seen by none in the first half of the lanes
   std::array<S, strip_lanes> first_key{};
   std::array<S, strip_lanes> last_key{};
 
-  Strip(const Head& head, Index n, const Indices& positions, Mask mask)
-      : number(n), query_rows(head.strip_rows(n)), width(round_up(query_rows.size(), V::size)) {
+  Strip(const Head& head, Index n, const Indices& positions, Mask mask, Lookahead& lookahead)
+      : number(n),
+        query_rows(head.strip_rows(n)),
+        ahead(lookahead),
+        width(round_up(query_rows.size(), V::size)) {
     const Index key_count = head.key_rows.size();
     keys = {key_count, 0};
     common = {0, key_count};
@@ -87,10 +93,13 @@ struct Strip {
     if (keys.size() <= 0) keys = {0, 0};
     if (common.size() <= 0) common = {keys.begin, keys.begin};
 
-    constexpr Index half = strip_lanes / 2;  // finer steps lose in narrow tiles what they save
+    constexpr Index half = strip_lanes / 2;  // finer steps would lose in narrow tiles what they save
     const auto beyond = static_cast<Index>(*std::max_element(last_key.begin(), last_key.begin() + half)) + 1;
-    if (query_rows.size() > half + 1 && keys.begin < beyond && beyond < keys.end) masked = {beyond, half};
+    if (query_rows.size() > half + 1 && keys.begin < beyond) late = {beyond, keys.end};
   }
+
+  Pairs with_keys() const { return {keys, query_rows.size(), &ahead, late}; }
+  Pairs with_rows(Range rows) const { return {rows, query_rows.size(), &ahead}; }
 
   /// Spare lanes stand in for the last query.
   Index query_row(Index lane) const { return smaller(query_rows.begin + lane, query_rows.end - 1); }

@@ -16,6 +16,9 @@ class StripTerm {
 
   virtual void begin(const Head& head) = 0;
 
+  /// About how often this pass will call `strip.ahead.step`, apart from its products.
+  virtual Index lookahead_steps(const Strip<S>&) const { return 0; }
+
   /// No term has touched `scores` yet.
   virtual void read_content(const Head&, const Strip<S>&, Lanes<S> /*scores*/) {}
   /// Masked pairs may get any value.

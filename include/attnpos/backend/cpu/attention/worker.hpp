@@ -41,12 +41,17 @@ class StripWorker {
     for (auto& term : terms_) term->begin(head);
   }
 
-  void run(const Head& head, const Strip<S>& strip, NextStrip next) {
+  void run(const Head& head, Index number, NextStrip next) {
+    const Strip<S> strip(head, number, problem_.layout->query_positions(), problem_.mask, ahead_);
     if (problem_.remembered) {
       weights_ = {remembered_weights(resources_, head, strip.query_rows).data};
       if (!problem_.dropout.row_keys) kept_ = weights_;
     }
     ahead_ = look_ahead(resources_, output_, output_gradient_, head, strip, next);
+    const Index products = output_ ? 2 : 4;
+    Index steps = products * divide_up(strip.keys.size(), tile_rows) * divide_up(strip.width, tile_cols<S>);
+    for (const auto& term : terms_) steps += term->lookahead_steps(strip);
+    ahead_.spread_over(steps);
     weigh(head, strip);
     output_ ? forward(head, strip) : backward(head, strip);
   }
@@ -79,7 +84,7 @@ class StripWorker {
     keys_.reach(strip.keys);
     values_.reach(strip.keys);
     const bool known = problem_.remembered && !output_;
-    if (!known) keys_.dot(weights_, strip.keys, queries_, &ahead_, strip.masked);
+    if (!known) keys_.dot(weights_, strip.with_keys(), queries_);
     for (auto& term : terms_) term->read_content(head, strip, weights_);
     if (!known) {
       for (auto& term : terms_) term->add_scores(strip, weights_);
@@ -93,7 +98,7 @@ class StripWorker {
   void forward(const Head& head, const Strip<S>& strip) {
     const Index size = problem_.head_size;
     sums_.zero({0, size});
-    values_.mix(sums_, strip.query_rows.size(), strip.keys, kept_, &ahead_, strip.masked);
+    values_.mix(sums_, strip.with_keys(), kept_);
     for (auto& term : terms_) term->add_output(strip, kept_, sums_);
     copy_transposed<S>(output_.block(strip.query_rows, {head.number * size, (head.number + 1) * size}),
                        sums_.view({0, size}, strip.query_rows.size()));
@@ -101,14 +106,14 @@ class StripWorker {
 
   void backward(const Head& head, const Strip<S>& strip) {
     incoming_.load(head, strip);
-    values_.add_gradient(strip.keys, kept_, incoming_, &ahead_, strip.masked);
-    values_.dot(gradient_, strip.keys, incoming_, &ahead_, strip.masked);
+    values_.add_gradient(strip.with_keys(), kept_, incoming_);
+    values_.dot(gradient_, strip.with_keys(), incoming_);
     for (auto& term : terms_) term->add_output_backward(strip, kept_, incoming_, gradient_);
     if (problem_.dropout.row_keys) drop(problem_.dropout, head.number, strip, gradient_, gradient_);
     softmax_backward(strip, weights_, gradient_);
     for (auto& term : terms_) term->add_scores_backward(strip, gradient_);
     for (auto& term : terms_) term->read_content_backward(strip, gradient_);
-    keys_.dot_backward(strip.keys, gradient_, queries_, &ahead_, strip.masked);
+    keys_.dot_backward(strip.with_keys(), gradient_, queries_);
     queries_.store_gradient();
   }
 
