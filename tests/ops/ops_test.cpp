@@ -197,6 +197,7 @@ BOOST_AUTO_TEST_CASE(products) {
                            {1, 700, 300},
                            {270, 60, 290},
                            {790, 530, 21},
+                           {300, 100, 144},
                            {9, 270, 530}}) {
     check_large_product<double>(s[0], s[1], s[2], 1e-13);
     check_large_product<float>(s[0], s[1], s[2], 1e-5);

@@ -13,6 +13,9 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 inline constexpr Index block_rows = 48;    // whole bands, and whole cache lines of a transposed left factor
 inline constexpr Index short_stride = 64;  // rows with a longer one crowd a few cache sets
 inline constexpr Index left_stride = block_side + 16;  // and so would a power of two
+/// In a weight's gradient a copy serves few bands. AVX-512's tile works long enough on each row to wait
+/// for L2 instead, so there longer strides stay in place.
+inline constexpr Index gradient_stride = Vector<float>::size == 16 ? 512 : short_stride;
 
 /// Rows `r` and columns `c` of the factor, as they are stored.
 template <class S>
@@ -25,7 +28,7 @@ template <class S>
 Strided<S> left_block(const Factor<Cpu<S>>& left, Range rows, Range depth, S* scratch) {
   const ConstRows<S> stored = stored_block(left, rows, depth);
   if (!left.transposed) return as_stored(stored);
-  if (stored.stride <= short_stride) return as_transposed(stored);
+  if (stored.stride <= gradient_stride) return as_transposed(stored);
   const Rows<S> copy{scratch, stored.cols, stored.rows, left_stride};
   copy_transposed(copy, stored);
   return as_stored<S>(copy);
@@ -33,10 +36,12 @@ Strided<S> left_block(const Factor<Cpu<S>>& left, Range rows, Range depth, S* sc
 
 /// At most block_area: in place, or as panels one after another, padded to whole vectors.
 template <class S>
-Panels<S> right_block(const Factor<Cpu<S>>& right, Range depth, Range cols, S* scratch) {
+Panels<S> right_block(const Product<Cpu<S>>& p, Range depth, Range cols, S* scratch) {
   constexpr Index width = tile_cols<S>;
+  const Factor<Cpu<S>>& right = p.right;
   const ConstRows<S> stored = stored_block(right, depth, cols);
-  if (!right.transposed && stored.stride <= short_stride && cols.size() % Vector<S>::size == 0) return stored;
+  const Index longest = p.left.transposed ? gradient_stride : short_stride;
+  if (!right.transposed && stored.stride <= longest && cols.size() % Vector<S>::size == 0) return stored;
   // Memory is read in its own order, a few rows at a time, so that the processor sees what comes next.
   const Index at_once = right.transposed ? depth.size() : 16;
   for (Index k = 0; k < depth.size(); k += at_once) {
@@ -76,7 +81,7 @@ class ProductWorker {
   explicit ProductWorker(S* scratch) : scratch_(scratch) {}
 
   void run(const Product<Cpu<S>>& p, const ProductPass& pass, const ProductPass& next) {
-    if (!holds(pass)) right_ = right_block(p.right, pass.depth, pass.cols, scratch_);
+    if (!holds(pass)) right_ = right_block(p, pass.depth, pass.cols, scratch_);
     held_ = pass;
     S* const left_scratch = scratch_ + block_area;
     S* const edge_scratch = left_scratch + block_rows * left_stride;

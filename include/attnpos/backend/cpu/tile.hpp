@@ -99,10 +99,12 @@ template <class S, Index Height>
     };
     Index c = 0;
     for (; c + tile_cols<S> <= out.cols; c += tile_cols<S>) tile.template operator()<tile_vectors>(c);
-    [&]<Index... Less>(std::integer_sequence<Index, Less...>) {
-      ((out.cols - c == (Less + 1) * Vector<S>::size ? tile.template operator()<Less + 1>(c) : void()), ...);
+    const Index rest = (out.cols - c) / Vector<S>::size;
+    if (rest == 1) tile.template operator()<1>(c);
+    if constexpr (tile_vectors == 4) {
+      if (rest == 2) tile.template operator()<2>(c);
+      if (rest == 3) tile.template operator()<3>(c);
     }
-    (std::make_integer_sequence<Index, tile_vectors - 1>{});
   }
 }
 
