@@ -1,4 +1,6 @@
 // One suite for every encoding in support/cases.cpp, on every backend.
+#include <numeric>
+
 #include "attnpos/train/check_gradients.hpp"
 #include "support/cases.hpp"
 
@@ -125,6 +127,31 @@ BOOST_AUTO_TEST_CASE(so_do_those_of_a_lone_query_with_a_wide_head) {
     s.direction = noise(51, 3, random);
     s.context = noise(51, 3, random);
     BOOST_TEST_CONTEXT(c.name) { compare_with_oracle(c, s, random); }
+  }
+}
+
+// On the CPU, the first half of a strip's queries skips the keys that only the second half sees.
+BOOST_AUTO_TEST_CASE(so_do_those_of_strips_that_end_in_their_second_half) {
+  Random random(1);
+  Indices positions(40);
+  std::iota(positions.begin(), positions.end(), 0);
+  positions[3] = 90;  // its window lies beyond all keys
+  for (const Case& c : encoding_cases<Precise>()) {
+    if (c.name == "learned" || (c.domain & causal) == 0) continue;
+    for (const Layout& layout :
+         {Layout::packed({18, 25, 34, 49}), Layout::with_positions({40}, {60}, positions)}) {
+      for (const Index window : {0, 5}) {
+        Scenario s(causal, c.head_size_step, true, random);
+        s.options = {
+            .width = 3, .heads = 1, .kv_heads = 1, .head_size = detail::round_up(3, c.head_size_step)};
+        s.options.window = window;
+        s.layout = layout;
+        s.x = noise(layout.query_rows(), 3, random);
+        s.direction = noise(layout.query_rows(), 3, random);
+        s.context = noise(layout.key_rows(), 3, random);
+        BOOST_TEST_CONTEXT(c.name << ", window " << window) { compare_with_oracle(c, s, random); }
+      }
+    }
   }
 }
 

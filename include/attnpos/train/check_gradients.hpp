@@ -31,6 +31,7 @@ inline Indices entries_to_check(const HostMatrix<double>& gradient, Random& rand
   constexpr Index each = 12;
   Indices entries(static_cast<std::size_t>(gradient.size()));
   std::iota(entries.begin(), entries.end(), 0);
+  // Not Eigen's sum, about which GCC 12 warns with AVX-512.
   const double* const end = gradient.data() + gradient.size();
   if (gradient.size() <= 2 * each || !is_finite(std::accumulate(gradient.data(), end, 0.0)))
     return {entries.begin(), entries.begin() + smaller(gradient.size(), 2 * each)};
