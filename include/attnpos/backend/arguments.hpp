@@ -58,6 +58,7 @@ struct LayerNormArguments {
 /// w = keep * w - step_size * m / (sqrt(v) * inverse_correction + epsilon).
 template <class Scalar>
 struct AdamStep {
+  static constexpr Index cycles_per_number = 2;  // roughly, for sharing the work among threads
   Scalar gradient_scale, coupled_decay, beta1, beta2, keep, step_size, inverse_correction, epsilon;
 };
 

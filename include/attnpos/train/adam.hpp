@@ -98,7 +98,8 @@ class Adam {
       }
     }
     const Index count = std::ssize(small_updates);
-    const Index adam_cycles = cycles_per_number * small_numbers / detail::larger<Index>(count, 1);
+    const Index adam_cycles = detail::AdamStep<typename Backend::Scalar>::cycles_per_number * small_numbers /
+                              detail::larger<Index>(count, 1);
     Backend::side_by_side(count, options_.muon ? muon_cycles : adam_cycles,
                           [&](Index n) { small_updates[n](); });
   }
@@ -111,8 +112,7 @@ class Adam {
  private:
   /// A larger parameter's update can keep several threads busy by itself.
   static constexpr Index most_numbers_alone = Index{128} * 128;
-  /// Rough costs of a smaller one's: a pass over its numbers, or Muon's 15 products.
-  static constexpr Index cycles_per_number = 2;
+  /// Roughly what Muon's 15 products cost for a smaller one.
   static constexpr Index muon_cycles = 100'000;
 
   std::function<void()> update_of(const Parameter<Backend>& p, const Tape<Backend>& tape, double rate,

@@ -41,7 +41,7 @@ void activate_backward(Activation kind, Rows<S> input_gradient, ConstRows<S> inp
 
 template <class S>
 void adam(const AdamStep<S>& step, Rows<S> weights, ConstRows<S> gradient, Rows<S> mean, Rows<S> square) {
-  parallel_for(weights.rows, weights.cols * 2, [&](Index r) {
+  parallel_for(weights.rows, weights.cols * AdamStep<S>::cycles_per_number, [&](Index r) {
     sweep<S>(weights.cols, [=]<class V>(V, Index c) {
       const V w = V::load(&weights(r, c));
       const V g = V::load(&gradient(r, c)) * step.gradient_scale + w * step.coupled_decay;
