@@ -98,6 +98,19 @@ BOOST_AUTO_TEST_CASE(outputs_and_gradients_match_the_oracle) {
     for_each_scenario(c, 5, [&](const Scenario& scenario) { compare_with_oracle(c, scenario, random); });
 }
 
+/// Causal attention over `layout`, with the head size rounded up to one that the encoding accepts.
+static Scenario causal_scenario(const Case& c, const AttentionOptions& options, const Layout& layout,
+                                Random& random) {
+  Scenario s(causal, c.head_size_step, true, random);
+  s.options = options;
+  s.options.head_size = detail::round_up(options.head_size, c.head_size_step);
+  s.layout = layout;
+  s.x = noise(layout.query_rows(), options.width, random);
+  s.direction = noise(layout.query_rows(), options.width, random);
+  s.context = noise(layout.key_rows(), options.width, random);
+  return s;
+}
+
 // The CPU kernel keeps the weights and the look-up tables of short sequences only.
 BOOST_AUTO_TEST_CASE(so_do_those_of_long_sequences) {
   Random random(1);
@@ -105,12 +118,9 @@ BOOST_AUTO_TEST_CASE(so_do_those_of_long_sequences) {
   for (Index p = 0; p < 270; p += 2) positions.push_back(p);
   for (const Case& c : encoding_cases<Precise>()) {
     if (c.name == "learned" || (c.domain & causal) == 0) continue;
-    Scenario s(causal, c.head_size_step, true, random);
-    s.options = {.width = 3, .heads = 2, .kv_heads = 2, .head_size = detail::round_up(3, c.head_size_step)};
-    s.layout = Layout::with_positions({std::ssize(positions)}, {270}, positions);
-    s.x = noise(s.layout.query_rows(), 3, random);
-    s.direction = noise(s.layout.query_rows(), 3, random);
-    s.context = noise(270, 3, random);
+    const Scenario s =
+        causal_scenario(c, {.width = 3, .heads = 2, .kv_heads = 2, .head_size = 3},
+                        Layout::with_positions({std::ssize(positions)}, {270}, positions), random);
     BOOST_TEST_CONTEXT(c.name) { compare_with_oracle(c, s, random); }
   }
 }
@@ -120,12 +130,8 @@ BOOST_AUTO_TEST_CASE(so_do_those_of_a_lone_query_with_a_wide_head) {
   Random random(1);
   for (const Case& c : encoding_cases<Precise>()) {
     if ((c.domain & causal) == 0) continue;
-    Scenario s(causal, c.head_size_step, true, random);
-    s.options = {.width = 3, .heads = 2, .kv_heads = 1, .head_size = detail::round_up(27, c.head_size_step)};
-    s.layout = Layout::packed({17, 1, 33});
-    s.x = noise(51, 3, random);
-    s.direction = noise(51, 3, random);
-    s.context = noise(51, 3, random);
+    const Scenario s = causal_scenario(c, {.width = 3, .heads = 2, .kv_heads = 1, .head_size = 27},
+                                       Layout::packed({17, 1, 33}), random);
     BOOST_TEST_CONTEXT(c.name) { compare_with_oracle(c, s, random); }
   }
 }
@@ -141,14 +147,9 @@ BOOST_AUTO_TEST_CASE(so_do_those_of_strips_that_end_in_their_second_half) {
     for (const Layout& layout :
          {Layout::packed({18, 25, 34, 49}), Layout::with_positions({40}, {60}, positions)}) {
       for (const Index window : {0, 5}) {
-        Scenario s(causal, c.head_size_step, true, random);
-        s.options = {
-            .width = 3, .heads = 1, .kv_heads = 1, .head_size = detail::round_up(3, c.head_size_step)};
+        Scenario s =
+            causal_scenario(c, {.width = 3, .heads = 1, .kv_heads = 1, .head_size = 3}, layout, random);
         s.options.window = window;
-        s.layout = layout;
-        s.x = noise(layout.query_rows(), 3, random);
-        s.direction = noise(layout.query_rows(), 3, random);
-        s.context = noise(layout.key_rows(), 3, random);
         BOOST_TEST_CONTEXT(c.name << ", window " << window) { compare_with_oracle(c, s, random); }
       }
     }
