@@ -99,6 +99,7 @@ template <class S, Index Height>
     };
     Index c = 0;
     for (; c + tile_cols<S> <= out.cols; c += tile_cols<S>) tile.template operator()<tile_vectors>(c);
+    static_assert(tile_vectors == 2 || tile_vectors == 4, "each narrower tile needs a line below");
     const Index rest = (out.cols - c) / Vector<S>::size;
     if (rest == 1) tile.template operator()<1>(c);
     if constexpr (tile_vectors == 4) {
