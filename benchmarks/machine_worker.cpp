@@ -1,19 +1,35 @@
 // The machine's limits on all threads. It answers the line `gigaflop` or `gigabytes` with the best rate
 // per second of a few tries.
+#include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <iostream>
 #include <string>
 #include <vector>
 
-#include "attnpos/backend/cpu/threads.hpp"
-#include "attnpos/backend/cpu/tile.hpp"
-
-using namespace attnpos;
-using namespace attnpos::detail;
+#ifdef _OPENMP
+#include <omp.h>
+#endif
 
 namespace {
 
-using V = cpu::Vector<float>;
+using Index = std::ptrdiff_t;
+#if defined(__AVX512F__)
+constexpr Index lanes = 16;
+#elif defined(__AVX__)
+constexpr Index lanes = 8;
+#else
+constexpr Index lanes = 4;
+#endif
+using V __attribute__((vector_size(4 * lanes))) = float;
+
+Index thread_count() {
+#ifdef _OPENMP
+  return omp_get_max_threads();
+#else
+  return 1;
+#endif
+}
 constexpr Index chains = 12;   // independent sums, enough to hide the latency of two units
 volatile float opaque = 0.5F;  // keeps the compiler from doing the work, or dropping it
 
@@ -21,12 +37,16 @@ volatile float opaque = 0.5F;  // keeps the compiler from doing the work, or dro
 template <class Body>
 [[gnu::flatten]] float run_chains(Index steps, const Body& body) {
   V sums[chains];
-  cpu::unrolled<chains>([&](Index n) { sums[n] = V(opaque); });
-  for (Index step = 0; step < steps; ++step)
-    cpu::unrolled<chains>([&](Index n) { sums[n] = body(sums[n], n, step); });
-  float total = 0;
-  cpu::unrolled<chains>([&](Index n) { total += sums[n].sum(); });
-  return total;
+  for (V& sum : sums) sum = V{} + opaque;
+  for (Index step = 0; step < steps; ++step) {
+#pragma GCC unroll 12
+    for (Index n = 0; n < chains; ++n) sums[n] = body(sums[n], n, step);
+  }
+  V total{};
+  for (const V& sum : sums) total += sum;
+  float all = 0;
+  for (Index lane = 0; lane < lanes; ++lane) all += total[lane];
+  return all;
 }
 
 template <class Work>
@@ -35,9 +55,12 @@ double best_rate(Index amount_per_thread, const Work& work) {
   std::vector<float> results(static_cast<std::size_t>(thread_count()));
   for (int attempt = 0; attempt < 5; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
-    cpu::on_workers(thread_count(), [&](Index worker) { results[worker] = work(worker); });
+#ifdef _OPENMP
+#pragma omp parallel for schedule(static, 1)
+#endif
+    for (Index worker = 0; worker < std::ssize(results); ++worker) results[worker] = work(worker);
     const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
-    best = larger(best, static_cast<double>(amount_per_thread * thread_count()) / taken.count());
+    best = std::max(best, static_cast<double>(amount_per_thread * thread_count()) / taken.count());
     for (const float result : results) opaque = result > 0 ? 0.5F : 0.25F;
   }
   return best;
@@ -45,18 +68,19 @@ double best_rate(Index amount_per_thread, const Work& work) {
 
 double gigaflop() {
   constexpr Index steps = 4'000'000;
-  return best_rate(2 * V::size * chains * steps, [](Index) {
-    return run_chains(steps,
-                      [half = V(opaque)](V sum, Index, Index) { return multiply_add(sum, half, half); });
+  return best_rate(2 * lanes * chains * steps, [](Index) {
+    return run_chains(steps, [half = V{} + opaque](V sum, Index, Index) { return sum * half + half; });
   });
 }
 
 double gigabytes() {
   static const std::vector<float> memory(Index{1} << 27, 1);  // 512 MiB, beyond any cache
-  const Index steps = std::ssize(memory) / (thread_count() * chains * V::size);
-  return best_rate(4 * V::size * chains * steps, [steps](Index worker) {
+  const Index steps = std::ssize(memory) / (thread_count() * chains * lanes);
+  return best_rate(4 * lanes * chains * steps, [steps](Index worker) {
     return run_chains(steps, [=, data = memory.data()](V sum, Index chain, Index step) {
-      return sum + V::load(data + ((worker * chains + chain) * steps + step) * V::size);
+      V loaded;
+      std::memcpy(&loaded, data + ((worker * chains + chain) * steps + step) * lanes, sizeof loaded);
+      return sum + loaded;
     });
   });
 }

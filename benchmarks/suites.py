@@ -33,9 +33,9 @@ def attention(
     # CoPE's gradient jumps at whole positions, so rounding alone moves those of q and k.
     loose = 3e-2 if encoding == "cope" else 1e-4
     limits = {"output": 1e-4, "dq": loose, "dk": loose, "dv": 1e-4} | ({"dtable": 1e-3} if table[0] else {})
-    detail = f" p{positions}" * (positions > 0) + " closed gates" * closed + " bidirectional" * (not causal)
+    remarks = f" p{positions}" * (positions > 0) + " closed gates" * closed + " bidirectional" * (not causal)
     return Case(
-        f"{encoding} {'x'.join(map(str, shape))}{detail}",
+        f"{encoding} {'x'.join(map(str, shape))}{remarks}",
         {"kind": "attention", "encoding": encoding, "shape": shape, "table": table, "causal": causal},
         [*FORMS, "torch_sdpa"],
         limits,

@@ -25,8 +25,8 @@ class Folder {
         settings(Json::parse(std::ifstream(path / "case.json"))),
         inputs_(path / "inputs", std::ios::binary) {}
 
-  detail::RowMajorMatrix<float> next_input(Shape shape) {
-    detail::RowMajorMatrix<float> values(shape.rows, shape.cols);
+  RowMajorMatrix<float> next_input(Shape shape) {
+    RowMajorMatrix<float> values(shape.rows, shape.cols);
     inputs_.read(reinterpret_cast<char*>(values.data()), 4 * values.size());
     require(inputs_.good(), path.string(), "/inputs is too short");
     return values;

@@ -1,4 +1,4 @@
-# Flags and precompiled kernels for the project's own programs. None of it reaches a host project.
+# Flags and precompiled code for the project's own programs. None of it reaches a host project.
 
 option(ATTNPOS_NATIVE "Use this machine's best instructions in the project's own programs" ON)
 option(ATTNPOS_WERROR "Treat warnings as errors" OFF)
@@ -30,42 +30,57 @@ if(OpenMP_CXX_FOUND)
   target_link_libraries(attnpos_fast INTERFACE OpenMP::OpenMP_CXX)
 endif()
 
-# A library with a backend's kernels for `scalars`. Its users compile only their declarations.
-function(attnpos_add_kernels target source)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SCALARS;OPTIONS")
-  add_library(${target} STATIC EXCLUDE_FROM_ALL)
-  foreach(scalar IN LISTS arg_SCALARS)
-    # One object per scalar type, so that they compile side by side.
-    add_library(${target}_${scalar} OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/cmake/precompiled/${source})
-    target_compile_definitions(${target}_${scalar} PRIVATE ATTNPOS_SCALAR=${scalar}
-                               $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
-    target_compile_options(${target}_${scalar} PRIVATE $<TARGET_PROPERTY:${target},COMPILE_OPTIONS> ${arg_OPTIONS})
-    target_link_libraries(${target}_${scalar} PRIVATE attnpos::attnpos)
-    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${scalar}>)
+# Only the kernels are compiled for an instruction set, and no Eigen object passes into them. So all other
+# files are compiled once, whichever kernels they are linked with.
+add_library(attnpos_precompiled INTERFACE)
+target_compile_definitions(attnpos_precompiled INTERFACE ATTNPOS_PRECOMPILED ATTNPOS_ISA=precompiled)
+target_link_libraries(attnpos_precompiled INTERFACE attnpos::attnpos attnpos_warnings)
+
+# For files that use tensors: they leave the tape, the operations and the layers to library.cpp.
+add_library(attnpos_declarations INTERFACE)
+target_compile_options(attnpos_declarations INTERFACE -include${PROJECT_SOURCE_DIR}/cmake/precompiled/library.hpp)
+target_link_libraries(attnpos_declarations INTERFACE attnpos_precompiled)
+
+# The object libraries `name`_float and `name`_double.
+function(attnpos_add_objects name source)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "OPTIONS;LINK")
+  foreach(scalar float double)
+    add_library(${name}_${scalar} OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/cmake/precompiled/${source})
+    target_compile_definitions(${name}_${scalar} PRIVATE ATTNPOS_SCALAR=${scalar})
+    target_compile_options(${name}_${scalar} PRIVATE ${arg_OPTIONS})
+    target_link_libraries(${name}_${scalar} PRIVATE attnpos_precompiled ${arg_LINK})
   endforeach()
-  target_compile_definitions(${target} PUBLIC ATTNPOS_PRECOMPILED)
-  target_link_libraries(${target} PUBLIC attnpos::attnpos attnpos_warnings)
 endfunction()
 
+# A whole backend from two such sets, as `name`_float, `name`_double, and `name` for both.
+function(attnpos_add_backend name library kernels)
+  add_library(${name} INTERFACE)
+  foreach(scalar double float)
+    add_library(${name}_${scalar} STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:${library}_${scalar}>
+                                                          $<TARGET_OBJECTS:${kernels}_${scalar}>)
+    set_target_properties(${name}_${scalar} PROPERTIES LINKER_LANGUAGE CXX)
+    target_link_libraries(${name}_${scalar} INTERFACE attnpos_declarations PRIVATE ${ARGN})
+    target_link_libraries(${name} INTERFACE ${name}_${scalar})
+  endforeach()
+endfunction()
+
+attnpos_add_objects(cpu_library library.cpp OPTIONS -O1 -DATTNPOS_BACKEND=Cpu)
+attnpos_add_objects(cuda_library library.cpp OPTIONS -O0 -DATTNPOS_BACKEND=Cuda)
+
 # The product's inner loop is a few percent slower when it straddles a third cache line.
-attnpos_add_kernels(attnpos_cpu_kernels cpu.cpp SCALARS float double OPTIONS -O3 -falign-loops=64)
-target_link_libraries(attnpos_cpu_kernels PUBLIC attnpos_fast)
+attnpos_add_objects(cpu_kernels cpu.cpp OPTIONS -O3 -falign-loops=64 LINK attnpos_fast)
+# Only checks use double.
+target_compile_options(cpu_library_double PRIVATE -O0)
+target_compile_options(cpu_kernels_double PRIVATE -O2)
+attnpos_add_backend(attnpos_cpu cpu_library cpu_kernels attnpos_fast)
 
 if(ATTNPOS_CUDA)
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     set(CMAKE_CUDA_ARCHITECTURES 75) # with PTX, which the driver compiles for any newer GPU
   endif()
   enable_language(CUDA)
-  # CMake before 3.25.2 does not know C++20 for nvcc.
-  if(NOT cuda_std_20 IN_LIST CMAKE_CUDA_COMPILE_FEATURES)
-    list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
-    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-  endif()
-  set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
-  # Eigen then stays on the host, where attnpos uses it.
-  attnpos_add_kernels(attnpos_cuda_kernels cuda.cu SCALARS float double OPTIONS -DEIGEN_NO_CUDA
-                      -Werror=cross-execution-space-call)
-  target_link_libraries(attnpos_cuda_kernels PUBLIC attnpos::cuda)
+  target_compile_options(cuda_library_float PRIVATE -O1)
+  attnpos_add_objects(cuda_kernels cuda.cu OPTIONS -Werror=cross-execution-space-call LINK attnpos::cuda)
+  attnpos_add_backend(attnpos_on_cuda cuda_library cuda_kernels attnpos::cuda)
 endif()

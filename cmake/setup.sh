@@ -4,11 +4,13 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${ATTNPOS_BUILD_DIR:-$root/build}
-build_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev libstb-dev
+build_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev zlib1g-dev
   libpcre2-dev libcsv-dev curl ca-certificates)
 
+image_packages=(libvips-dev pkg-config)
+
 # The way to read an offline run differs between releases of wandb.
-tool_packages=(matplotlib wandb==0.32.0 tensorboard safetensors)
+tool_packages=(matplotlib wandb==0.32.0 tensorboard safetensors huggingface_hub)
 
 fail() {
   echo "error: $*" >&2

@@ -3,13 +3,50 @@ option(ATTNPOS_TEST_VARIANTS "Also test under sanitizers, and without AVX2 and O
 find_package(Boost 1.67 REQUIRED COMPONENTS unit_test_framework CONFIG)
 find_package(ZLIB REQUIRED)
 
-# The time goes into the precompiled kernels, so the tests are not optimised.
+# A CTest test, with the targets that it NEEDS. tests/run builds those of the tests that it is to run.
+set(needs_file ${PROJECT_BINARY_DIR}/test_needs.txt)
+file(WRITE ${needs_file} "")
+function(attnpos_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "COST" "COMMAND;LABELS;NEEDS;ENVIRONMENT")
+  add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  # Tests run side by side, and a spinning OpenMP thread would take the other's core.
+  list(APPEND arg_ENVIRONMENT OMP_WAIT_POLICY=passive ATTNPOS_BUILD_DIR=${PROJECT_BINARY_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77 TIMEOUT 3600
+                       ENVIRONMENT "${arg_ENVIRONMENT}")
+  if(arg_COST)
+    set_tests_properties(${name} PROPERTIES COST ${arg_COST})
+  endif()
+  list(JOIN arg_NEEDS " " needs)
+  file(APPEND ${needs_file} "${name} ${needs}\n")
+endfunction()
+
+# One test for each Boost.Test suite of `program`, labelled `label`.
+function(attnpos_add_suites program label)
+  foreach(suite IN LISTS ARGN)
+    set(labels ${label})
+    if(label STREQUAL "cpu")
+      list(APPEND labels basic)
+    endif()
+    if(suite STREQUAL "reference" AND label STREQUAL "cpu")
+      list(APPEND labels reference)
+    endif()
+    attnpos_add_test(${label}.${suite} COMMAND ${program} --run_test=${suite} LABELS ${labels} NEEDS ${program})
+  endforeach()
+endfunction()
+
+# The time goes into the precompiled library, so the tests are not optimised.
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(test_settings INTERFACE BOOST_TEST_DYN_LINK ATTNPOS_PRECOMPILED
-                           ATTNPOS_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_compile_definitions(test_settings INTERFACE BOOST_TEST_DYN_LINK ATTNPOS_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_compile_options(test_settings INTERFACE -O0)
-target_link_libraries(test_settings INTERFACE attnpos::io attnpos_warnings Boost::unit_test_framework)
+target_link_libraries(test_settings INTERFACE attnpos::io attnpos_declarations Boost::unit_test_framework)
+
+# Files that share most of their templates, compiled as one. Every program that runs them links the same object.
+function(attnpos_add_test_objects name)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(${name} PUBLIC test_settings)
+endfunction()
 
 add_library(test_oracle STATIC support/formulas.cpp support/oracle.cpp)
 target_include_directories(test_oracle PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -17,31 +54,22 @@ target_compile_features(test_oracle PRIVATE cxx_std_20)
 target_compile_options(test_oracle PRIVATE -O1)
 target_link_libraries(test_oracle PRIVATE attnpos_warnings)
 
-set(kernel_sources support/main.cpp support/compare.cpp support/scenario.cpp encodings/every_encoding_test.cpp
-                   ops/ops_test.cpp)
-set(backend_sources ${kernel_sources} attention/reference_test.cpp models/models_test.cpp train/train_test.cpp)
+set(backend_sources support/main.cpp support/compare.cpp support/scenario.cpp encodings/every_encoding_test.cpp
+    ops/ops_test.cpp attention/reference_test.cpp attention/positions_test.cpp models/models_test.cpp
+    models/transformer_test.cpp train/train_test.cpp)
+set(backend_suites ops encodings reference positions models transformer train)
 
-# One CTest test for each Boost.Test suite of `program`, labelled `label`.
-function(attnpos_add_suites program label)
-  foreach(suite IN LISTS ARGN)
-    add_test(NAME ${label}.${suite} COMMAND ${program} --run_test=${suite})
-    set(labels ${label})
-    if(suite STREQUAL "reference" AND label STREQUAL "cpu")
-      list(APPEND labels reference)
-    endif()
-    # Tests run side by side, and a spinning OpenMP thread would take the other's core.
-    set_tests_properties(${label}.${suite} PROPERTIES LABELS "${labels}" SKIP_RETURN_CODE 77
-                         ENVIRONMENT OMP_WAIT_POLICY=passive)
-  endforeach()
-endfunction()
+attnpos_add_test_objects(test_backend_objects ${backend_sources})
+attnpos_add_test_objects(test_cpu_cases support/cases.cpp)
+attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
+                         io/resume_test.cpp train/check_encoding_test.cpp examples/data_test.cpp examples/text_data_test.cpp)
+target_link_libraries(test_cpu_objects PRIVATE examples_flags PkgConfig::ATTNPOS_VIPS)
 
-add_library(test_cpu_cases OBJECT support/cases.cpp)
-target_link_libraries(test_cpu_cases PUBLIC test_settings attnpos_cpu_kernels test_oracle)
-
-add_executable(cpu_tests ${backend_sources} attention/attention_test.cpp core/core_test.cpp examples/data_test.cpp
-                         examples/text_data_test.cpp io/gpt2_test.cpp io/io_test.cpp)
-target_link_libraries(cpu_tests PRIVATE test_cpu_cases examples_images examples_text ZLIB::ZLIB)
-attnpos_add_suites(cpu_tests cpu core ops encodings attention reference models train files gpt2 tokenizer example_data text_data)
+add_executable(cpu_tests)
+target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_oracle examples_images
+                      examples_text attnpos_cpu ZLIB::ZLIB)
+attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention check_encodings files resuming gpt2 tokenizer example_data
+                   text_data)
 
 if(ATTNPOS_TEST_VARIANTS)
   include(Variants.cmake)
@@ -50,15 +78,34 @@ include(Devices.cmake)
 include(Mpi.cmake)
 
 # What needs other programs: the command line, reports, host projects, compile errors and the docs' code.
-foreach(suite release headers host_projects instruction_sets fuzz counting sequence_tasks resume reports vit gpt2
-              causal_embeddings docs)
-  add_test(NAME ${suite} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pytest ${CMAKE_CURRENT_SOURCE_DIR}/programs/test_${suite}.py)
-  set_tests_properties(${suite} PROPERTIES LABELS programs TIMEOUT 3600 ENVIRONMENT
-                       "ATTNPOS_BUILD_DIR=${PROJECT_BINARY_DIR};OMP_WAIT_POLICY=passive")
-endforeach()
+function(attnpos_add_program_test suite)
+  attnpos_add_test(${suite} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pytest ${CMAKE_CURRENT_SOURCE_DIR}/programs/test_${suite}.py
+                   LABELS programs ${ARGN})
+endfunction()
+
+set(experiments counting flip-flop selective-copy language-model vit causal-embeddings)
+set(on_cuda)
+if(ATTNPOS_CUDA)
+  set(on_cuda counting-cuda)
+endif()
+attnpos_add_test(smoke COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/smoke LABELS programs basic NEEDS ${experiments} own_model)
+attnpos_add_program_test(release COST 400)
+attnpos_add_program_test(host_projects COST 300)
+attnpos_add_program_test(headers COST 200)
+attnpos_add_program_test(released COST 100)
+attnpos_add_program_test(docs COST 100 NEEDS attnpos_cpu_float attnpos_cpu_double)
+attnpos_add_program_test(fuzz COST 100)
+attnpos_add_program_test(instruction_sets)
+attnpos_add_program_test(counting NEEDS counting custom_encoding score_patterns ${on_cuda})
+attnpos_add_program_test(sequence_tasks NEEDS flip-flop selective-copy language-model counting)
+attnpos_add_program_test(resume COST 100 NEEDS ${experiments} own_model)
+attnpos_add_program_test(reports NEEDS counting)
+attnpos_add_program_test(vit NEEDS vit)
+attnpos_add_program_test(gpt2 NEEDS gpt2 cpu_tests)
+attnpos_add_program_test(causal_embeddings COST 100 NEEDS causal-embeddings)
 
 # test_fuzz.py and test_host_projects.py build these; the targets let the linters see them.
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp)
-target_link_libraries(fuzz_targets PRIVATE examples_text attnpos_cpu_kernels)
+target_link_libraries(fuzz_targets PRIVATE examples_text attnpos_cpu)
 add_executable(host_project EXCLUDE_FROM_ALL host_project/main.cpp)
-target_link_libraries(host_project PRIVATE attnpos_cpu_kernels)
+target_link_libraries(host_project PRIVATE attnpos_cpu)

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "attnpos/ops/ops.hpp"
-#include "attnpos/ops/rotate.hpp"
 
 // Instantiates a backend's kernels, and its `for_each` with every element function in ops/.
 // One that is missing here shows as an undefined reference to `for_each`.
@@ -26,11 +25,17 @@
   ATTNPOS_INSTANTIATE_ELEMENT(B, ApplyBinary<B, detail::Times>);   \
   ATTNPOS_INSTANTIATE_ELEMENT(B, ApplyBinary<B, detail::Over>);    \
   ATTNPOS_INSTANTIATE_ELEMENT(B, ApplyBinary<B, detail::Maximum>); \
+  ATTNPOS_INSTANTIATE_ELEMENT(B, ApplyBinary<B, detail::Minimum>); \
+  ATTNPOS_INSTANTIATE_ELEMENT(B, Compare<B>);                      \
+  ATTNPOS_INSTANTIATE_ELEMENT(B, Choose<B>);                       \
+  ATTNPOS_INSTANTIATE_ELEMENT(B, RowPeak<B>);                      \
+  ATTNPOS_INSTANTIATE_ELEMENT(B, RunningSum<B>);                   \
+  ATTNPOS_INSTANTIATE_ELEMENT(B, WaveGradient<B>);                 \
   ATTNPOS_INSTANTIATE_ELEMENT(B, Repeat<B>);                       \
   ATTNPOS_INSTANTIATE_ELEMENT(B, SumColumns<B>);                   \
   ATTNPOS_INSTANTIATE_ELEMENT(B, TakeRows<B>);                     \
   ATTNPOS_INSTANTIATE_ELEMENT(B, Transpose<B>);                    \
   ATTNPOS_INSTANTIATE_ELEMENT(B, Drop<B>);                         \
-  ATTNPOS_INSTANTIATE_ELEMENT(B, Waves<B>);                        \
+  ATTNPOS_INSTANTIATE_ELEMENT(B, FillWaves<B>);                    \
   ATTNPOS_INSTANTIATE_ELEMENT(B, Rotate<B>)
 // NOLINTEND(bugprone-macro-parentheses)

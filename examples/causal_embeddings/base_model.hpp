@@ -10,13 +10,13 @@
 
 namespace attnpos::examples {
 
-using Embeddings = detail::RowMajorMatrix<float>;
+using Embeddings = RowMajorMatrix<float>;
 
 /// The GPT-2 that --model names. With no name it is a tiny, untrained one that reads bytes.
 class BaseModel {
  public:
   explicit BaseModel(const std::string& name)
-      : folder_(name.empty() ? std::filesystem::path() : model_folder(name, model_files)),
+      : folder_(name.empty() ? std::filesystem::path() : model_folder(name, ModelParts::all)),
         tokenizer_(name.empty() ? io::Tokenizer::bytes() : io::Tokenizer(folder_)),
         config_(name.empty() ? io::Gpt2Config{{.vocabulary = 256, .width = 16, .layers = 2, .heads = 2}, 128}
                              : io::read_gpt2_config(folder_)) {

@@ -21,7 +21,8 @@ std::map<std::string, Differences> differences_by_label(const std::filesystem::p
                                                         std::size_t lines) {
   const auto losses = [&](const Json& run) {
     const std::filesystem::path file = folder / run["run"].get<std::string>() / "line_losses.json";
-    auto stored = read_json(file).get<Numbers>();
+    Numbers stored;
+    read_json(file, [&](const Json& json) { stored = json.get<Numbers>(); });
     require(stored.size() == lines, file.string(), " has ", stored.size(), " losses for ", lines, " lines");
     return stored;
   };

@@ -51,7 +51,7 @@ std::string toy_text(const std::string& split) {
 std::vector<Indices> token_lines(const std::string& text, const io::Tokenizer& tokenizer, Index context) {
   std::vector<Indices> lines;
   for (const std::string_view line : lines_of(text)) {
-    Indices tokens = tokenizer.encode(" " + trimmed(line));
+    Indices tokens = tokenizer.encode_piece(" " + trimmed(line));
     tokens.resize(std::min(std::ssize(tokens), context + 1));
     if (tokens.size() > 1) lines.push_back(std::move(tokens));
   }

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "attnpos/train/evaluate.hpp"
 #include "causal_embeddings/base_model.hpp"
 #include "causal_embeddings/pairs.hpp"
 #include "causal_embeddings/settings.hpp"
@@ -24,7 +25,7 @@ class Encoder {
   Parameters<Backend>& parameters() { return model_.parameters(); }
 
   Indices tokens(const std::string& sentence) const {
-    Indices all = tokenizer_.encode(" " + sentence);
+    Indices all = tokenizer_.encode_piece(" " + sentence);
     all.resize(std::min(std::ssize(all), settings_.tokens));
     return all;
   }
@@ -63,17 +64,15 @@ class Encoder {
   }
 
   Choices choose(std::span<const Pair> items) const {
-    constexpr std::size_t at_once = 32;
-    Tape<Backend> tape(Gradients::off);
     Choices choices;
-    for (std::size_t first = 0; first < items.size(); first += at_once) {
-      const Sentences batch = batch_of(items.subspan(first, std::min(at_once, items.size() - first)));
+    for_each_batch<Backend>(std::ssize(items), 32, [&](Tape<Backend>& tape, const Indices& chosen) {
+      const Sentences batch = batch_of(items.subspan(chosen[0], chosen.size()));
       const auto vectors = unit_vectors(tape, batch.tokens);
       for (const float cosine : cosines(vectors, batch.premises, batch.answers).to_vector())
         choices.right.push_back(cosine);
       for (const float cosine : cosines(vectors, batch.premises, batch.wrongs).to_vector())
         choices.wrong.push_back(cosine);
-    }
+    });
     return choices;
   }
 
@@ -88,7 +87,7 @@ class Encoder {
   Sentences batch_of(std::span<const Pair> pairs) const {
     Sentences batch;
     const auto add = [&](const std::string& sentence, bool is_cause) {
-      Indices sequence = tokenizer_.encode(is_cause ? "Because" : "So");
+      Indices sequence = tokenizer_.encode_piece(is_cause ? "Because" : "So");
       for (const Index token : tokens(sentence)) {
         batch.tokens.scored_rows.push_back(std::ssize(batch.tokens.tokens) + std::ssize(sequence));
         sequence.push_back(token);

@@ -10,6 +10,7 @@
 
 #include "attnpos/core/config.hpp"
 #include "attnpos/core/error.hpp"
+#include "attnpos/io/json_file.hpp"
 #include "common/text_file.hpp"
 
 namespace attnpos::examples {
@@ -88,6 +89,20 @@ Record record_of(const Json& object) {
   return record;
 }
 
+void read_json_array(const std::filesystem::path& path, const std::string& text,
+                     const std::function<void(const Record&)>& read) {
+  Index number = 0;
+  try {
+    for (const Json& item : io::parse_json<Json>(text)) {
+      ++number;
+      require(item.is_object(), "expected an object, got ", item.type_name());
+      read(record_of(item));
+    }
+  } catch (const std::exception& error) {
+    throw_error(path.string(), number > 0 ? to_text(", item ", number) : "", ": ", error.what());
+  }
+}
+
 }  // namespace
 
 void read_records(const std::filesystem::path& path, const std::vector<Words>& layouts,
@@ -97,10 +112,14 @@ void read_records(const std::filesystem::path& path, const std::vector<Words>& l
   if (trimmed(text).starts_with('{'))
     return read_json_lines(path, [&](const Json& object) { read(record_of(object)); });
 
+  if (const auto second = text.find_first_not_of(" \t\n", text.find('[') + 1);
+      trimmed(text).starts_with('[') && second != std::string::npos && text[second] == '{')
+    return read_json_array(path, text, read);
+
   const std::vector<std::string_view> lines = lines_of(text);
   const std::optional<Header> found = find_header(lines, layouts);
   if (!found) {
-    detail::fail(
+    throw_error(
         path.string(),
         fmt::format(" is not JSONL, and has no header with the columns {}, once each; it begins: {:.80}",
                     fmt::join(layouts[0], " and "), lines[0]));
@@ -125,7 +144,7 @@ void read_records(const std::filesystem::path& path, const std::vector<Words>& l
       for (std::size_t c = 0; c < row.fields.size(); ++c) record[header.names[c]] = row.fields[c];
       read(record);
     } catch (const Error& error) {
-      detail::fail(path.string(), ", line ", row.line, ": ", error.what());
+      throw_error(path.string(), ", line ", row.line, ": ", error.what());
     }
   }
 }

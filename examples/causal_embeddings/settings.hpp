@@ -25,8 +25,7 @@ struct EncoderSettings {
   bool standardise = false;
 
   void add_flags(Flags& flags) {
-    flags.setting("pairs", pairs, {""}, {},
-                  "Stage 1: train on this CSV, TSV or JSONL file in place of e-CARE");
+    flags.data_path("pairs", pairs, "Stage 1: train on this CSV, TSV, JSON or JSONL file in place of e-CARE");
     flags.setting("second-phase", second_phase, {true, false, true},
                   "Then on the Causal News Corpus and ATOMIC, at a fifth of the rate");
     flags.setting("encoder-seed", seed, 1, 0, "Of stage 1, which runs once for all the seeds of stage 2");

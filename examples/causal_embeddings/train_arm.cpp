@@ -3,6 +3,7 @@
 #include <span>
 
 #include "attnpos/train/batch_order.hpp"
+#include "attnpos/train/evaluate.hpp"
 #include "causal_embeddings/stages.hpp"
 
 namespace attnpos::examples {
@@ -24,13 +25,10 @@ struct Predictions {
 };
 
 Predictions predict(const AnyDecoder& model, std::span<const Indices> lines) {
-  constexpr std::size_t at_once = 8;
-  Tape<Backend> tape(Gradients::off);
   Predictions result;
-  for (std::size_t first = 0; first < lines.size(); first += at_once) {
+  for_each_batch<Backend>(std::ssize(lines), 8, [&](Tape<Backend>& tape, const Indices& chosen) {
     TokenBatch batch;
-    for (const Indices& line : lines.subspan(first, std::min(at_once, lines.size() - first)))
-      batch.add_text(line);
+    for (const Index n : chosen) batch.add_text(lines[n]);
     const auto logits = model.logits(tape, batch);
     const std::vector<float> losses = cross_entropy_per_row(logits, batch.targets).to_vector();
     auto loss = losses.begin();
@@ -47,7 +45,7 @@ Predictions predict(const AnyDecoder& model, std::span<const Indices> lines) {
       result.top5 += rank <= 5 ? 1 : 0;
       ++result.tokens;
     }
-  }
+  });
   return result;
 }
 

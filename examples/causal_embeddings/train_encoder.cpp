@@ -41,7 +41,7 @@ Index tune(Run& run, Encoder& encoder, const EncoderSettings& s, const Pairs& pa
     const Choices choices = encoder.choose(validation);
     return Json{{"validation_accuracy", choices.accuracy()}, {"validation_auc", choices.roc_auc()}};
   };
-  const double steps = s.epochs * static_cast<double>(detail::divide_up(std::ssize(pairs), s.batch));
+  const double steps = s.epochs * static_cast<double>(divide_up(std::ssize(pairs), s.batch));
   return train(
       run,
       {.batch = s.batch,

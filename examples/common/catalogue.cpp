@@ -11,15 +11,6 @@
 namespace attnpos::examples {
 namespace {
 
-/// Combine, with its parts chosen at run time.
-struct Joined {
-  std::vector<Encoding> parts;
-
-  void add_parts(detail::EncodingBuilder<Backend>& builder) const {
-    for (const Encoding& part : parts) builder.add(part);
-  }
-};
-
 template <class Policy>
 CatalogueEntry plain(const std::string& name, Policy policy) {
   return {name, [policy](const Variant&, const EncodingSizes&) { return policy; }};
@@ -119,7 +110,7 @@ Catalogue Catalogue::for_sequences() {
   all.add(plain("rope", RoPE<>{}));
   all.add(plain("rope-halves", RoPE<Halves>{}));
   all.add({"rope-partial", [](const Variant&, const EncodingSizes& s) {
-             return RoPE<>{.rotary_size = detail::round_up(s.head_size / 2, 2)};
+             return RoPE<>{.rotary_size = 2 * divide_up(s.head_size / 2, 2)};
            }});
   all.add(scaled_rope("rope-linear", RopeScaling::linear));
   all.add(scaled_rope("rope-ntk", RopeScaling::ntk));
@@ -164,11 +155,19 @@ std::vector<Variant> Catalogue::variants(const CommonFlags& flags) const {
       }
     }
   }
+  const auto unused = [&](std::string Variant::*part) {
+    return std::all_of(all.begin(), all.end(),
+                       [&](const Variant& variant) { return (variant.*part).empty(); });
+  };
+  if (!flags.sharings.empty() && unused(&Variant::sharing))
+    say("--sharing applies to none of these encodings");
+  if (flags.forms != Words{"vector"} && unused(&Variant::form))
+    say("--form applies to none of these encodings");
   return all;
 }
 
 Encoding Catalogue::make(const Variant& variant, const EncodingSizes& sizes) const {
-  Joined joined;
+  CombineAny<Backend> joined;
   for (const CatalogueEntry* part : parts(variant.encoding))
     joined.parts.push_back(part->make(variant, sizes));
   return joined;

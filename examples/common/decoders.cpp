@@ -68,7 +68,14 @@ void SavedModelFlags::add_flags(Flags& flags) {
   flags.argument("input", input,
                  "With --model: draw each head's gates, positions and attention over this text");
   flags.argument("query", query, "The token whose view is drawn, from 0, or negative from the end [-1]");
-  flags.argument("picture", picture, "The file to draw into [attention.png]");
+  flags.argument("picture", picture, "The file to draw into, such as a PNG, PDF or SVG [attention.png]");
+}
+
+void SavedModelFlags::check(const Flags& flags) const {
+  require(!model.empty() || (!flags.given("input") && !flags.given("split")),
+          "--input and --split need --model");
+  if (input.empty()) flags.refuse({"query", "picture"}, "without --input");
+  if (!input.empty()) flags.refuse({"split"}, "with --input");
 }
 
 SavedDecoder open_decoder(const std::filesystem::path& path, const std::string& experiment, Flags& flags,
@@ -127,13 +134,7 @@ void show_attention(const SavedDecoder& saved, const Indices& tokens, const Word
   }
   fmt::print("{}", format_findings(tables));
   if (!draw) return;
-  const std::filesystem::path description = std::filesystem::absolute(flags.picture + ".json");
-  write_json(description, picture, -1);
-  require(run_script("tools/run",
-                     {"draw", description.string(), std::filesystem::absolute(flags.picture).string()}),
-          "drawing failed; the picture's numbers are in ", description.string());
-  std::filesystem::remove(description);
-  fmt::print(stderr, "Picture: {}\n", flags.picture);
+  draw_picture(picture, flags.picture);
 }
 
 }  // namespace attnpos::examples

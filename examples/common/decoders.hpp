@@ -57,6 +57,10 @@ struct SavedModelFlags {
   std::string picture = "attention.png";
 
   void add_flags(Flags& flags);
+  /// Refuses those that would have no effect.
+  void check(const Flags& flags) const;
+  /// With --no-report, only a picture that was asked for by name.
+  static bool draws(const Flags& flags) { return flags.common().report || flags.given("picture"); }
 };
 
 struct SavedDecoder {

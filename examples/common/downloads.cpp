@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
+#include <fstream>
 
 #include "attnpos/core/error.hpp"
 
@@ -41,18 +42,23 @@ fs::path data_folder(const fs::path& data, const std::string& name) {
   return data / name;
 }
 
-fs::path model_folder(const std::string& model, const Words& files) {
+fs::path model_folder(const std::string& model, ModelParts parts) {
   if (fs::is_directory(model)) return model;
   const std::string name = model == "gpt2"         ? "openai-community/gpt2"
                            : model == "distilgpt2" ? "distilbert/distilgpt2"
                                                    : model;
   require(is_hub_name(name) && !fs::exists(model), "--model: ", model,
           " is neither a folder nor a name like openai-community/gpt2");
-  fs::path folder = cache_folder() / "models" / name;
-  Words arguments{name, folder.string()};
-  arguments.insert(arguments.end(), files.begin(), files.end());
-  require(run_script("download_model", arguments), "--model: there is no folder ", model,
-          ", and downloading a model of that name failed; see above");
+  // Where attnpos 0.1 put its downloads.
+  fs::path earlier = cache_folder() / "models" / name;
+  if (fs::exists(earlier / "merges.txt") &&
+      (parts == ModelParts::tokenizer || fs::exists(earlier / "model.safetensors")))
+    return earlier;
+  const TemporaryFile answer;
+  require(run_script("tools/run", {"hub", name, parts == ModelParts::all ? "all" : "tokenizer", answer.path}),
+          "--model: there is no folder ", model, ", and downloading a model of that name failed; see above");
+  std::string folder;
+  std::getline(std::ifstream(answer.path), folder);
   return folder;
 }
 

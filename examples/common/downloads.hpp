@@ -14,10 +14,9 @@ std::filesystem::path downloaded_data(const std::string& name);
 /// DATA/name, or the download if `data` is empty.
 std::filesystem::path data_folder(const std::filesystem::path& data, const std::string& name);
 
-inline const Words tokenizer_files{"vocab.json", "merges.txt"};
-inline const Words model_files{"config.json", "vocab.json", "merges.txt", "model.safetensors"};
+enum class ModelParts { tokenizer, all };
 
-/// `model` itself if it is a folder, else the `files` of the Hugging Face model with that name.
-std::filesystem::path model_folder(const std::string& model, const Words& files);
+/// `model` itself if it is a folder, else where the Hugging Face model with that name is downloaded.
+std::filesystem::path model_folder(const std::string& model, ModelParts parts);
 
 }  // namespace attnpos::examples

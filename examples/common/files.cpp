@@ -4,16 +4,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "attnpos/io/file.hpp"
 
 namespace attnpos::examples {
 
-Json read_json(const std::filesystem::path& path) {
+void say_text(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+void read_json(const std::filesystem::path& path, const std::function<void(const Json&)>& read) {
   try {
-    return Json::parse(io::detail::open_for_reading(path));
+    read(Json::parse(io::open_for_reading(path)));
   } catch (const Json::exception& error) {
-    detail::fail(path.string(), " is damaged: ", error.what());
+    const std::string cause = error.what();  // it begins with the library's own code, in brackets
+    throw_error(path.string(), " is damaged: ", cause.substr(cause.find("] ") + 2));
   }
+}
+
+Json read_json(const std::filesystem::path& path) {
+  Json whole;
+  read_json(path, [&](const Json& json) { whole = json; });
+  return whole;
 }
 
 void write_json(const std::filesystem::path& path, const Json& json, int indent) {
@@ -43,6 +54,22 @@ bool run_script(const std::string& script, const Words& arguments) {
   posix_spawn_file_actions_destroy(&actions);
   int status = 1;
   return failure == 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+TemporaryFile::TemporaryFile() : path((std::filesystem::temp_directory_path() / "attnpos-XXXXXX").string()) {
+  const int descriptor = ::mkstemp(path.data());
+  if (descriptor < 0) io::throw_file_error("make", path);
+  ::close(descriptor);
+}
+
+TemporaryFile::~TemporaryFile() { ::unlink(path.c_str()); }
+
+void draw_picture(const Json& picture, const std::filesystem::path& file) {
+  const TemporaryFile description;
+  write_json(description.path, picture, -1);
+  require(run_script("tools/run", {"draw", description.path, std::filesystem::absolute(file).string()}),
+          file.string(), " was not drawn, for the reason above");
+  say("Picture: {}", file.string());
 }
 
 }  // namespace attnpos::examples

@@ -22,6 +22,8 @@ struct StoredFlag {
   bool selects_runs = false;  // a list of runs, which --resume may change
   Json preferred = {};        // if not null, the default in place of the preset's
   bool chosen = false;        // by a flag, or by the run being resumed
+  bool is_path = false;
+  Json for_older_runs = {};
 };
 
 namespace {
@@ -99,10 +101,22 @@ struct Flags::State {
   Json earlier_flags() const {
     const std::filesystem::path record = std::filesystem::path(common.out) / "run.json";
     if (!common.resume || !std::filesystem::exists(record)) return Json::object();
-    const Json run = read_json(record);
-    require(run.value("experiment", "") == experiment, common.out, " holds a run of ",
-            run.value("experiment", "something else"), ", not of ", experiment);
-    return run.at("flags");
+    Json flags;
+    read_json(record, [&](const Json& run) {
+      require(run.at("experiment") == experiment, common.out, " holds a run of ",
+              run.at("experiment").get<std::string>(), ", not of ", experiment);
+      require(run.at("flags").is_object(), record.string(), " is damaged: it has no flags");
+      flags = with_older(run["flags"]);
+    });
+    return flags;
+  }
+
+  Json with_older(Json values) const {
+    for (const StoredFlag& flag : stored) {
+      if (!flag.for_older_runs.is_null() && !values.contains(flag.name))
+        values[flag.name] = flag.for_older_runs;
+    }
+    return values;
   }
 };
 
@@ -126,7 +140,7 @@ Flags::Flags(const std::string& experiment, const std::string& description, cons
   state_->list("form", c.forms, {"vector"}, "Of the functions of distance")
       ->check(CLI::IsMember({"vector", "scalar"}));
   state_->list("seeds", c.seeds, {1}, "One run for each")->check(whole_number(0, Index{1} << 53));
-  state_->setting<std::string>("data", c.data, {""}, "Folder with the data");
+  data_path("data", c.data, "Folder with the data");
   CLI::Option* out = app.add_option("--out", c.out, "Folder for the results [a fresh one under runs/]");
   app.add_flag("--resume", c.resume, "Continue the run in --out")->needs(out);
   app.add_option("--threads", c.threads, "CPU threads [all]")->check(whole_number(1, 1024));
@@ -182,6 +196,27 @@ void Flags::setting(const std::string& name, bool& target, const Presets<bool>& 
                 state_->app.add_flag(fmt::format("--{0},!--no-{0}", name), target, help));
 }
 
+void Flags::data_path(const std::string& name, std::string& target, const std::string& help) {
+  state_->setting<std::string>(name, target, {""}, help);
+  state_->stored.back().is_path = true;
+}
+
+void Flags::for_older_runs(const std::string& name, const Json& value) {
+  for (StoredFlag& flag : state_->stored) {
+    if (flag.name == name) flag.for_older_runs = value;
+  }
+}
+
+bool Flags::given(const std::string& name) const {
+  const CLI::Option* option = state_->app.get_option_no_throw("--" + name);
+  return option != nullptr && option->count() > 0;
+}
+
+void Flags::refuse(const Words& names, const std::string& when) const {
+  for (const std::string& name : names)
+    require(!given(name), "--", name, " has no effect ", when, "; leave it out");
+}
+
 void Flags::argument(const std::string& name, std::string& target, const std::string& help) {
   state_->app.add_option("--" + name, target, help);
 }
@@ -201,7 +236,7 @@ bool Flags::parse(int argc, const char* const* argv) {
     std::cout << state_->app.help();
     return false;
   } catch (const CLI::ParseError& error) {
-    detail::fail(error.what(), " (see --help)");
+    throw_error(error.what(), " (see --help)");
   }
   for (const std::string& name : state_->resuming_arguments) {
     if (state_->app.count("--" + name) > 0 && !state_->common.out.empty()) state_->common.resume = true;
@@ -212,8 +247,7 @@ bool Flags::parse(int argc, const char* const* argv) {
     flag.chosen = was_stored || flag.option->count() > 0;
     if (flag.option->count() == 0) {
       flag.set(was_stored ? earlier[flag.name] : state_->default_of(flag));
-    } else if (was_stored && !flag.selects_runs &&
-               flag.name != "data") {  // data may move: its contents are compared
+    } else if (was_stored && !flag.selects_runs && !flag.is_path) {
       require(flag.get() == earlier[flag.name], "the run in ", state_->common.out, " has --", flag.name, " ",
               as_argument(earlier[flag.name]), ", not ", as_argument(flag.get()),
               "; leave the flag out, or choose another --out");
@@ -222,10 +256,11 @@ bool Flags::parse(int argc, const char* const* argv) {
   return true;
 }
 
-void Flags::prefer(const Json& defaults, bool over_flags) {
+void Flags::prefer(const Json& given_defaults, bool of_saved_model) {
+  const Json defaults = of_saved_model ? state_->with_older(given_defaults) : given_defaults;
   for (StoredFlag& flag : state_->stored) {
     if (flag.selects_runs || !defaults.contains(flag.name)) continue;
-    if (over_flags || !flag.chosen) flag.set(defaults[flag.name]);
+    if (!flag.chosen) flag.set(defaults[flag.name]);
     flag.preferred = defaults[flag.name];
   }
 }
@@ -263,7 +298,19 @@ std::vector<Variant> Flags::conditions() const {
 
 Json Flags::record() const {
   Json all;
-  for (const StoredFlag& flag : state_->stored) all[flag.name] = flag.get();
+  for (const StoredFlag& flag : state_->stored) {
+    const Json value = flag.get();
+    const std::string path = flag.is_path ? value.get<std::string>() : "";
+    all[flag.name] = path.empty() ? value : Json(std::filesystem::absolute(path).string());
+  }
+  return all;
+}
+
+Json Flags::apart_from_paths() const {
+  Json all = record();
+  for (const StoredFlag& flag : state_->stored) {
+    if (flag.is_path) all.erase(flag.name);
+  }
   return all;
 }
 

@@ -60,6 +60,13 @@ class Flags {
   /// Like --encoding, a list of runs, which --resume may change. It starts as all the `choices`.
   void selection(const std::string& name, Words& target, const Words& choices, const std::string& help);
 
+  /// A file or folder of data. A resumed run finds it from any working folder, and it may move: what is
+  /// compared is its contents.
+  void data_path(const std::string& name, std::string& target, const std::string& help);
+
+  /// What a run from before the setting existed was made with.
+  void for_older_runs(const std::string& name, const Json& value);
+
   /// Arguments that are no part of a run's settings.
   void argument(const std::string& name, std::string& target, const std::string& help);
   void argument(const std::string& name, Index& target, const std::string& help);
@@ -68,8 +75,13 @@ class Flags {
   /// False if there is nothing left to do, as after --help. Throws on a wrong flag.
   bool parse(int argc, const char* const* argv);
 
+  /// After `parse`: whether the command line has the flag.
+  bool given(const std::string& name) const;
+  /// Throws if it has one of these, which would do nothing `when`, as in "with --model".
+  void refuse(const Words& names, const std::string& when) const;
+
   /// After `parse`: other defaults, by name, for the settings that neither a flag nor a stored run gave.
-  void prefer(const Json& defaults, bool over_flags = false);
+  void prefer(const Json& defaults, bool of_saved_model = false);
 
   /// Takes up the run in --out, if there is one, as if --resume had been given. Call it before `parse`.
   void resume_if_given(const std::string& argument);
@@ -77,6 +89,8 @@ class Flags {
   const CommonFlags& common() const;
   const std::string& experiment() const;
   Json settings() const;
+  /// The flags' values, but for the paths of data.
+  Json apart_from_paths() const;
   /// Every combination of the settings that take lists of numbers. Those with several values name it.
   std::vector<Variant> conditions() const;
   /// The shortest command that repeats this run.

@@ -14,7 +14,7 @@ struct SavedRun {
   Variant variant;
 
   /// `path` is the checkpoint or its folder.
-  SavedRun(const std::filesystem::path& path, Flags& flags, bool over_flags = false)
+  SavedRun(const std::filesystem::path& path, Flags& flags)
       : checkpoint(std::filesystem::is_directory(path) ? path / "checkpoint.safetensors" : path) {
     require(ranks().count == 1, "--model uses one process; start it without mpirun");
     require(!std::filesystem::exists(path / "run.json"), "--model: ", path.string(),
@@ -23,9 +23,31 @@ struct SavedRun {
     task = Json::parse(notes["task"], nullptr, false);
     const Json settings = Json::parse(notes["settings"], nullptr, false);
     require(task.is_object() && settings.is_object(), checkpoint.string(), " was not saved by an experiment");
-    flags.prefer(settings, over_flags);
+    flags.prefer(settings, true);
     use_backend(flags.common());
     variant = {notes["encoding"], settings.value("sharing", ""), settings.value("form", "")};
+
+    const CommonFlags& common = flags.common();
+    const auto agree = [&](const char* name, const Words& given, const std::string& own) {
+      require(!flags.given(name) || given == Words{own}, "--", name, " cannot change a saved model, whose ",
+              name, " is ", own.empty() ? "fixed" : own, "; leave it out");
+    };
+    agree("encoding", common.encodings, variant.encoding);
+    agree("sharing", common.sharings, variant.sharing);
+    agree("form", common.forms, variant.form);
+    flags.refuse({"seeds", "out", "checkpoint-seconds", "wandb", "tensorboard", "write-data"},
+                 "with --model");
+    // Repeating what the model was trained with does no harm.
+    Words of_training{"preset",   "steps",  "rate",  "weight-decay", "optimizer",
+                      "schedule", "warmup", "beta2", "clip",         "dropout"};
+    for (const auto& setting : settings.items()) {
+      if (task.contains("classes")) of_training.push_back(setting.key());  // --classify takes no setting
+    }
+    const Json now = flags.settings();
+    for (const std::string& name : of_training) {
+      if (settings.contains(name) && now.contains(name) && settings[name] != now[name])
+        flags.refuse({name}, "with --model");
+    }
   }
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -35,6 +36,30 @@ fs::path make_folder(const Flags& flags) {
   return folder;
 }
 
+class FolderLock {
+ public:
+  explicit FolderLock(const fs::path& folder) : descriptor_(::open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor_ < 0) io::throw_file_error("open", folder);
+    require(::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
+            "another process is running in ", folder.string());
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() { ::close(descriptor_); }
+
+ private:
+  int descriptor_;
+};
+
+/// What a study leaves behind, relative to its folder.
+Words traces_in(const fs::path& folder) {
+  Words traces{"run.json", "results.json", "metrics.jsonl", "embeddings.safetensors"};
+  for (const auto& entry : fs::directory_iterator(folder))
+    traces.push_back(entry.path().filename() / "checkpoint.safetensors");
+  std::erase_if(traces, [&](const std::string& file) { return !fs::exists(folder / file); });
+  return traces;
+}
+
 class Study {
  public:
   Study(const Flags& flags, const StudyDescription& description)
@@ -42,19 +67,17 @@ class Study {
         common_(flags.common()),
         description_(description),
         folder_(make_folder(flags)),
-        lock_(folder_, O_RDONLY),
+        lock_(folder_),
         log_(folder_ / "metrics.jsonl") {
-    require(::flock(lock_.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
-            "another process is running in ", folder_.string());
     if (common_.resume && fs::exists(folder_ / "run.json")) {
       reopen();
     } else {
-      for (const char* file : {"run.json", "results.json", "metrics.jsonl"}) {
-        require(!fs::exists(folder_ / file), folder_.string(), " already holds a run (", file, "); ",
-                common_.resume ? "it has no run.json, so" : "continue it with --resume, or",
-                " choose another --out");
+      for (const std::string& file : traces_in(folder_)) {
+        throw_error(folder_.string(), " already holds a run (", file, "); ",
+                    file == "run.json" ? "continue it with --resume, or" : "it has no run.json, so",
+                    " choose another --out");
       }
-      if (common_.resume) fmt::print(stderr, "{} holds no run yet; starting one\n", folder_.string());
+      if (common_.resume) say("{} holds no run yet; starting one", folder_.string());
     }
     write_json(folder_ / "run.json", {{"version", folder_version},
                                       {"experiment", flags.experiment()},
@@ -67,8 +90,9 @@ class Study {
                                       {"baselines", description.baselines},
                                       {"published", description.published},
                                       {"published_note", description.published_note},
+                                      {"decoded_images", description.decoded_images},
                                       {"data_fingerprint", std::to_string(description.data_fingerprint)}});
-    fmt::print(stderr, "Writing to {}\n", folder_.string());
+    say("Writing to {}", folder_.string());
   }
 
   int run(const StudyPlan& plan, const std::function<Outcome(Run&)>& train) {
@@ -91,8 +115,8 @@ class Study {
       ranks().from_first(no_more_runs);
     } catch (const Interrupted& stop) {
       ranks().from_first(no_more_runs);
-      fmt::print(stderr, "\nStopped and saved. Continue with: examples/run {} --out {} --resume\n",
-                 flags_.experiment(), shell_quoted(folder_.string()));
+      say("\nStopped and saved. Continue with: examples/run {} --out {} --resume", flags_.experiment(),
+          shell_quoted(folder_.string()));
       return 128 + stop.signal;
     }
     fmt::print("{}", format_table(description_, runs_));
@@ -112,18 +136,32 @@ class Study {
 
  private:
   void reopen() {
-    const Json earlier = read_json(folder_ / "run.json");
+    read_json(folder_ / "run.json", [&](const Json& earlier) { follow(earlier); });
+    if (!fs::exists(folder_ / "results.json")) return;
+    read_json(folder_ / "results.json", [&](const Json& results) {
+      for (const Json& run : results.at("runs").get<Json::array_t>()) {
+        require(run.at("run").is_string() && run.at("label").is_string() && run.at("metrics").is_object(),
+                (folder_ / "results.json").string(), " is damaged: a run lacks its name, label or metrics");
+        runs_.push_back(run);
+      }
+    });
+  }
+
+  void follow(const Json& earlier) {
     require(earlier.at("version") <= folder_version, folder_.string(),
             " was written by a newer attnpos, in format ", earlier.at("version"));
-    require(earlier.at("data_fingerprint") == std::to_string(description_.data_fingerprint),
-            "the data is not what the run in ", folder_.string(),
+    const bool same = earlier.at("data_fingerprint") == std::to_string(description_.data_fingerprint);
+    const bool other_decoder = !same && description_.decoded_images && !earlier.contains("decoded_images") &&
+                               earlier.at("summary") == description_.summary;
+    if (other_decoder)
+      say("This run began with another image decoder, so only the images' number and size are compared");
+    require(same || other_decoder, "the data is not what the run in ", folder_.string(),
             " began with; give the same --data, or choose another --out");
     // Lists that changed add a line, so that the lines together repeat all that the folder holds.
     const auto before = earlier.at("command").get<std::string>();
     commands_ = ("\n" + before + "\n").find("\n" + commands_ + "\n") == std::string::npos
                     ? before + "\n" + commands_
                     : before;
-    if (fs::exists(folder_ / "results.json")) runs_ = read_json(folder_ / "results.json").at("runs");
   }
 
   void run_one(const Variant& variant, Index seed, Index runs_after,
@@ -143,14 +181,21 @@ class Study {
                 {"run", run.name()}};
     try {
       const Outcome outcome = train(run);
+      for (const auto& metric : outcome.metrics.items()) {
+        if (!metric.value().is_number() || is_finite(metric.value().get<double>())) continue;
+        result["error"] =
+            fmt::format("training diverged: {} is {}", metric.key(), metric.value().get<double>());
+        say("error: {}: {}", run.name(), result["error"].get<std::string>());
+      }
       Json last = run.record(outcome.steps);
-      last["final"] = result["metrics"] = outcome.metrics;
+      last["final"] = outcome.metrics;
+      if (!result.contains("error")) result["metrics"] = outcome.metrics;
       log_.append(last);
       write_json(run.folder / "pictures.json", outcome.pictures, -1);
     } catch (const NonFiniteLoss& error) {
       result["error"] = error.what();
-      fmt::print(stderr, "\nerror: {}: {}. The last good checkpoint is {}\n", run.name(), error.what(),
-                 run.checkpoint().string());
+      say("\nerror: {}: {}. The last good checkpoint is {}", run.name(), error.what(),
+          run.checkpoint().string());
     }
     result["seconds"] = run.seconds();
     runs_.push_back(result);
@@ -167,9 +212,7 @@ class Study {
 
   void make_report() const {
     if (!common_.report || run_script("tools/run", {"report", fs::absolute(folder_).string()})) return;
-    fmt::print(
-        stderr,
-        "No report was made; it needs Python 3 with matplotlib. Make it later with: examples/run report {}\n",
+    say("No report was made; it needs Python 3 with matplotlib. Make it later with: examples/run report {}",
         shell_quoted(folder_.string()));
   }
 
@@ -177,7 +220,7 @@ class Study {
   const CommonFlags& common_;
   const StudyDescription& description_;
   fs::path folder_;
-  io::detail::OutputFile lock_;
+  FolderLock lock_;
   io::MetricsLog log_;
   std::string commands_ = flags_.command();
   Json runs_ = Json::array();
@@ -200,9 +243,7 @@ int follow_study(const Flags& flags, const StudyPlan& plan, const std::function<
 }
 
 void require_same_job(const Flags& flags, const StudyDescription& description) {
-  Json record = flags.record();
-  record.erase("data");  // it may lie elsewhere on each machine
-  const std::string text = record.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string text = flags.apart_from_paths().dump(-1, ' ', false, Json::error_handler_t::replace);
   std::uint64_t fingerprint = description.data_fingerprint;
   add_to_fingerprint(fingerprint, std::vector<char>(text.begin(), text.end()));
   const auto own = static_cast<Index>(fingerprint >> 12);
@@ -247,6 +288,8 @@ int run_study(const Flags& flags, const StudyDescription& description, const Stu
   use_backend(flags.common());
   std::signal(SIGINT, note_signal);
   std::signal(SIGTERM, note_signal);
+  if (std::signal(SIGHUP, note_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // as under nohup
+  std::signal(SIGPIPE, SIG_IGN);  // whoever reads the progress may go away
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit becomes a write error, like a full disk
   require_same_job(flags, description);
   return ranks().rank > 0 ? follow_study(flags, plan, train) : Study(flags, description).run(plan, train);

@@ -26,6 +26,9 @@ struct StudyDescription {
   Json published = Json::object();     // likewise
   std::string published_note = {};     // whose figures those are, and for which set-up
   std::uint64_t data_fingerprint = 0;  // a resumed run must find the same
+  /// The data passes through an image decoder. attnpos 0.1 had another, whose JPEG pixels differ a little, so
+  /// its runs are compared by their summary.
+  bool decoded_images = false;
 };
 
 /// One variant with one seed.
@@ -74,7 +77,7 @@ struct TrainingEnded {};
 /// Checks --backend and applies --threads.
 void use_backend(const CommonFlags& flags);
 
-/// The SIGINT or SIGTERM that arrived during `run_study`, or 0.
+/// The SIGINT, SIGTERM or SIGHUP that arrived during `run_study`, or 0.
 int pending_signal();
 
 /// Runs what the folder does not hold yet, prints the table and makes the report. Returns the exit code.

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cctype>
 #include <memory>
-#include <sstream>
 
 #include "attnpos/core/config.hpp"
 #include "attnpos/io/json_file.hpp"
@@ -22,7 +21,7 @@ constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 std::string read_unzipped(const fs::path& path) {
   require(!fs::is_directory(path), path.string(), " is a folder, not a file");
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  if (!file) io::detail::fail_on_errno("read", path);
+  if (!file) io::throw_file_error("read", path);
   std::string bytes;
   std::string piece(1 << 16, '\0');
   for (int count = 0; (count = gzread(file.get(), piece.data(), piece.size())) > 0;) {
@@ -73,14 +72,22 @@ std::vector<std::string_view> lines_of(std::string_view text) {
   return lines;
 }
 
-Words words_of(std::string text) {
-  for (const std::string_view space : {"\u00a0", "\u2009", "\u202f", "\u3000"}) {
-    for (auto at = text.find(space); at != std::string::npos; at = text.find(space, at))
-      text.replace(at, space.size(), " ");
-  }
+Words words_of(std::string_view text) {
+  static constexpr std::string_view spaces[] = {" ",  "\t",     "\n",     "\v",     "\f",
+                                                "\r", "\u00a0", "\u2009", "\u202f", "\u3000"};
   Words words;
-  std::istringstream stream(text);
-  for (std::string word; stream >> word;) words.push_back(word);
+  std::size_t begin = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    std::size_t gap = 0;
+    if (text[at] <= ' ' || text[at] > '~') {
+      for (const std::string_view space : spaces)
+        gap = text.substr(at).starts_with(space) ? space.size() : gap;
+    }
+    if (gap > 0 && at > begin) words.emplace_back(text.substr(begin, at - begin));
+    at += std::max<std::size_t>(gap, 1);
+    if (gap > 0) begin = at;
+  }
+  if (begin < text.size()) words.emplace_back(text.substr(begin));
   return words;
 }
 
@@ -104,14 +111,14 @@ void read_json_lines(const fs::path& path, const std::function<void(const Json&)
     ++number;
     if (trimmed(line).empty()) continue;
     try {
-      const Json record = io::detail::parse_shallow<Json>(line);
+      const Json record = io::parse_json<Json>(line);
       require(record.is_object(), "expected one JSON object per line, got ", record.type_name());
       read(record);
     } catch (const Json::parse_error& error) {
-      detail::fail(path.string(), ", line ", number, ": expected one JSON object per line, in UTF-8 (",
-                   error.what(), ")");
+      throw_error(path.string(), ", line ", number, ": expected one JSON object per line, in UTF-8 (",
+                  error.what(), ")");
     } catch (const std::exception& error) {
-      detail::fail(path.string(), ", line ", number, ": ", error.what());
+      throw_error(path.string(), ", line ", number, ": ", error.what());
     }
   }
 }
@@ -127,8 +134,8 @@ fs::path wikitext_file(const fs::path& data, const std::string& split, bool raw)
       }
     }
   }
-  detail::fail("--data: there is no ", names[0], ", ", names[1], " or ", names[2], " in ", root.string(),
-               " or its folder wikitext-2");
+  throw_error("--data: there is no ", names[0], ", ", names[1], " or ", names[2], " in ", root.string(),
+              " or its folder wikitext-2");
 }
 
 }  // namespace attnpos::examples

@@ -17,7 +17,7 @@ std::string read_text(const std::filesystem::path& path);
 std::vector<std::string_view> lines_of(std::string_view text);
 
 /// Split on white space, with the no-break, thin and ideographic spaces that pasted text brings.
-Words words_of(std::string text);
+Words words_of(std::string_view text);
 
 std::string trimmed(std::string_view text);
 std::string lower_case(std::string text);

@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <iostream>
 
-#include "attnpos/io/checkpoint.hpp"
+#include "attnpos/io/resume.hpp"
 #include "attnpos/train/batch_order.hpp"
+#include "attnpos/train/progress.hpp"
 
 namespace attnpos::examples {
 namespace {
@@ -26,159 +27,97 @@ TrainOptions train_options(const Recipe& recipe, const TrainingJob& job, std::ui
   return {steps, rate, adam, recipe.clip, seed};
 }
 
-std::string clock_time(double seconds) {
-  const auto whole = static_cast<Index>(std::ceil(seconds));
-  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
-                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
+/// Whether `step` ends one of `times` equal stretches of `steps`.
+bool due(Index step, Index times, Index steps) { return step * times / steps != (step - 1) * times / steps; }
 
-class Training {
- public:
-  Training(Run& run, const Recipe& recipe, const TrainingJob& job)
-      : run_(run),
-        job_(job),
-        trainer_(job.parameters, train_options(recipe, job, run.seed)),
-        order_(job.examples, recipe.batch, run.seed) {}
+/// Writes metrics.jsonl, and ends training on a signal.
+struct Logger : TrainingCallback {
+  Logger(const Run& of, const TrainingJob& with) : run(of), job(with) {}
 
-  Index run() {
-    if (ranks().rank == 0) prepare_folder();
-    trainer_.follow_first(ranks());
-    while (ranks().from_first(finished() || signal_ != 0 ? 0 : 1) == 1) {
-      const StepReport report = trainer_.step(ranks(), [&](Tape<Backend>& tape, Index step) {
-        const Shard shard = ranks().shard(order_.at(step));
-        return shard.examples.empty() ? ShardLoss<Backend>{} : job_.loss(tape, shard, step);
-      });
-      if (ranks().rank == 0) after_step(report);
-    }
-    if (ranks().rank > 0) throw TrainingEnded{};
-    if (signal_ != 0) throw Interrupted{signal_};
-    Weights weights{job_.parameters};
-    if (best_) io::load(run_.best_weights(), weights);
-    return trainer_.steps_done();
+  const Run& run;
+  const TrainingJob& job;
+  Json metrics;  // of the latest validation
+  Validation validation{[this] {
+                          metrics = job.validate();
+                          return job.best_by.empty() ? 0 : metrics.at(job.best_by).get<double>();
+                        },
+                        {.higher_is_better = true,
+                         .when = [this](Index step) { return due(step, job.validations, job.steps); }}};
+  double loss_sum = 0;  // since the last line
+  Index loss_count = 0;
+
+  void after_step(const StepReport& report) override {
+    loss_sum += report.loss;
+    ++loss_count;
+    const bool validated = validation.at(report.step).has_value();
+    if (!validated && !due(report.step, log_lines, job.steps)) return;
+    Json line = run.record(report.step);
+    line.update({{"loss", std::exchange(loss_sum, 0) / static_cast<double>(std::exchange(loss_count, 0))},
+                 {"gradient_norm", report.gradient_norm},
+                 {"rate", report.rate}});
+    if (validated) line.update(metrics);
+    run.log->append(line);
   }
 
- private:
-  void prepare_folder() {
-    const bool resumed = std::filesystem::exists(run_.checkpoint());
-    if (resumed) restore();
-    run_.log->erase_if([&](const Json& line) {
-      return line.value("run", "") == run_.name() &&
-             (line.value("step", Index{0}) > trainer_.steps_done() || line.contains("final"));
-    });
-    if (!resumed) save();
-    shown_at_ = first_second_ = run_.seconds();
-    if (resumed) next_save_ = first_second_ + run_.checkpoint_seconds;
-    first_step_ = trainer_.steps_done();
-  }
+  bool wants_stop() const override { return pending_signal() != 0; }
+};
 
-  /// The model without its optimiser, as io::save and io::load take it.
-  struct Weights {
-    Parameters<Backend>& values;
-    Parameters<Backend>& parameters() const { return values; }
-  };
-
-  bool finished() const {
-    return trainer_.steps_done() >= job_.steps || (job_.patience > 0 && since_best_ >= job_.patience);
-  }
-
-  void keep_if_best(double score) {
-    ++since_best_;
-    if (best_ && !(score > *best_)) return;
-    io::save(run_.best_weights(), Weights{job_.parameters});
-    best_ = score;
-    since_best_ = 0;
-  }
-
-  void restore() {
-    const Json progress = Json::parse(io::load(run_.checkpoint(), trainer_).at("progress"));
-    run_.earlier_seconds = progress.at("seconds");
-    loss_sum_ = progress.at("loss_sum");
-    loss_count_ = progress.at("loss_count");
-    if (progress.contains("best")) best_ = progress["best"].get<double>();
-    since_best_ = progress.value("since_best", Index{0});
-    fmt::print(stderr, "{}: resuming at step {}\n", run_.name(), trainer_.steps_done());
-  }
-
-  void save() {
-    const double began = run_.seconds();
-    // An update can overflow a weight one step before the loss shows it.
-    for (const auto& [name, parameter] : job_.parameters) {
-      const std::vector<float> values = parameter.value().to_vector();
-      if (!std::all_of(values.begin(), values.end(), detail::is_finite)) return;
-    }
-    const Index step = trainer_.steps_done();
-    Json progress{{"seconds", run_.seconds()},
-                  {"loss_sum", loss_sum_},
-                  {"loss_count", loss_count_},
-                  {"epoch", step / order_.steps_per_epoch()},
-                  {"batch", step % order_.steps_per_epoch()}};
-    if (best_) progress.update({{"best", *best_}, {"since_best", since_best_}});
+/// Rank 0's part: the library's callbacks, with the notes that make a checkpoint one of a run.
+Index lead(Run& run, const TrainingJob& job, Trainer<Backend>& trainer,
+           const Trainer<Backend>::LossOfShard& loss, Index steps_per_epoch) {
+  Logger logger(run, job);
+  BestWeights best(job.parameters, logger.validation);
+  EarlyStopping stopping(logger.validation, job.patience > 0 ? job.patience : job.validations + 1);
+  const auto notes = [&] {
+    run.log->sync();  // so that the log is never behind a checkpoint
+    const Json progress{{"seconds", run.seconds()},
+                        {"loss_sum", logger.loss_sum},
+                        {"loss_count", logger.loss_count},
+                        {"epoch", trainer.steps_done() / steps_per_epoch},
+                        {"batch", trainer.steps_done() % steps_per_epoch}};
     const auto dump = [](const Json& json) {
       return json.dump(-1, ' ', false, Json::error_handler_t::replace);
     };
-    run_.log->sync();
-    io::save(run_.checkpoint(), trainer_,
-             {{"encoding", run_.variant.encoding},
-              {"settings", dump(run_.settings)},
-              {"progress", dump(progress)},
-              {"task", dump(job_.notes)}});
-    next_save_ = run_.seconds() + run_.checkpoint_seconds * std::max(1.0, run_.seconds() - began);
+    return io::Metadata{{"encoding", run.variant.encoding},
+                        {"settings", dump(run.settings)},
+                        {"progress", dump(progress)},
+                        {"task", dump(job.notes)}};
+  };
+  io::Checkpoints checkpoints(run.checkpoint(), trainer, {run.checkpoint_seconds, notes});
+  if (!job.best_by.empty()) {
+    checkpoints.keep(best, run.best_weights());
+    checkpoints.keep(stopping);
   }
-
-  /// Whether `step` ends one of `times` equal stretches of the run.
-  bool due(Index step, Index times) const {
-    return step * times / job_.steps != (step - 1) * times / job_.steps;
-  }
-
-  void after_step(const StepReport& report) {
-    loss_sum_ += report.loss;
-    ++loss_count_;
-    const double loss = loss_sum_ / static_cast<double>(loss_count_);
-    const bool validate = due(report.step, job_.validations);
-    if (validate || due(report.step, log_lines)) {
-      Json line = run_.record(report.step);
-      line.update({{"loss", loss}, {"gradient_norm", report.gradient_norm}, {"rate", report.rate}});
-      if (validate) line.update(job_.validate());
-      if (validate && !job_.best_by.empty()) keep_if_best(line.at(job_.best_by));
-      run_.log->append(line);
-      loss_sum_ = 0;
-      loss_count_ = 0;
+  if (const auto& resumed = checkpoints.resumed()) {
+    const Json progress = Json::parse(resumed->at("progress"));
+    run.earlier_seconds = progress.at("seconds");
+    logger.loss_sum = progress.at("loss_sum");
+    logger.loss_count = progress.at("loss_count");
+    if (progress.contains("best")) {  // where attnpos 0.1 kept these
+      best.keep(progress["best"], 0);
+      io::load(run.best_weights(), best);
+      stopping.best_score = best.score();
+      stopping.since_best = progress.at("since_best");
     }
-    show_progress(report.step, loss);
-    signal_ = pending_signal();
-    if (signal_ != 0 || finished() || run_.seconds() >= next_save_) save();
+    say("{}: resuming at step {}", run.name(), trainer.steps_done());
   }
+  run.log->erase_if([&](const Json& line) {
+    return line.value("run", "") == run.name() &&
+           (line.value("step", Index{0}) > trainer.steps_done() || line.contains("final"));
+  });
 
-  void show_progress(Index step, double loss) {
-    const double now = run_.seconds();
-    const bool last = finished();
-    if (!last && now - shown_at_ < (terminal_ ? 0.2 : 5)) return;
-    shown_at_ = now;
-    const double per_step = (now - first_second_) / static_cast<double>(step - first_step_);
-    const double left = per_step * static_cast<double>(job_.steps - step);
-    std::string timing = last ? "took " + clock_time(now) : clock_time(left) + " left";
-    if (!last && run_.runs_after > 0)
-      timing += fmt::format(", about {} in all",
-                            clock_time(left + per_step * static_cast<double>(job_.steps * run_.runs_after)));
-    fmt::print(stderr, "{}{}: step {}/{}, loss {:.4f}, {}{}", terminal_ ? "\r\033[K" : "", run_.name(), step,
-               job_.steps, loss, timing, last || !terminal_ ? "\n" : "");
+  const bool terminal = ::isatty(STDERR_FILENO) != 0;
+  Progress progress(std::cerr,
+                    {run.name(), terminal ? 0.2 : 5, terminal, run.seconds(), job.steps * run.runs_after});
+  if (job.best_by.empty()) {
+    trainer.run(ranks(), loss, logger, progress, checkpoints);
+  } else {
+    trainer.run(ranks(), loss, logger, best, stopping, progress, checkpoints);
   }
-
-  Run& run_;
-  const TrainingJob& job_;
-  Trainer<Backend> trainer_;
-  BatchOrder order_;
-  double loss_sum_ = 0;  // since the last line of the log
-  Index loss_count_ = 0;
-  std::optional<double> best_;
-  Index since_best_ = 0;  // validations
-  int signal_ = 0;
-  bool terminal_ = ::isatty(STDERR_FILENO) != 0;
-  Index first_step_ = 0;  // of this process
-  double first_second_ = 0;
-  double next_save_ = 0;
-  double shown_at_ = 0;
-};
+  if (const int signal = pending_signal()) throw Interrupted{signal};
+  if (best.score()) best.restore();
+  return trainer.steps_done();
+}
 
 }  // namespace
 
@@ -196,7 +135,15 @@ void Recipe::add_flags(Flags& flags, const Defaults& defaults) {
 }
 
 Index train(Run& run, const Recipe& recipe, const TrainingJob& job) {
-  return Training(run, recipe, job).run();
+  Trainer<Backend> trainer(job.parameters, train_options(recipe, job, run.seed));
+  BatchOrder order(job.examples, recipe.batch, run.seed);
+  const auto loss = [&](Tape<Backend>& tape, Index step) {
+    const Shard shard = ranks().shard(order.at(step));
+    return shard.examples.empty() ? ShardLoss<Backend>{} : job.loss(tape, shard, step);
+  };
+  if (ranks().rank == 0) return lead(run, job, trainer, loss, order.steps_per_epoch());
+  trainer.run(ranks(), loss);
+  throw TrainingEnded{};
 }
 
 }  // namespace attnpos::examples

@@ -1,5 +1,5 @@
-// Checks the gradients of a new encoding, then trains it on Counting beside CoPE.
-#include <attnpos/train/check_gradients.hpp>
+// Checks a new encoding, then trains it on Counting beside CoPE.
+#include <attnpos/train/check_encoding.hpp>
 #include <iostream>
 
 #include "common/study.hpp"
@@ -9,7 +9,7 @@
 int main(int argc, char** argv) {
   using namespace attnpos::examples;
   return report_errors([&] {
-    const attnpos::GradientCheck check = attnpos::check_gradients(Ripple{});
+    const attnpos::EncodingCheck check = attnpos::check_encoding(Ripple{});
     std::cerr << "ripple: " << check << '\n';
     if (!check) return 1;
 

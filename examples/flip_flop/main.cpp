@@ -45,7 +45,7 @@ int main(int argc, char** argv) {
                                         random);
             },
         .most_tokens = [&] { return tokens; },
-        .summary = [&] { return detail::text("of ", tokens, " tokens"); },
+        .summary = [&] { return to_text("of ", tokens, " tokens"); },
         .published =
             [](const Json&) {
               const auto errors = [](double test, double sparse) {

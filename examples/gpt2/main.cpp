@@ -9,6 +9,7 @@
 #include "attnpos/io/gpt2.hpp"
 #include "attnpos/io/tokenizer.hpp"
 #include "attnpos/models/generate.hpp"
+#include "attnpos/train/evaluate.hpp"
 #include "common/backend.hpp"
 #include "common/downloads.hpp"
 #include "common/study.hpp"
@@ -21,7 +22,9 @@ struct Arguments {
   std::string model = "openai-community/gpt2";
   CommonFlags common;
   std::string prompt;
-  GenerateOptions sampling{.max_tokens = 40};
+  std::optional<Index> new_tokens, top_k;  // absent: as the folder says
+  std::optional<double> temperature, top_p;
+  std::uint64_t seed = 0;
   std::string text;
   Index scored_tokens = 0;
   Index context = 0;
@@ -36,36 +39,54 @@ void print(std::string_view bytes) {
 }
 
 void tokenize(const Arguments& a) {
-  const io::Tokenizer tokenizer(model_folder(a.model, tokenizer_files));
+  const io::Tokenizer tokenizer(model_folder(a.model, ModelParts::tokenizer));
   print(fmt::format("{}\n", fmt::join(tokenizer.encode(standard_input()), " ")));
 }
 
+GenerateOptions sampling(const Arguments& a, const std::filesystem::path& folder) {
+  GenerateOptions options = io::read_generation_config(folder, {.max_tokens = 40, .seed = a.seed});
+  options.max_tokens = a.new_tokens.value_or(options.max_tokens);
+  options.top_k = a.top_k.value_or(options.top_k);
+  options.top_p = a.top_p.value_or(options.top_p);
+  const bool narrowed = a.top_k.value_or(0) > 0 || a.top_p.value_or(1) < 1;
+  require(!narrowed || a.temperature != 0, "--top-k and --top-p have no effect with --temperature 0");
+  options.temperature =
+      a.temperature.value_or(narrowed && options.temperature == 0 ? 1 : options.temperature);
+  return options;
+}
+
 void generate_text(const Arguments& a) {
-  const auto folder = model_folder(a.model, model_files);
+  const auto folder = model_folder(a.model, ModelParts::all);
   const io::Gpt2Config config = io::read_gpt2_config(folder);
   const io::Tokenizer tokenizer(folder);
-  GenerateOptions options = a.sampling;
-  options.stop_token = config.end_token;
+  GenerateOptions options = sampling(a, folder);
   Indices prompt = tokenizer.encode(a.prompt);
-  if (prompt.empty() && config.end_token) prompt = {*config.end_token};
+  const std::optional<Index> start_token =
+      config.decoder.begin_token ? config.decoder.begin_token : config.end_token;
+  if (prompt.empty() && start_token) prompt = {*start_token};
   require(std::ssize(prompt) + options.max_tokens <= config.positions + 1, "the prompt has ", prompt.size(),
           " tokens and --tokens is ", options.max_tokens, ", but the model has ", config.positions,
           " positions");
   const auto model = io::load_gpt2<LearnedAbsolute, Backend>(folder);
   print(a.prompt);
   options.on_token = [&](Index token) {
-    if (token != config.end_token) print(tokenizer.decode({token}));
+    // A model's vocabulary may be padded beyond its tokenizer's; transformers prints nothing for such an id.
+    const bool marker = token == tokenizer.end_token() &&
+                        std::count(options.stop_tokens.begin(), options.stop_tokens.end(), token) > 0;
+    if (token >= tokenizer.size())
+      say("token {} is beyond the tokenizer's {}, and has no text", token, tokenizer.size());
+    if (token < tokenizer.size() && !marker) print(tokenizer.decode({token}));
   };
   const auto start = std::chrono::steady_clock::now();
   const Indices tokens = generate(model, prompt, options);
   print("\n");
-  fmt::print(stderr, "{} tokens in {:.2f} s\n", tokens.size(),
-             std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  say("{} tokens in {:.2f} s", tokens.size(),
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 }
 
 /// Windows of `context` tokens begin every `stride`; each scores the tokens that no earlier one has.
 void perplexity(const Arguments& a) {
-  const auto folder = model_folder(a.model, model_files);
+  const auto folder = model_folder(a.model, ModelParts::all);
   const Index positions = io::read_gpt2_config(folder).positions;
   const Index context = a.context > 0 ? a.context : positions;
   const Index stride = a.stride > 0 ? a.stride : context;
@@ -80,23 +101,23 @@ void perplexity(const Arguments& a) {
   require(tokens.size() > 1, file.string(), " has ", tokens.size(), " tokens, but a prediction takes 2");
 
   const auto model = io::load_gpt2<LearnedAbsolute, Backend>(folder);
-  Tape<Backend> tape(Gradients::off);
-  double total = 0;
   Index count = 0;
-  for (Index begin = 0, done = 0; done < std::ssize(tokens); begin += stride) {
+  const Index windows = 1 + divide_up(std::max<Index>(0, std::ssize(tokens) - context), stride);
+  const double loss = mean_over_batches<Backend>(windows, 1, [&](Tape<Backend>& tape, const Indices& window) {
+    const Index begin = window[0] * stride;
     const Index end = std::min(begin + context, std::ssize(tokens));
     TokenBatch batch;
     batch.add_text({tokens.begin() + begin, tokens.begin() + end});
-    const Index repeated = std::max<Index>(0, done - begin - 1);
+    const Index repeated = begin == 0 ? 0 : std::max<Index>(0, context - stride - 1);
     for (Indices* rows : {&batch.scored_rows, &batch.targets})
       rows->erase(rows->begin(), rows->begin() + repeated);
-    if (!batch.targets.empty())
-      total += model.loss(tape, batch).item() * static_cast<double>(batch.targets.size());
     count += std::ssize(batch.targets);
-    done = end;
-    if (::isatty(STDERR_FILENO) != 0) fmt::print(stderr, "{} of {} tokens\r", done, tokens.size());
-  }
-  const double loss = total / static_cast<double>(count);
+    if (::isatty(STDERR_FILENO) != 0) say_text(fmt::format("{} of {} tokens\r", end, tokens.size()));
+    return batch.targets.empty() ? ShardLoss<Backend>{}
+                                 : ShardLoss<Backend>{model.loss(tape, batch), std::ssize(batch.targets)};
+  });
+  require(is_finite(std::exp(loss)), "the perplexity of ", file.string(), " is ", std::exp(loss),
+          ", at a loss of ", loss, ": the model's weights are damaged or have diverged");
   print(fmt::format("perplexity {:.4f}, loss {:.5f}, over {} predictions in {}\n", std::exp(loss), loss,
                     count, file.string()));
 }
@@ -119,14 +140,14 @@ int run(int argc, const char* const* argv) {
   const auto from = [](Index least) { return CLI::Range(least, Index{1'000'000'000}); };
   CLI::App* sub = command("generate", "Prints the prompt and what follows it", generate_text);
   sub->add_option("prompt,--prompt", a.prompt, "The text to continue");
-  sub->add_option("--tokens,--max-tokens", a.sampling.max_tokens, "At most, after the prompt")
-      ->check(from(0));
-  sub->add_option("--temperature", a.sampling.temperature, "0 always takes the likeliest token")
+  sub->add_option("--tokens,--max-tokens", a.new_tokens, "At most, after the prompt [40]")->check(from(0));
+  sub->add_option("--temperature", a.temperature,
+                  "0 always takes the likeliest token [0; 1 with --top-k or --top-p]")
       ->check(CLI::Range(0.0, 1e6));
-  sub->add_option("--top-k", a.sampling.top_k, "Sample among this many tokens; 0 for all")->check(from(0));
-  sub->add_option("--top-p", a.sampling.top_p, "And among the fewest that reach this probability")
+  sub->add_option("--top-k", a.top_k, "Sample among this many tokens; 0 for all")->check(from(0));
+  sub->add_option("--top-p", a.top_p, "And among the fewest that reach this probability")
       ->check(CLI::Range(1e-9, 1.0));
-  sub->add_option("--seed", a.sampling.seed, "Of the sampling");
+  sub->add_option("--seed", a.seed, "Of the sampling");
   sub = command("perplexity", "Scores a text", perplexity);
   sub->add_option(
       "text,--text", a.text,

@@ -8,45 +8,82 @@
 namespace attnpos::examples {
 namespace {
 
-void add_word(const std::string& word, Words& tokens) {
-  const char* const punctuation = ".,;:!?\"()[]{}";
-  const std::size_t begin = word.find_first_not_of(punctuation);
-  if (begin == std::string::npos) return tokens.push_back(word);
-  const std::size_t end = word.find_last_not_of(punctuation) + 1;
-  for (std::size_t at = 0; at < begin; ++at) tokens.emplace_back(1, word[at]);
-  tokens.push_back(word.substr(begin, end - begin));
-  for (std::size_t at = end; at < word.size(); ++at) tokens.emplace_back(1, word[at]);
-}
-
-void add_letters(const std::string& line, Words& tokens) {
-  for (const char byte : line) {
-    const bool continues = (static_cast<unsigned char>(byte) & 0xc0) == 0x80 && !tokens.empty();
-    (continues ? tokens.back() : tokens.emplace_back()) += byte;
+class TokenList {
+ public:
+  void add(std::string_view token) {
+    const auto [known, fresh] = ids_.try_emplace(std::string(token), tokens.spellings.size());
+    if (fresh) tokens.spellings.push_back(known->first);
+    tokens.ids.push_back(known->second);
   }
+
+  void add_word(std::string_view word) {
+    const char* const punctuation = ".,;:!?\"()[]{}";
+    const std::size_t begin = word.find_first_not_of(punctuation);
+    if (begin == std::string::npos) return add(word);
+    const std::size_t end = word.find_last_not_of(punctuation) + 1;
+    for (std::size_t at = 0; at < begin; ++at) add(word.substr(at, 1));
+    add(word.substr(begin, end - begin));
+    for (std::size_t at = end; at < word.size(); ++at) add(word.substr(at, 1));
+  }
+
+  void add_letters(std::string_view line) {
+    for (std::size_t begin = 0, end = 1; begin < line.size(); ++end) {
+      if (end < line.size() && (static_cast<unsigned char>(line[end]) & 0xc0) == 0x80) continue;
+      add(line.substr(begin, end - begin));
+      begin = end;
+    }
+  }
+
+  SpelledTokens tokens;
+
+ private:
+  std::unordered_map<std::string, std::uint32_t> ids_;
+};
+
+std::string with_plain_quotes(std::string_view line) {
+  std::string plain;
+  for (; !line.empty(); line.remove_prefix(1)) {
+    const std::string_view letter = line[0] == '\xe2' ? line.substr(0, 3) : "";
+    const char quote = letter == "“" || letter == "”" || letter == "„" ? '"'
+                       : letter == "‘" || letter == "’"                ? '\''
+                                                                       : '\0';
+    plain += quote != '\0' ? quote : line[0];
+    if (quote != '\0') line.remove_prefix(2);
+  }
+  return plain;
 }
 
 }  // namespace
 
-Words TextUnit::split(std::string_view text) const {
-  Words tokens;
-  for (const std::string_view line : lines_of(text)) {
-    const Words words = words_of(std::string(line));
-    if (words.empty()) continue;
-    if (name == "letters") {
-      add_letters(trimmed(line), tokens);
-    } else {
-      for (const std::string& word : words) add_word(word, tokens);
-    }
-    tokens.emplace_back("<eos>");
-  }
-  return tokens;
+Words SpelledTokens::words() const {
+  Words all;
+  for (const std::uint32_t id : ids) all.push_back(spellings[id]);
+  return all;
 }
 
-Vocabulary commonest(const Words& tokens, Index size) {
-  std::unordered_map<std::string, Index> counts;
-  for (const std::string& token : tokens) ++counts[token];
+SpelledTokens TextUnit::split(std::string_view text) const {
+  TokenList list;
+  for (const std::string_view given : lines_of(text)) {
+    const std::string line = plain_quotes ? with_plain_quotes(given) : std::string(given);
+    const Words words = words_of(line);
+    if (words.empty()) continue;
+    if (name == "letters") {
+      list.add_letters(trimmed(line));
+    } else {
+      for (const std::string& word : words) list.add_word(word);
+    }
+    list.add("<eos>");
+  }
+  return std::move(list.tokens);
+}
+
+Vocabulary commonest(const SpelledTokens& tokens, Index size) {
+  Indices counts(tokens.spellings.size());
+  for (const std::uint32_t id : tokens.ids) ++counts[id];
   std::vector<std::pair<Index, std::string>> ranked;
-  for (const auto& [token, count] : counts) ranked.emplace_back(-count, token);
+  for (std::size_t id = 0; id < counts.size(); ++id) {
+    if (counts[id] > 0) ranked.emplace_back(-counts[id], tokens.spellings[id]);
+  }
   std::sort(ranked.begin(), ranked.end());
   Vocabulary vocabulary({"<unk>"});
   for (auto next = ranked.begin(); next != ranked.end() && vocabulary.size() != size; ++next)
@@ -54,16 +91,23 @@ Vocabulary commonest(const Words& tokens, Index size) {
   return vocabulary;
 }
 
-Indices numbered(const Words& tokens, const Vocabulary& vocabulary) {
-  Indices ids;
-  for (const std::string& token : tokens) ids.push_back(vocabulary.find(token).value_or(0));
+std::vector<std::uint32_t> numbered(const SpelledTokens& tokens, const Vocabulary& vocabulary) {
+  std::vector<std::uint32_t> numbers;
+  for (const std::string& spelling : tokens.spellings)
+    numbers.push_back(static_cast<std::uint32_t>(vocabulary.find(spelling).value_or(0)));
+  std::vector<std::uint32_t> ids = tokens.ids;
+  for (std::uint32_t& id : ids) id = numbers[id];
   return ids;
 }
 
-TextSplits split_in_three(const Words& tokens) {
-  const auto test = tokens.end() - std::ssize(tokens) / 20;
-  const auto validation = test - std::ssize(tokens) / 20;
-  return {Words(tokens.begin(), validation), Words(validation, test), Words(test, tokens.end())};
+TextSplits split_in_three(SpelledTokens tokens) {
+  const auto test = tokens.ids.end() - std::ssize(tokens.ids) / 20;
+  const auto validation = test - std::ssize(tokens.ids) / 20;
+  TextSplits splits{
+      {{}, {tokens.spellings, {validation, test}}, {tokens.spellings, {test, tokens.ids.end()}}}};
+  tokens.ids.erase(validation, tokens.ids.end());
+  splits[0] = std::move(tokens);
+  return splits;
 }
 
 }  // namespace attnpos::examples

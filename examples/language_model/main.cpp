@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "attnpos/train/evaluate.hpp"
 #include "common/decoders.hpp"
 #include "common/table.hpp"
 #include "common/text_file.hpp"
@@ -11,6 +12,8 @@ namespace attnpos::examples {
 namespace {
 
 namespace fs = std::filesystem;
+
+using TokenIds = std::vector<std::uint32_t>;
 
 const Indices stretches{1, 2, 4, 8};
 const Words split_names{"train", "valid", "test"};
@@ -28,9 +31,11 @@ struct TextSettings {
   DecoderSettings decoder;
 
   void add_flags(Flags& flags) {
-    flags.setting("text", text, {""}, {},
-                  "A UTF-8 file to use in place of WikiText-2; its last tenth is held out");
+    flags.data_path("text", text, "A UTF-8 file to use in place of WikiText-2; its last tenth is held out");
     flags.setting("unit", unit.name, {"words"}, {"words", "letters"}, "What a token is");
+    flags.setting("plain-quotes", unit.plain_quotes, true,
+                  "In a text of your own, read curly quotes as plain ones");
+    flags.for_older_runs("plain-quotes", false);
     flags.setting("vocabulary", vocabulary, {200, 4000, 0}, 0,
                   "The commonest tokens, with <unk> for the rest; 0 for all");
     flags.setting("context", context, {8, 64, 1024}, 1, "The training length, in tokens");
@@ -76,12 +81,13 @@ TextSplits load_text(const TextSettings& s, const CommonFlags& flags) {
   if (flags.preset == "smoke" && flags.data.empty()) return split_in_three(s.unit.split(toy_text()));
   TextSplits splits;
   for (std::size_t n = 0; n < splits.size(); ++n)
-    splits[n] = s.unit.split(read_text(wikitext_file(flags.data, split_names[n], false)));
+    splits[n] =
+        TextUnit{s.unit.name, false}.split(read_text(wikitext_file(flags.data, split_names[n], false)));
   return splits;
 }
 
 /// The first of `tokens`, so many that windows of `length` predict them without a rest.
-Indices whole_windows(Indices tokens, Index length, Index most, const std::string& name) {
+TokenIds whole_windows(TokenIds tokens, Index length, Index most, const std::string& name) {
   require(std::ssize(tokens) > length, "the ", name, " text has ", tokens.size(),
           " tokens, but a window takes ", length + 1, "; give a longer text or a smaller --context");
   tokens.resize(
@@ -91,32 +97,30 @@ Indices whole_windows(Indices tokens, Index length, Index most, const std::strin
   return tokens;
 }
 
-void add_window(TokenBatch& batch, const Indices& tokens, Index first, Index length) {
-  batch.add_text({tokens.begin() + first, tokens.begin() + first + length + 1});
+void add_window(TokenBatch& batch, const TokenIds& tokens, Index first, Index length) {
+  batch.add_text(Indices(tokens.begin() + first, tokens.begin() + first + length + 1));
 }
 
-double mean_loss(const AnyDecoder& model, const Indices& tokens, Index length) {
+double mean_loss(const AnyDecoder& model, const TokenIds& tokens, Index length) {
   constexpr Index tokens_at_once = 1024;
-  Tape<Backend> tape(Gradients::off);
-  double total = 0;
-  for (Index first = 0; first + 1 < std::ssize(tokens);) {
-    TokenBatch batch;
-    for (; first + 1 < std::ssize(tokens) && std::ssize(batch.tokens) < tokens_at_once; first += length)
-      add_window(batch, tokens, first, length);
-    total += model.loss(tape, batch).item() * static_cast<double>(batch.targets.size());
-  }
-  return total / static_cast<double>(tokens.size() - 1);
+  return mean_over_batches<Backend>((std::ssize(tokens) - 1) / length, divide_up(tokens_at_once, length),
+                                    [&](Tape<Backend>& tape, const Indices& windows) {
+                                      TokenBatch batch;
+                                      for (const Index window : windows)
+                                        add_window(batch, tokens, window * length, length);
+                                      return model.loss(tape, batch);
+                                    });
 }
 
 struct Text {
   Vocabulary vocabulary;
-  Indices train, validation, test;
+  TokenIds train, validation, test;
 
   Text(const TextSettings& s, const TextSplits& splits)
       : vocabulary(commonest(splits[0], s.vocabulary)),
         train(whole_windows(numbered(splits[0], vocabulary), s.context, 0, "training")),
-        validation(whole_windows(numbered(splits[1], vocabulary), s.context,
-                                 detail::divide_up(s.test_tokens, 5), "validation")),
+        validation(whole_windows(numbered(splits[1], vocabulary), s.context, divide_up(s.test_tokens, 5),
+                                 "validation")),
         test(whole_windows(numbered(splits[2], vocabulary), s.longest(), s.test_tokens, "test")) {}
 
   /// Of the test text under the training text's frequencies, each count raised by one.
@@ -159,14 +163,17 @@ void evaluate(const SavedDecoder& saved, const TextSettings& s, const CommonFlag
     rows[0].push_back(fmt::format("perplexity at {}", stretch * s.context));
   for (const std::string& split : splits) {
     const auto named = std::find(split_names.begin(), split_names.end(), split);
-    const Words words = named != split_names.end() ? load_text(s, flags)[named - split_names.begin()]
-                                                   : s.unit.split(read_text(split));
-    const Indices tokens =
+    const SpelledTokens words = named != split_names.end() ? load_text(s, flags)[named - split_names.begin()]
+                                                           : s.unit.split(read_text(split));
+    const TokenIds tokens =
         whole_windows(numbered(words, Vocabulary(saved.vocabulary)), s.longest(), s.test_tokens, split);
     rows.push_back({split, std::to_string(tokens.size() - 1)});
-    for (const Index stretch : stretches)
-      rows.back().push_back(
-          fmt::format("{:.5g}", std::exp(mean_loss(saved.model, tokens, stretch * s.context))));
+    for (const Index stretch : stretches) {
+      const double perplexity = std::exp(mean_loss(saved.model, tokens, stretch * s.context));
+      require(is_finite(perplexity), "the perplexity of ", split, " is ", perplexity,
+              ": the model has diverged");
+      rows.back().push_back(fmt::format("{:.5g}", perplexity));
+    }
   }
   fmt::print("Language model: {}\n{}", saved.label, format_findings(Json::array({{{"rows", rows}}})));
 }
@@ -183,20 +190,21 @@ int run(int argc, const char* const* argv) {
   saved_flags.add_flags(flags);
   flags.argument("split", splits, "With --model: any of train valid test, or text files [test]");
   if (!flags.parse(argc, argv)) return 0;
-  require(!saved_flags.model.empty() || (saved_flags.input.empty() && splits.empty()),
-          "--input and --split need --model");
+  saved_flags.check(flags);
   if (!saved_flags.model.empty()) {
     const SavedDecoder saved = open_decoder(saved_flags.model, "language-model", flags, s.decoder, catalogue);
-    Words typed = s.unit.split(saved_flags.input);
+    const SpelledTokens input = s.unit.split(saved_flags.input);
+    Words typed = input.words();
     if (typed.empty()) {
       evaluate(saved, s, flags.common(), splits.empty() ? Words{"test"} : splits);
     } else {
       typed.pop_back();  // the line has not ended
-      const Indices tokens = numbered(typed, Vocabulary(saved.vocabulary));
+      const TokenIds ids = numbered(input, Vocabulary(saved.vocabulary));
+      const Indices tokens(ids.begin(), ids.end() - 1);
       for (std::size_t t = 0; t < tokens.size(); ++t) {
         if (saved.vocabulary[tokens[t]] != typed[t]) typed[t] += " (unk)";
       }
-      show_attention(saved, tokens, typed, saved_flags, flags.common().report);
+      show_attention(saved, tokens, typed, saved_flags, SavedModelFlags::draws(flags));
     }
     return 0;
   }
@@ -219,7 +227,7 @@ int run(int argc, const char* const* argv) {
       .tables = {metrics},
       .plain_metrics = metrics,
       .baselines = {{"frequencies alone", {{metrics[0], text.unigram_perplexity()}}}}};
-  for (const Indices* tokens : {&text.train, &text.validation, &text.test})
+  for (const TokenIds* tokens : {&text.train, &text.validation, &text.test})
     add_to_fingerprint(description.data_fingerprint, *tokens);
   return run_study(flags, description, variants, [&](Run& next) {
     return train_and_test(next, s, text, make_model(next.variant, next.seed));

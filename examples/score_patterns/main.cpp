@@ -49,8 +49,7 @@ Json panel(const Catalogue& catalogue, const std::string& name, bool grid) {
 int main(int argc, char** argv) {
   using namespace attnpos::examples;
   return report_errors([&] {
-    attnpos::require(argc == 2 && std::string(argv[1]).ends_with(".png"),
-                     "usage: examples/run score_patterns FILE.png");
+    attnpos::require(argc == 2 && argv[1][0] != '-', "usage: examples/run score_patterns FILE.png");
     Json panels = Json::array();
     for (const char* name :
          {"none", "learned", "sinusoidal", "relative", "cope", "cope-slope", "alibi", "t5", "kerple",
@@ -59,11 +58,8 @@ int main(int argc, char** argv) {
     }
     for (const char* name : {"relative", "rope", "general", "decay", "ratio"})
       panels.push_back(panel(Catalogue::for_grids(), name, true));
-    const std::string description = std::string(argv[1]) + ".json";
-    write_json(description,
-               {{"title", "What each encoding adds to the scores"}, {"columns", 7}, {"panels", panels}}, -1);
-    const bool drawn = run_script("tools/run", {"draw", description, argv[1]});
-    std::filesystem::remove(description);
-    return drawn ? 0 : 1;
+    draw_picture({{"title", "What each encoding adds to the scores"}, {"columns", 7}, {"panels", panels}},
+                 argv[1]);
+    return 0;
   });
 }

@@ -46,7 +46,7 @@ int main(int argc, char** argv) {
                                              random);
             },
         .most_tokens = [&] { return 4 * symbols; },
-        .summary = [&] { return detail::text("with ", symbols, " tokens to copy"); },
+        .summary = [&] { return to_text("with ", symbols, " tokens to copy"); },
         .published =
             [](const Json&) {
               const auto errors = [](double test, double dense, double sparse) {

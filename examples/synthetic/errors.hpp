@@ -1,9 +1,9 @@
 #pragma once
 
 #include <map>
-#include <span>
 #include <vector>
 
+#include "attnpos/train/evaluate.hpp"
 #include "common/decoders.hpp"
 #include "common/scoring.hpp"
 #include "common/vocabulary.hpp"
@@ -47,20 +47,17 @@ inline Errors count_errors(const Examples& examples, const Indices& predictions)
 
 /// Each prediction sees the true tokens before it. A sequence is then right just when greedy decoding is.
 inline Errors evaluate(const AnyDecoder& model, const Examples& examples, Index at_once) {
-  Tape<Backend> tape(Gradients::off);
   Indices predictions;
-  double loss = 0;
-  for (Index first = 0; first < std::ssize(examples); first += at_once) {
-    TokenBatch batch;
-    for (const Example& example :
-         std::span(examples).subspan(first, std::min(at_once, std::ssize(examples) - first)))
-      add_example(batch, example);
-    const auto logits = model.logits(tape, batch);
-    loss += sum(cross_entropy_per_row(logits, batch.targets)).item();
-    for (const Index prediction : likeliest(logits)) predictions.push_back(prediction);
-  }
+  const double loss = mean_over_batches<Backend>(
+      std::ssize(examples), at_once, [&](Tape<Backend>& tape, const Indices& chosen) {
+        TokenBatch batch;
+        for (const Index n : chosen) add_example(batch, examples[n]);
+        const auto logits = model.logits(tape, batch);
+        for (const Index prediction : likeliest(logits)) predictions.push_back(prediction);
+        return ShardLoss<Backend>{cross_entropy(logits, batch.targets), std::ssize(batch.targets)};
+      });
   Errors errors = count_errors(examples, predictions);
-  errors.loss = loss / static_cast<double>(predictions.size());
+  errors.loss = loss;
   return errors;
 }
 

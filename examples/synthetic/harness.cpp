@@ -39,8 +39,7 @@ class Experiment {
 
   int run(int argc, const char* const* argv) {
     if (!flags_.parse(argc, argv)) return 0;
-    require(!saved_.model.empty() || (saved_.input.empty() && splits_.empty()),
-            "--input and --split need --model");
+    saved_.check(flags_);
     if (!saved_.model.empty()) return use_saved_model();
     if (task_.preferred_settings) flags_.prefer(task_.preferred_settings(flags_.common()));
     choose_source();
@@ -51,8 +50,7 @@ class Experiment {
   void choose_source() {
     const std::string& data = flags_.common().data;
     if (task_.read) source_.folder = data;
-    if (!task_.read && !data.empty())
-      fmt::print(stderr, "{} generates its data, so --data is not used\n", task_.name);
+    if (!task_.read && !data.empty()) say("{} generates its data, so --data is not used", task_.name);
     require(source_.folder.empty() || flags_.conditions().size() == 1,
             "lists of sizes apply to generated data, not to --data");
   }
@@ -83,17 +81,18 @@ class Experiment {
     Vocabulary vocabulary(saved.vocabulary);
     const auto require_known = [&](const std::string& source) {
       if (vocabulary.words() == saved.vocabulary) return;
-      detail::fail(source, " has the word \"", vocabulary.words()[saved.vocabulary.size()],
-                   "\", but the model knows only: ", fmt::format("{}", fmt::join(saved.vocabulary, " ")));
+      throw_error(source, " has the word \"", vocabulary.words()[saved.vocabulary.size()],
+                  "\", but the model knows only: ", fmt::format("{}", fmt::join(saved.vocabulary, " ")));
     };
     if (!saved_.input.empty()) {
       Indices tokens;
       for (const std::string& word : words_of(lower_case(saved_.input)))
         tokens.push_back(vocabulary.id(word));
       require_known("--input");
-      show_attention(saved, tokens, vocabulary.spell(tokens), saved_, flags_.common().report);
-      fmt::print("\nThe likeliest next token: {}\n",
-                 saved.vocabulary[likeliest(Tensor<Backend>(saved.model(tokens))).back()]);
+      show_attention(saved, tokens, vocabulary.spell(tokens), saved_, SavedModelFlags::draws(flags_));
+      const Index next = likeliest(Tensor<Backend>(saved.model(tokens))).back();
+      require(next >= 0, "the model's logits are not finite");
+      fmt::print("\nThe likeliest next token: {}\n", saved.vocabulary[next]);
       return 0;
     }
     choose_source();
@@ -101,6 +100,7 @@ class Experiment {
     std::vector<Words> rows{{"split", task_.noun, "error %", "token error %", "loss"}};
     const auto add_row = [&](const std::string& name, const Examples& examples) {
       const Errors errors = evaluate(saved.model, examples, decoder_.recipe.batch);
+      require(is_finite(errors.loss), "the model's loss on ", name, " is ", errors.loss);
       rows.push_back({name, std::to_string(examples.size()), fmt::format("{:.2f}", 100 * errors.sequences),
                       fmt::format("{:.2f}", 100 * errors.tokens), fmt::format("{:.4f}", errors.loss)});
     };

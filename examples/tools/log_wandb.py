@@ -13,10 +13,16 @@ from study import read_study, read_text
 
 def log_study(folder: Path, project: str) -> None:
     study = read_study(folder)
-    if wandb.setup().settings.mode == "online":
-        wandb.login()
+    mode = wandb.setup().settings.mode
+    if mode == "disabled":
+        print("Weights & Biases is disabled, so nothing is logged", file=sys.stderr)
+        return
+    offline = mode in ("offline", "dryrun")
+    if not offline and not wandb.login():
+        sys.exit("error: Weights & Biases: nobody is logged in")
     for run in study.runs:
-        record = folder / run.name / "wandb-projects.txt"
+        # A run kept on this machine is still to be uploaded.
+        record = folder / run.name / ("wandb-offline-projects.txt" if offline else "wandb-projects.txt")
         projects = read_text(record, "")
         if not run.result or project in projects.splitlines():
             continue
@@ -24,6 +30,8 @@ def log_study(folder: Path, project: str) -> None:
         with wandb.init(
             project=project, dir=folder, name=run.name, group=folder.resolve().name, config=config
         ) as logger:
+            if logger.disabled or logger.offline != offline:
+                sys.exit("error: Weights & Biases did not go online, so nothing was uploaded")
             step = 0
             for step, numbers in run.scalars():
                 logger.log(numbers, step=step)

@@ -5,11 +5,13 @@ optional `names`; `points` with `kinds` and `labels`; `heat` with optional `xtic
 A picture's `image` lies under each of its heat maps.
 """
 
+import functools
 import io
 import math
 
 import matplotlib
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from study import Json, Run, Study
@@ -18,12 +20,34 @@ from study import Json, Run, Study
 matplotlib.rcParams.update({"text.parse_math": False, "font.size": 9})
 matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
 PAGE_INCHES = 10
+DOTS_PER_INCH = 110
+LONGEST_LABEL = 16
 CURVES = ["loss"] + [f"validation_{name}" for name in ("loss", "error", "accuracy", "auc", "top1", "top5")]
+
+
+@functools.cache
+def drawable(letter: str) -> bool:
+    """Whether a font has it. An installed one that does joins the fonts in use."""
+    families = matplotlib.rcParams["font.family"]
+    if font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_char_index(ord(letter)):
+        return True
+    for font in font_manager.fontManager.ttflist:
+        usable = "Last Resort" not in font.name and "Emoji" not in font.name and font.style == "normal"
+        if usable and font_manager.get_font(font_manager.findfont(font.name)).get_char_index(ord(letter)):
+            matplotlib.rcParams["font.family"] = list(dict.fromkeys([*families, font.name]))
+            return True
+    return False
+
+
+def legible(text: str, longest: int = LONGEST_LABEL) -> str:
+    """Short enough for its place, and with the number of each letter that no font has."""
+    shown = "".join(c if c.isprintable() and drawable(c) else f"[{ord(c):04X}]" for c in text[: longest + 1])
+    return shown if len(shown) <= longest else shown[: longest - 1] + "…"
 
 
 def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
+    figure.savefig(buffer, format="png", dpi=DOTS_PER_INCH)
     return buffer.getvalue()
 
 
@@ -66,7 +90,7 @@ def draw_points(axes: Axes, panel: Json, with_legend: bool) -> None:
     for kind in sorted(set(kinds)):
         axes.scatter(points[kinds == kind, 0], points[kinds == kind, 1], s=5, label=kind)
     for row, label in panel["labels"].items():
-        axes.annotate(label.strip(), points[int(row)], fontsize=7)
+        axes.annotate(legible(label.strip()), points[int(row)], fontsize=7)
     axes.set(xticks=[], yticks=[])
     if with_legend:
         axes.legend(fontsize=6, handletextpad=0)
@@ -75,7 +99,7 @@ def draw_points(axes: Axes, panel: Json, with_legend: bool) -> None:
 def draw_lines(axes: Axes, panel: Json) -> None:
     lines = np.array(panel["lines"], dtype=float)
     if isinstance(panel["x"][0], str):
-        axes.bar(panel["x"], lines[0])
+        axes.bar(range(len(panel["x"])), lines[0], tick_label=[legible(label) for label in panel["x"]])
         axes.set_ylim(0, max(axes.get_ylim()[1], 1))
         if not lines.any():
             axes.text(0.5, 0.5, "all zero", transform=axes.transAxes, ha="center", color="0.4")
@@ -120,9 +144,12 @@ def draw_picture(picture: Json) -> Figure:
     panels = picture["panels"]
     columns = min(picture["columns"], len(panels))
     rows = math.ceil(len(panels) / columns)
+    panels = [p | {"xticks": [legible(tick) for tick in p["xticks"]]} if "xticks" in p else p for p in panels]
+    title = legible(picture["title"], 100)
+    tick_inches = 0.07 * max((max(len(tick) - 6, 0) for p in panels for tick in p.get("xticks", [])), default=0)
     row_inches = max(1.0 + 0.17 * len(p["yticks"]) if "yticks" in p else 1.8 if "heat" in p else 2.5 for p in panels)
-    figure = Figure(figsize=(PAGE_INCHES, 0.3 + rows * row_inches), layout="constrained")
-    figure.suptitle(picture["title"])
+    figure = Figure(figsize=(PAGE_INCHES, 0.3 + rows * (row_inches + tick_inches)), layout="constrained")
+    figure.suptitle(title)
     for number, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
         axes.set_title(panel["title"], fontsize=9)

@@ -54,7 +54,10 @@ def read_study(folder: Path) -> Study:
         sys.exit(f"error: {folder} holds no run (there is no run.json)")
     try:
         description = json.loads(read_text(folder / "run.json", ""))
-        results = json.loads(read_text(folder / "results.json", '{"runs": []}'))["runs"]
+        stored = json.loads(read_text(folder / "results.json", '{"runs": []}'))
+        if not isinstance(stored, dict) or "runs" not in stored:
+            sys.exit(f"error: {folder / 'results.json'} is damaged: it has no list of runs")
+        results = stored["runs"]
         # What follows the last newline is empty, or a line that is still being written.
         lines = [json.loads(line) for line in read_text(folder / "metrics.jsonl", "").split("\n")[:-1]]
         findings = json.loads(read_text(folder / "findings.json", "[]"))
@@ -69,6 +72,6 @@ def read_study(folder: Path) -> Study:
             )
             for name, label in labels.items()
         ]
-    except (ValueError, KeyError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         sys.exit(f"error: a file in {folder} is damaged: {error!r}")
     return Study(description, runs, findings)

@@ -12,7 +12,7 @@ constexpr std::uintmax_t largest_batch = std::uintmax_t{4} << 30;  // an officia
 
 /// A record is one label byte, then a plane each of red, green and blue.
 void append_batch(const std::filesystem::path& path, Images& images) {
-  std::ifstream in = io::detail::open_for_reading(path);
+  std::ifstream in = io::open_for_reading(path);
   std::array<char, 1 + 3 * plane> record{};
   const auto size = std::filesystem::file_size(path);
   require(size > 0 && size % record.size() == 0, path.string(),
@@ -20,7 +20,7 @@ void append_batch(const std::filesystem::path& path, Images& images) {
           record.size(), "-byte records");
   require(size <= largest_batch, path.string(), " has ", size, " bytes, above the limit of ", largest_batch);
   for (std::size_t n = 0; n < size / record.size(); ++n) {
-    if (!in.read(record.data(), std::ssize(record))) io::detail::fail_on_errno("read", path);
+    if (!in.read(record.data(), std::ssize(record))) io::throw_file_error("read", path);
     const Index label = static_cast<std::uint8_t>(record[0]);
     require(label < 10, path.string(), ", record ", n + 1, ": label ", label,
             " is not one of CIFAR-10's 10 classes");
@@ -43,7 +43,7 @@ ImageSet read_cifar_folder(const std::filesystem::path& folder) {
   ImageSet set{{cifar_shape, {}, {}},
                {cifar_shape, {}, {}},
                {"airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"}};
-  for (int n = 1; n <= 5; ++n) append_batch(batches / detail::text("data_batch_", n, ".bin"), set.train);
+  for (int n = 1; n <= 5; ++n) append_batch(batches / to_text("data_batch_", n, ".bin"), set.train);
   append_batch(batches / "test_batch.bin", set.test);
   return set;
 }

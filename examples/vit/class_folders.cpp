@@ -1,22 +1,22 @@
-#include <stb/stb_image.h>
+#include <glib.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
+#include <numeric>
 
+#include "common/files.hpp"
 #include "vit/images.hpp"
 
 namespace attnpos::examples {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr Index most_pixels = Index{4096} * 4096;
+using Paths = std::vector<fs::path>;
 
 /// Sorted, and without what file managers leave behind.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  require(fs::is_directory(folder), folder.string(),
-          " is missing: expected train/ and test/, each with a folder of images per class");
-  std::vector<fs::path> entries;
+Paths entries_of(const fs::path& folder) {
+  Paths entries;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
     if (!name.starts_with('.') && name != "Thumbs.db" && name != "desktop.ini" && name != "__MACOSX")
@@ -26,88 +26,187 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-bool is_notes(const fs::path& path) {
-  const std::string ending = path.extension().string();
-  return ending == ".txt" || ending == ".md" || ending == ".csv" || ending == ".json";
+Paths subfolders_of(const fs::path& folder) {
+  Paths entries = entries_of(folder);
+  std::erase_if(entries, [](const fs::path& entry) { return !fs::is_directory(entry); });
+  return entries;
 }
 
-ImageShape stored_shape(const fs::path& path) {
-  int width = 0;
-  int height = 0;
-  int channels = 0;
-  require(fs::is_regular_file(path), path.string(), " is not a file");
-  require(stbi_info(path.c_str(), &width, &height, &channels) != 0, path.string(),
-          " is not a PNG or JPEG image; convert or remove it");
-  require(Index{width} * height <= most_pixels, path.string(), " has ", width, " x ", height,
-          " pixels, above the limit of ", most_pixels);
-  return {height, width, channels < 3 ? 1 : 3};
+std::string taken(char* text) { return std::unique_ptr<char, void (*)(void*)>(text, g_free).get(); }
+std::string folded(const std::string& name) { return taken(g_utf8_casefold(name.c_str(), -1)); }
+
+/// With its accents composed, as macOS does not store them.
+std::string name_of(const fs::path& folder) {
+  const std::string name = folder.filename().string();
+  require(g_utf8_validate(name.c_str(), -1, nullptr) != 0, "the name of ",
+          (folder.parent_path() / taken(g_strescape(name.c_str(), nullptr))).string(),
+          " is not in UTF-8; rename it");
+  return taken(g_utf8_normalize(name.c_str(), -1, G_NORMALIZE_NFC));
+}
+
+/// The subfolder with the first of these names that there is, in any letter case; or an empty path.
+fs::path split_named(const fs::path& folder, const Words& names) {
+  for (const std::string& name : names) {
+    if (fs::is_directory(folder / name)) return folder / name;
+    for (const fs::path& entry : subfolders_of(folder)) {
+      if (folded(name_of(entry)) == name) return entry;
+    }
+  }
+  return {};
 }
 
 struct Listing {
-  std::vector<fs::path> files;
+  std::vector<ImageFile> files;
   Indices labels;
 };
 
-Listing list_split(const fs::path& folder, const std::vector<std::string>& classes) {
-  Listing listing;
-  for (const fs::path& entry : entries_of(folder)) {
-    if (is_notes(entry) && !fs::is_directory(entry)) continue;
-    require(fs::is_directory(entry), entry.string(), " is in no class's folder");
-    const auto label = std::find(classes.begin(), classes.end(), entry.filename().string());
-    require(label != classes.end(), entry.string(), " is a class that train/ does not have");
-    for (const fs::path& file : entries_of(entry)) {
-      if (is_notes(file)) continue;
-      listing.files.push_back(file);
-      listing.labels.push_back(label - classes.begin());
+class Lister {
+ public:
+  explicit Lister(const fs::path& train) {
+    for (const fs::path& entry : subfolders_of(train)) {
+      if (std::count(classes.begin(), classes.end(), name_of(entry)) == 0) classes.push_back(name_of(entry));
     }
   }
-  require(!listing.files.empty(), folder.string(), " holds no image");
-  return listing;
+
+  Listing list(const fs::path& split) {
+    Listing listing;
+    for (const fs::path& entry : entries_of(split)) {
+      require(fs::is_directory(entry) || !ImageFile::is_image(entry), entry.string(),
+              " is in no class's folder");
+      add(entry, fs::is_directory(entry) ? label_of(entry) : -1, listing);
+    }
+    require(!listing.files.empty(), split.string(), " holds no image: expected a folder of images per class");
+    return listing;
+  }
+
+  Words classes;
+  Paths skipped;
+
+ private:
+  Index label_of(const fs::path& folder) const {
+    const std::string name = name_of(folder);
+    const auto alike = [&](const std::string& known) { return folded(known) == folded(name); };
+    auto label = std::find(classes.begin(), classes.end(), name);
+    if (label == classes.end() && std::count_if(classes.begin(), classes.end(), alike) == 1)
+      label = std::find_if(classes.begin(), classes.end(), alike);
+    require(label != classes.end(), folder.string(), " is a class that train/ does not have");
+    return label - classes.begin();
+  }
+
+  void add(const fs::path& path, Index label, Listing& listing) {
+    if (fs::is_directory(path)) {
+      for (const fs::path& entry : entries_of(path)) add(entry, label, listing);
+    } else if (ImageFile::is_image(path)) {
+      listing.files.emplace_back(path);
+      listing.labels.push_back(label);
+    } else {
+      skipped.push_back(path);
+    }
+  }
+};
+
+/// Moves a fifth of each class, the same for every run, out of `train`.
+Listing split_off(Listing& train, const fs::path& folder) {
+  Indices order(train.labels.size());
+  std::iota(order.begin(), order.end(), 0);
+  Random(0).fork("test").shuffle(order);
+  Listing kept;
+  Listing test;
+  std::map<Index, Index> seen;
+  for (const Index n : order) {
+    Listing& target = ++seen[train.labels[n]] % 5 == 2 ? test : kept;
+    target.files.push_back(train.files[n]);
+    target.labels.push_back(train.labels[n]);
+  }
+  require(!test.files.empty(), folder.string(),
+          " has no test/, and no class with two images to make one from");
+  say("There is no test/, so {} of the {} images are set aside for testing", test.files.size(), order.size());
+  train = std::move(kept);
+  return test;
 }
 
-Images decode(const Listing& listing, ImageShape shape) {
+ImageShape common_shape(const std::vector<ImageFile>& files, Index side) {
+  constexpr Index most_pixels = Index{1} << 20;
+  constexpr Index side_of_photos = 64;
+  std::map<std::pair<Index, Index>, Index> counts;
+  Index channels = 1;
+  for (const ImageFile& file : files) {
+    ++counts[{file.shape().height, file.shape().width}];
+    channels = std::max(channels, file.shape().channels);  // one colour image makes them all colour
+  }
+  const auto [size, count] =
+      *std::max_element(counts.begin(), counts.end(), [](auto a, auto b) { return a.second < b.second; });
+  // Large photos, and those with no size in common, are beyond a small model at their own size.
+  const Index pixels = size.first * size.second;
+  const bool photos =
+      pixels > most_pixels || (counts.size() > 1 && pixels > 4 * side_of_photos * side_of_photos);
+  if (side == 0 && photos) side = side_of_photos;
+  return side > 0 ? ImageShape{side, side, channels} : ImageShape{size.first, size.second, channels};
+}
+
+DeepRange deep_range(const std::vector<ImageFile>& files) {
+  double least = 65535;
+  double most = -1;
+  for (const ImageFile& file : files) {
+    if (const auto samples = file.deep_samples()) {
+      least = std::min(least, samples->first);
+      most = std::max(most, samples->second);
+    }
+  }
+  const DeepRange range = most < 0 ? DeepRange{} : DeepRange::of(least, most);
+  if (range.step != DeepRange{}.step)
+    say("The 16-bit samples go from {} to {}, so a byte is (sample - {}) / {}", least, most, range.offset,
+        range.step);
+  return range;
+}
+
+Images decode(const Listing& listing, ImageShape shape, DeepRange range) {
   Images images{shape, {}, listing.labels};
-  for (const fs::path& file : listing.files) {
-    const Images one = read_image(file, shape.channels);
-    images.pixels.insert(images.pixels.end(), one.pixels.begin(), one.pixels.end());
+  for (const ImageFile& file : listing.files) {
+    const std::vector<std::uint8_t> pixels = file.pixels(shape, range);
+    images.pixels.insert(images.pixels.end(), pixels.begin(), pixels.end());
   }
   return images;
 }
 
 }  // namespace
 
-Images read_image(const fs::path& path, Index channels) {
-  ImageShape shape = stored_shape(path);
-  shape.channels = channels;
-  int ignored = 0;
-  const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
-      stbi_load(path.c_str(), &ignored, &ignored, &ignored, static_cast<int>(channels)), stbi_image_free);
-  if (!pixels)
-    detail::fail(path.string(), " is cut off or damaged (", stbi_failure_reason(), "); replace or remove it");
-  return {shape, {pixels.get(), pixels.get() + shape.size()}, {0}};
-}
+ImageSet read_class_folders(const fs::path& given, Index side) {
+  const Words train_names{"train", "training"};
+  fs::path folder = given;
+  // An archive often unpacks into one more folder.
+  for (Paths inner; split_named(folder, train_names).empty() && (inner = subfolders_of(folder)).size() == 1 &&
+                    !subfolders_of(inner[0]).empty();)
+    folder = inner[0];
+  const fs::path train_folder = split_named(folder, train_names);
+  const fs::path tests = split_named(folder, {"test", "testing"});
+  const fs::path validation = split_named(folder, {"val", "valid", "validation", "dev"});
+  require(!train_folder.empty() || (tests.empty() && validation.empty()), folder.string(), " has ",
+          (tests.empty() ? validation : tests).filename().string(), "/, but no train/");
+  if (!validation.empty())
+    say("{} {}", validation.string(),
+        tests.empty() ? "serves as the test set"
+                      : "is not used: validation images come from the training set");
 
-ImageSet read_class_folders(const fs::path& folder) {
-  ImageSet set;
-  for (const fs::path& entry : entries_of(folder / "train")) {
-    if (fs::is_directory(entry)) set.classes.push_back(entry.filename().string());
-  }
-  const Listing train = list_split(folder / "train", set.classes);
-  const Listing test = list_split(folder / "test", set.classes);
+  Lister lister(train_folder.empty() ? folder : train_folder);
+  Listing train = lister.list(train_folder.empty() ? folder : train_folder);
+  const Listing test = tests.empty() && validation.empty() ? split_off(train, folder)
+                                                           : lister.list(tests.empty() ? validation : tests);
+  if (!lister.skipped.empty())
+    say("Skipped what is no image: {} in all, such as {}", lister.skipped.size(), lister.skipped[0].string());
 
-  ImageShape shape = stored_shape(train.files.front());
-  for (const Listing* listing : {&train, &test}) {
-    for (const fs::path& file : listing->files) {
-      const ImageShape own = stored_shape(file);
-      require(own.height == shape.height && own.width == shape.width, file.string(), " is ", own.width,
-              " wide and ", own.height, " high, but ", train.files.front().string(), " is ", shape.width,
-              " wide and ", shape.height, " high; all images must have one size");
-      shape.channels = std::max(shape.channels, own.channels);  // one colour image makes them all colour
-    }
-  }
-  set.train = decode(train, shape);
-  set.test = decode(test, shape);
-  return set;
+  std::vector<ImageFile> files = train.files;
+  files.insert(files.end(), test.files.begin(), test.files.end());
+  const ImageShape shape = common_shape(files, side);
+  const auto resized = std::count_if(files.begin(), files.end(), [&](const ImageFile& file) {
+    return file.shape().height != shape.height || file.shape().width != shape.width;
+  });
+  if (resized > 0)
+    say("Resized {} of {} images to {} wide and {} high; --image-size gives another size", resized,
+        files.size(), shape.width, shape.height);
+  const DeepRange range = deep_range(files);
+  return {
+      decode(train, shape, range), decode(test, shape, range), lister.classes, {}, true, resized > 0, range};
 }
 
 }  // namespace attnpos::examples

@@ -1,6 +1,8 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <cctype>
+#include <map>
 #include <memory>
 
 #include "attnpos/io/file.hpp"
@@ -18,24 +20,55 @@ struct IdxArray {
   Bytes values;
 };
 
-/// Mirrors write "images-idx3" or "images.idx3", and torchvision keeps the files under MNIST/raw.
-fs::path find_idx(const fs::path& folder, const std::string& stem, const std::string& kind) {
-  for (const char* below : {"", "raw", "MNIST/raw", "FashionMNIST/raw"}) {
-    for (const char* joint : {"-", "."}) {
-      for (const char* ending : {"", ".gz"}) {
-        fs::path path = folder / below / detail::text(stem, joint, kind, "-ubyte", ending);
-        if (fs::is_regular_file(path)) return path;
+/// The files named [PREFIX]`stem`-`kind`-ubyte[.gz], by their prefix. Mirrors write "images-idx3" or
+/// "images.idx3", EMNIST has a prefix and "test" for "t10k", and torchvision keeps the files under NAME/raw.
+std::map<std::string, fs::path> idx_files(const fs::path& folder, const std::string& stem,
+                                          const std::string& kind) {
+  std::map<std::string, fs::path> found;
+  const std::string other_stem = stem.starts_with("t10k") ? "test" + stem.substr(4) : stem;
+  for (const char* below : {"", "raw", "MNIST/raw", "FashionMNIST/raw", "KMNIST/raw", "EMNIST/raw", "gzip"}) {
+    if (!found.empty() || !fs::is_directory(folder / below)) continue;
+    for (const auto& entry : fs::directory_iterator(folder / below)) {
+      std::string name = entry.path().filename().string();
+      if (name.starts_with('.') || !entry.is_regular_file()) continue;
+      for (char& c : name)
+        c = c == '.' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+      if (name.ends_with("-gz")) name.resize(name.size() - 3);
+      for (const std::string& ending :
+           {to_text(stem, "-", kind, "-ubyte"), to_text(other_stem, "-", kind, "-ubyte")}) {
+        if (!name.ends_with(ending)) continue;
+        fs::path& path = found[name.substr(0, name.size() - ending.size())];
+        if (path.empty() || entry.path() < path) path = entry.path();  // the unzipped one first
       }
     }
   }
-  detail::fail(folder.string(), " has no ", stem, "-", kind, "-ubyte, zipped (.gz) or not");
+  return found;
+}
+
+fs::path find_idx(const fs::path& folder, const std::string& stem, const std::string& kind) {
+  const auto found = idx_files(folder, stem, kind);
+  require(!found.empty(), folder.string(), " has no ", stem, "-", kind, "-ubyte, zipped (.gz) or not");
+  require(found.size() == 1 || found.contains(""), folder.string(), " holds several data sets, such as ",
+          found.begin()->second.filename().string(), " and ", found.rbegin()->second.filename().string(),
+          "; give a folder with one");
+  return found.begin()->second;
+}
+
+/// EMNIST stores its images column by column.
+void turn_upright(IdxArray& images) {
+  const Index rows = images.extents[1];
+  const Index cols = images.extents[2];
+  const Bytes stored = images.values;
+  for (Index n = 0; n < std::ssize(stored); ++n)
+    images.values[n - n % (rows * cols) + n % cols * rows + n / cols % rows] = stored[n];
+  std::swap(images.extents[1], images.extents[2]);
 }
 
 /// zlib passes a file that is not zipped through.
 class MaybeZipped {
  public:
   explicit MaybeZipped(const fs::path& path) : path_(path), file_(gzopen(path.c_str(), "rb"), gzclose) {
-    if (!file_) io::detail::fail_on_errno("read", path);
+    if (!file_) io::throw_file_error("read", path);
   }
 
   /// At most `count` bytes. Memory follows the bytes that are there, not a header's promise.
@@ -88,6 +121,7 @@ IdxArray read_idx(const fs::path& path, Index axes) {
 
 Images read_split(const fs::path& folder, const std::string& split) {
   IdxArray images = read_idx(find_idx(folder, split + "-images", "idx3"), 3);
+  if (images.path.filename().string().starts_with("emnist")) turn_upright(images);
   const IdxArray labels = read_idx(find_idx(folder, split + "-labels", "idx1"), 1);
   require(images.extents[0] == labels.extents[0], images.path.string(), " has ", images.extents[0],
           " images, but ", labels.path.string(), " has ", labels.extents[0], " labels");
@@ -97,6 +131,8 @@ Images read_split(const fs::path& folder, const std::string& split) {
 }
 
 }  // namespace
+
+bool is_idx_folder(const fs::path& folder) { return !idx_files(folder, "train-images", "idx3").empty(); }
 
 ImageSet read_idx_folder(const fs::path& folder) {
   ImageSet set{read_split(folder, "train"), read_split(folder, "t10k"), {}};

@@ -1,6 +1,7 @@
 // Relative position encodings for vision transformers.
 #include <fmt/format.h>
 
+#include "attnpos/train/evaluate.hpp"
 #include "common/saved_run.hpp"
 #include "common/table.hpp"
 #include "common/training.hpp"
@@ -13,6 +14,7 @@ struct VitSettings {
   std::string dataset;
   Index epochs = 0;
   Index limit = 0;
+  Index image_size = 0;
   double validation_share = 0;
   double smoothing = 0;
   VisionOptions model;
@@ -27,6 +29,8 @@ struct VitSettings {
     flags.setting("epochs", epochs, {1, 0, 100}, 0, "0 for 3 on cifar10 and 5 on the others");
     flags.setting("limit", limit, {1000, 0, 0}, 0,
                   "Use at most this many training and test images; 0 for all");
+    flags.setting("image-size", image_size, 0, 0,
+                  "Scale image files to this side; 0 for their commonest size, or 64 for photos");
     flags.setting("validation-share", validation_share, 0.05, 1e-6, 0.5, "Of the training images, held out");
     flags.setting("patch", model.patch, 4, 1, "Side of a patch, in pixels");
     flags.setting("width", model.width, {16, 48, 128}, 1, "Of the model");
@@ -69,7 +73,8 @@ struct Data : ImageSet {
   Images validation;
   Standardisation standardisation;
 
-  Data(const VitSettings& s, const std::string& folder) : ImageSet(load_dataset(s.dataset, folder)) {
+  Data(const VitSettings& s, const std::string& folder)
+      : ImageSet(load_dataset(s.dataset, folder, s.image_size)) {
     for (Images* images : {&train, &test}) {
       if (s.limit > 0 && s.limit < images->count()) *images = hold_out(*images, s.limit);
     }
@@ -100,16 +105,17 @@ Json published_figures(const std::string& dataset) {
 
 StudyDescription describe(const VitSettings& s, const Data& data) {
   StudyDescription description{
-      .title = "Vision transformers on " + s.dataset,
+      .title = "Vision transformers on " + data.name,
       .summary = fmt::format(
           "{} training, {} validation and {} test images of {}; {} of width {}; {} of batch {}.",
-          data.train.count(), data.validation.count(), data.test.count(), detail::text(data.train.shape),
+          data.train.count(), data.validation.count(), data.test.count(), to_text(data.train.shape),
           counted(s.model.layers, "layer"), s.model.width, counted(s.epochs, "epoch"), s.recipe.batch),
       .tables = {{"test_accuracy", "validation_accuracy"}},
-      .published = published_figures(s.dataset),
+      .published = published_figures(data.name),
       .published_note =
           "vsourirajan/vision_tranformer_rpe, with 6 layers of width 128 and 100 epochs (--preset paper). "
-          "Its absolute baseline is sinusoidal."};
+          "Its absolute baseline is sinusoidal.",
+      .decoded_images = data.decoded};
   for (const Images* images : {&data.train, &data.validation, &data.test}) {
     add_to_fingerprint(description.data_fingerprint, images->pixels);
     add_to_fingerprint(description.data_fingerprint, images->labels);
@@ -124,26 +130,23 @@ struct Score {
 
 Score score(const Classifier& model, const Images& images, const Standardisation& standardisation,
             Index batch) {
-  Tape<Backend> tape(Gradients::off);
-  Score total;
-  for (Index first = 0; first < images.count(); first += batch) {
-    Indices chosen(static_cast<std::size_t>(std::min(batch, images.count() - first)));
-    std::iota(chosen.begin(), chosen.end(), first);
-    const Indices labels(images.labels.begin() + first, images.labels.begin() + first + std::ssize(chosen));
-    const auto logits = model.logits(tape, prepare(images, chosen, standardisation));
-    total.loss += sum(cross_entropy_per_row(logits, labels)).item();
-    const Indices answers = likeliest(logits);
-    total.accuracy +=
-        std::inner_product(answers.begin(), answers.end(), labels.begin(), 0, std::plus{}, std::equal_to{});
-  }
-  const auto count = static_cast<double>(images.count());
-  return {total.loss / count, total.accuracy / count};
+  double right = 0;
+  const double loss =
+      mean_over_batches<Backend>(images.count(), batch, [&](Tape<Backend>& tape, const Indices& chosen) {
+        const Indices labels(images.labels.begin() + chosen.front(),
+                             images.labels.begin() + chosen.back() + 1);
+        const auto logits = model.logits(tape, prepare(images, chosen, standardisation));
+        const Indices answers = likeliest(logits);
+        right += std::inner_product(answers.begin(), answers.end(), labels.begin(), 0, std::plus{},
+                                    std::equal_to{});
+        return cross_entropy(logits, labels);
+      });
+  return {loss, right / static_cast<double>(images.count())};
 }
 
 Outcome train_and_test(Run& run, const VitSettings& s, const Data& data) {
   const VisionOptions options = s.model_options(data.train.shape, std::ssize(data.classes), run.seed);
-  const Encoding encoding = s.encoding(run.variant, options);
-  Classifier model(options, encoding);
+  Classifier model(options, s.encoding(run.variant, options));
   const auto score_on = [&](const Images& images) {
     return score(model, images, data.standardisation, s.recipe.batch);
   };
@@ -162,38 +165,52 @@ Outcome train_and_test(Run& run, const VitSettings& s, const Data& data) {
     const Score result = score_on(data.validation);
     return Json{{"validation_loss", result.loss}, {"validation_accuracy", result.accuracy}};
   };
-  const Index steps = s.epochs * detail::divide_up(data.train.count(), s.recipe.batch);
+  const Index steps = s.epochs * divide_up(data.train.count(), s.recipe.batch);
   const Json notes{{"classes", data.classes},
                    {"image", {options.image.height, options.image.width, options.image.channels}},
                    {"mean", data.standardisation.mean},
-                   {"deviation", data.standardisation.deviation}};
+                   {"deviation", data.standardisation.deviation},
+                   {"resized", data.resized},
+                   {"deep_range", {data.deep_range.offset, data.deep_range.step}}};
   train(run, s.recipe, {model.parameters(), data.train.count(), steps, loss, validate, s.epochs, notes});
 
   Outcome outcome{steps,
                   {{"test_accuracy", score_on(data.test).accuracy},
                    {"validation_accuracy", score_on(data.validation).accuracy}}};
   if (!run.variant.form.empty() && run.variant.encoding.find('+') == std::string::npos)
-    outcome.pictures.push_back(distance_functions(model, run.variant, encoding));
+    outcome.pictures.push_back(distance_functions(model, run.variant));
   outcome.pictures.push_back(attention_over_image(model, data.test, data.standardisation));
   return outcome;
 }
 
-/// Prints each file's class and its probability. The model is rebuilt for each image's own size.
+/// Prints each file's class and its probability. A relative encoding fits an image's own size, up to
+/// a point; a larger one is scaled down.
 void classify(Flags& flags, const VitSettings& s, const std::filesystem::path& path, const Words& files) {
-  const auto [checkpoint, task, variant] = SavedRun(path, flags, true);  // all its flags shape the model
+  const auto [checkpoint, task, variant] = SavedRun(path, flags);
   require(task.contains("classes"), checkpoint.string(), " was not saved by the vit experiment");
   const ImageShape trained{task["image"][0], task["image"][1], task["image"][2]};
   const bool absolute = variant.encoding.find("learned") != std::string::npos ||
                         variant.encoding.find("sinusoidal") != std::string::npos;
 
+  const DeepRange range =
+      task.contains("deep_range") ? DeepRange{task["deep_range"][0], task["deep_range"][1]} : DeepRange{};
+  constexpr Index most_growth = 16;  // in pixels
+
   for (const std::string& file : files) {
-    const Images image = read_image(file, trained.channels);
+    const ImageFile stored(file);
+    ImageShape shape{stored.shape().height, stored.shape().width, trained.channels};
+    if (shape != trained && (task.value("resized", false) || shape.size() > most_growth * trained.size())) {
+      say("{} is scaled to the model's {} x {} pixels", file, trained.width, trained.height);
+      shape = trained;
+    }
+    const Images image{shape, stored.pixels(shape, range), {0}};
     require(!absolute || image.shape == trained, file, " is ", image.shape,
             ", but the absolute encoding of this model fits only ", trained);
     const VisionOptions options = s.model_options(image.shape, std::ssize(task["classes"]), 0);
     Classifier model(options, s.encoding(variant, options));
     io::load(checkpoint, model);
     const HostMatrix<float> logits = model(prepare(image, {0}, {task["mean"], task["deviation"]}));
+    require(logits.allFinite(), "the model's logits for ", file, " are not finite");
     Index best = 0;
     const float peak = logits.row(0).maxCoeff(&best);
     fmt::print("{}\t{}\t{:.3f}\n", file, task["classes"][best].get<std::string>(),

@@ -26,7 +26,7 @@ inline Json attention_over_image(const Classifier& model, const Images& images,
   for (Index l = 0; l < std::ssize(layers); ++l) {
     for (Index h = 0; h < std::ssize(layers[l].weights); ++h) {
       const HostMatrix<float> weights = on_grid(layers[l].weights[h], middle, grid);
-      panels.push_back({{"title", detail::text("layer ", l, " head ", h)}, {"heat", as_json(weights)}});
+      panels.push_back({{"title", to_text("layer ", l, " head ", h)}, {"heat", as_json(weights)}});
     }
   }
   return {{"title", "Attention of the middle patch over a test image"},
@@ -35,43 +35,41 @@ inline Json attention_over_image(const Classifier& model, const Images& images,
           {"panels", panels}};
 }
 
+/// The model's own f at the `distances`: asking a scope for a parameter that exists gives that one.
+template <class Policy>
+Tensor<Backend> learned_function(const Scope<Backend>& scope, FunctionShape shape,
+                                 const HookContext<Backend>& context, const Tensor<Backend>& distances) {
+  return typename Policy::template Function<Backend>(Policy{}, scope.child("key"), shape)(context, distances);
+}
+
 /// The learned f(distance) of each layer and head: a line per channel, on the grid's own distances.
-inline Json distance_functions(const Classifier& model, const Variant& variant, const Encoding& encoding) {
+inline Json distance_functions(Classifier& model, const Variant& variant) {
   const VisionOptions& o = model.options();
-  const AttentionOptions attention =
-      detail::resolve({.width = o.width, .heads = o.heads, .causal = false, .grid = o.grid()});
+  const AttentionOptions attention{.width = o.width, .heads = o.heads, .causal = false, .grid = o.grid()};
   const Layout layout = Layout::packed({o.grid().tokens()});
   Tape<Backend> tape(Gradients::off);
   const ScoreInputs<Backend> inputs{{tape, attention}, layout, 1, {}, {}, {}, {}};
-  const HostMatrix<float> distances = inputs.distances().values.to_matrix();
+  const Tensor<Backend> at = inputs.distances().values;
+  const HostMatrix<float> distances = at.to_matrix();
+  const bool vector = variant.form == "vector";
+  const FunctionShape shape{variant.sharing == "shared" ? 1 : o.heads, vector ? o.width / o.heads : 1};
+  const auto function = variant.encoding == "general" ? learned_function<DistanceMlp<>>
+                        : variant.encoding == "decay" ? learned_function<DistanceDecay<>>
+                                                      : learned_function<DistanceRatio<>>;
 
   Json panels = Json::array();
   for (Index l = 0; l < o.layers; ++l) {
-    // The encoding alone, with this layer's weights, hands over the table that the kernel would get.
-    Parameters<Backend> parameters;
-    detail::EncodingBuilder<Backend> builder(Scope<Backend>(parameters, 0).child(detail::text("block.", l)),
-                                             attention, 0);
-    builder.add(encoding);
-    for (auto& [name, parameter] : parameters)
-      parameter.assign(model.parameters().at(name).value().to_matrix());
-    const auto term = builder.finish().front().score_terms(inputs).front().data;
-
-    HostMatrix<float> table = HostMatrix<float>::Zero(
-        distances.rows() + 1, variant.form == "vector" ? term.table.cols() : term.table.rows());
-    const HostMatrix<float> given = term.table.to_matrix();
-    if (variant.form == "vector") {
-      table.topRows(given.rows()) = given;
-    } else {
-      for (Index code = 0; code < given.cols(); ++code)
-        table.row(term.pairs->rows[code]) = given.col(code).transpose();
-    }
-    const Index channels = variant.form == "vector" ? attention.head_size : table.cols();
+    const std::string name = to_text("block.", l, ".", variant.encoding);
+    Tensor<Backend> values = function(Scope<Backend>(model.parameters(), 0).child(name), shape, inputs, at);
+    if (!vector) values = softplus(model.parameters().at(name + ".gain").value()) * values;
+    const HostMatrix<float> table = values.to_matrix();
+    const Index channels = vector ? shape.channels : table.cols();
     for (Index set = 0; set < table.cols() / channels; ++set) {
       const std::string heads = variant.sharing == "shared" ? ""
-                                : variant.form == "vector"  ? detail::text(" head ", set)
+                                : variant.form == "vector"  ? to_text(" head ", set)
                                                             : ", a line per head";
       panels.push_back(
-          {{"title", detail::text("layer ", l, heads)},
+          {{"title", to_text("layer ", l, heads)},
            {"x", as_json(distances.transpose())[0]},
            {"xlabel", "distance in patches"},
            {"lines", as_json(table.block(0, set * channels, distances.rows(), channels).transpose())}});

@@ -2,10 +2,10 @@
 #include "attnpos/attnpos.hpp"
 #include "support/compare.hpp"
 
+namespace attention_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 using Double = Cpu<double>;
 template <class Encoding>
@@ -41,8 +41,6 @@ Matrix added_scores(const Function<Encoding>& attend, Index tokens, Index head =
   const Matrix logs = attend.inspect(zeros, zeros, zeros).weights[head].row(0).array().log();
   return logs.array() - logs(0);
 }
-
-}  // namespace
 
 BOOST_AUTO_TEST_SUITE(attention)
 
@@ -267,3 +265,5 @@ BOOST_AUTO_TEST_CASE(wrong_shapes_name_both_values) {
 }
 
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace attention_test

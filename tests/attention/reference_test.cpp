@@ -6,10 +6,10 @@
 #include "attnpos/io/safetensors.hpp"
 #include "support/compare.hpp"
 
+namespace reference_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 using Backend = Tested<float>;
 using Single = HostMatrix<float>;
@@ -28,10 +28,10 @@ class CaseFile {
     return found ? found.mapped() : otherwise;
   }
   double number(const std::string& name, double otherwise) {
-    return std::stod(option(name, detail::text(otherwise)));
+    return std::stod(option(name, to_text(otherwise)));
   }
   Index whole(const std::string& name, Index otherwise) {
-    return std::stol(option(name, detail::text(otherwise)));
+    return std::stol(option(name, to_text(otherwise)));
   }
 
   /// The place of the option's value among `choices`, whose first is the default.
@@ -52,8 +52,8 @@ class CaseFile {
   }
 
   void finish() const {
-    for (const auto& [name, value] : options_) detail::fail("not understood: option ", name);
-    for (const std::string& name : unread_) detail::fail("not understood: tensor ", name);
+    for (const auto& [name, value] : options_) throw_error("not understood: option ", name);
+    for (const std::string& name : unread_) throw_error("not understood: tensor ", name);
   }
 
   io::SafetensorsReader file;
@@ -71,7 +71,8 @@ RoPE<Pairing> read_rope(CaseFile& c) {
           c.number("factor", 1),
           c.whole("original_max_position_embeddings", 0),
           c.number("low_freq_factor", 1),
-          c.number("high_freq_factor", 4)};
+          c.number("high_freq_factor", 4),
+          c.choice("truncate", {"true", "false"}) == 0};
 }
 
 AnyEncoding<Backend> read_encoding(CaseFile& c, const std::string& name, bool causal) {
@@ -113,6 +114,7 @@ std::map<std::string, double> run_case(const std::filesystem::path& path) {
   CallOptions<Backend> call{
       Layout::packed(Indices(shape[0], shape[2]), Indices(shape[0], c.file.shape("k")[2]))};
   if (c.file.contains("valid")) call.batch = Batch::padded(c.matrix("valid"));
+  if (c.file.contains("position_ids")) call.batch = call.batch.with_positions(c.matrix("position_ids"));
   std::map<std::string, std::string> tables;
   for (auto& [name, parameter] : attend.parameters()) {
     if (name == "cope.gate_key.weight") {  // the case gives the gate keys themselves
@@ -137,16 +139,20 @@ std::map<std::string, double> run_case(const std::filesystem::path& path) {
   return errors;
 }
 
-}  // namespace
-
 BOOST_AUTO_TEST_SUITE(reference)
 
 BOOST_AUTO_TEST_CASE(every_attention_case_matches) {
   const char* given = std::getenv("ATTNPOS_REFERENCE_DIR");
   std::filesystem::path folder = given != nullptr ? given : own_folder;
-  if (std::filesystem::is_directory(folder / "attention")) folder /= "attention";
+  std::vector<std::filesystem::directory_entry> entries;
+  const bool nested = std::filesystem::is_directory(folder / "attention") ||
+                      std::filesystem::is_directory(folder / "more-attention");
+  for (const char* below : {"attention", "more-attention", "."}) {
+    if (nested == (below[0] == '.') || !std::filesystem::is_directory(folder / below)) continue;
+    for (const auto& entry : std::filesystem::directory_iterator(folder / below)) entries.push_back(entry);
+  }
   int cases = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+  for (const auto& entry : entries) {
     if (entry.path().extension() != ".safetensors") continue;
     ++cases;
     try {
@@ -202,3 +208,5 @@ BOOST_AUTO_TEST_CASE(counting_ten_steps) {
 }
 
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace reference_test

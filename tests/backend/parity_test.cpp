@@ -3,10 +3,10 @@
 #include "attnpos/backend/cuda/gemm_call.hpp"
 #include "support/cases.hpp"
 
+namespace parity_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 using Host = Cpu<double>;
 using Device = Cuda<double>;
@@ -37,8 +37,6 @@ std::vector<double> ten_losses() {
       });
   return losses;
 }
-
-}  // namespace
 
 BOOST_AUTO_TEST_SUITE(parity)
 
@@ -89,3 +87,5 @@ BOOST_AUTO_TEST_CASE(cublas_gets_the_factors_swapped) {
 }
 
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace parity_test

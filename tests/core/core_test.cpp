@@ -1,11 +1,10 @@
-#include "attnpos/core/layout.hpp"
-#include "attnpos/ops/ops.hpp"
+#include "attnpos/attnpos.hpp"
 #include "support/compare.hpp"
+
+namespace core_test {
 
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 /// A backend of memory alone, which counts what it hands out.
 struct Counted {
@@ -23,8 +22,6 @@ struct Counted {
     ::operator delete(address);
   }
 };
-
-}  // namespace
 
 BOOST_AUTO_TEST_SUITE(core)
 
@@ -111,4 +108,77 @@ BOOST_AUTO_TEST_CASE(a_tape_adds_gradients_up_until_it_is_cleared) {
   BOOST_TEST(throws([&] { tape.use(w) + other.use(w); }, {"two tapes"}));
 }
 
+BOOST_AUTO_TEST_CASE(backward_through_forgotten_operations_is_refused_and_changes_nothing) {
+  const Parameter<Precise> w("w", Tensor<Precise>(matrix({{3}})));
+  Tape<Precise> tape;
+  const auto square = tape.use(w) * tape.use(w);
+  tape.backward(2 * square);
+  BOOST_TEST((square * square).item() == 81);
+  BOOST_TEST(throws([&] { tape.backward(square * square + tape.use(w)); }, {"forgotten"}));
+  BOOST_TEST(tape.gradient(w).item() == 12);
+  const auto cleared = exp(tape.use(w));
+  tape.clear();
+  BOOST_TEST(throws([&] { tape.backward(2 * cleared); }, {"forgotten"}));
+}
+
+BOOST_AUTO_TEST_CASE(variables_and_parameters_held_across_clear_start_from_no_gradient) {
+  const Parameter<Precise> w("w", Tensor<Precise>(matrix({{3}})));
+  Tape<Precise> tape;
+  const auto used = tape.use(w);
+  const auto x = tape.variable(matrix({{5}}));
+  for (int pass = 0; pass < 2; ++pass) {
+    tape.clear();
+    tape.backward(used * x);
+    BOOST_TEST(tape.gradient(w).item() == 5);
+    BOOST_TEST(tape.gradient(x).item() == 3);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_parameter_changed_between_forward_and_backward_is_named) {
+  Parameter<Precise> w("weight", Tensor<Precise>(matrix({{3}})));
+  Tape<Precise> tape;
+  const auto tracked = tape.use(w) * tape.use(w);
+  const auto frozen = tape.variable(matrix({{1}})) * w.value();
+  w.assign(matrix({{4}}));
+  BOOST_TEST(throws([&] { tape.backward(tracked); }, {"weight", "changed"}));
+  BOOST_TEST(throws([&] { tape.backward(frozen); }, {"weight", "changed"}));
+  tape.backward(tape.use(w) * tape.use(w));  // the abandoned passes do not count against a new one
+  BOOST_TEST(tape.gradient(w).item() == 8);
+}
+
+BOOST_AUTO_TEST_CASE(operations_on_a_tensor_that_outlived_its_tape_leak_nothing) {
+  std::weak_ptr<const void> recording;
+  {
+    const auto x = Tape<Precise>().variable(matrix({{2}}));
+    recording = detail_state(x).recording;
+    BOOST_TEST((x * x + x).item() == 6);
+  }
+  BOOST_TEST(recording.expired());
+}
+
+BOOST_AUTO_TEST_CASE(extreme_sizes_are_refused_before_memory_is_taken) {
+  constexpr Index huge = PTRDIFF_MAX;
+  using Any = Attention<AnyEncoding<>>;
+  BOOST_TEST(throws([] { Any({.width = Index{1} << 32}, NoEncoding{}); }, {"4294967296"}));
+  BOOST_TEST(throws([] { Any({.heads = Index{1} << 32, .head_size = Index{1} << 32}, NoEncoding{}); },
+                    {"4294967296"}));
+  BOOST_TEST(throws(
+      [] {
+        Any({.width = 4, .causal = false, .grid = Grid{huge, huge}}, NoEncoding{});
+      },
+      {"9223372036854775807"}));
+  for (const AnyEncoding<>& encoding :
+       std::vector<AnyEncoding<>>{CoPE<>{huge}, Relative<>{huge}, LearnedAbsolute{huge},
+                                  DistanceMlp<PerHead>{huge}, EveryKth<ALiBi>{huge}})
+    BOOST_TEST(throws([&] { Any({.width = 4, .heads = 2}, encoding); }, {"9223372036854775807"}));
+  BOOST_TEST(throws([] { Decoder<NoEncoding>({.vocabulary = 2, .width = 2, .layers = huge}); },
+                    {"9223372036854775807"}));
+  BOOST_TEST(BatchOrder(10, huge, 0).at(3).size() == 10);
+  const Tensor<Precise> x(matrix({{1, 2}}));
+  BOOST_TEST(throws([&] { slice(x, 1, 0, {huge, 1}); }, {"outside"}));
+  BOOST_TEST(throws([&] { reshape(x, {huge, huge - 1}); }, {"cannot become"}));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace core_test

@@ -4,10 +4,10 @@
 #include "attnpos/train/check_gradients.hpp"
 #include "support/cases.hpp"
 
+namespace every_encoding_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 template <class Backend>
 using Layer = Attention<AnyEncoding<Backend>, Backend>;
@@ -88,8 +88,6 @@ void compare_with_oracle(const Case& c, const Scenario& scenario, Random& random
   BOOST_TEST(std::abs(our_slope - slope) < 1e-8 * (1 + std::abs(slope)));
 }
 
-}  // namespace
-
 BOOST_AUTO_TEST_SUITE(encodings)
 
 BOOST_AUTO_TEST_CASE(outputs_and_gradients_match_the_oracle) {
@@ -112,7 +110,7 @@ static Scenario causal_scenario(const Case& c, const AttentionOptions& options, 
 }
 
 // The CPU kernel keeps the weights and the look-up tables of short sequences only.
-BOOST_AUTO_TEST_CASE(so_do_those_of_long_sequences) {
+BOOST_AUTO_TEST_CASE(long_sequences_match_the_oracle) {
   Random random(1);
   Indices positions;
   for (Index p = 0; p < 270; p += 2) positions.push_back(p);
@@ -126,7 +124,7 @@ BOOST_AUTO_TEST_CASE(so_do_those_of_long_sequences) {
 }
 
 // On the CPU, a query with a vector to itself runs along the channels; 27 of them end within a vector.
-BOOST_AUTO_TEST_CASE(so_do_those_of_a_lone_query_with_a_wide_head) {
+BOOST_AUTO_TEST_CASE(a_lone_query_with_a_wide_head_matches_the_oracle) {
   Random random(1);
   for (const Case& c : encoding_cases<Precise>()) {
     if ((c.domain & causal) == 0) continue;
@@ -137,7 +135,7 @@ BOOST_AUTO_TEST_CASE(so_do_those_of_a_lone_query_with_a_wide_head) {
 }
 
 // On the CPU, the first half of a strip's queries skips the keys that only the second half sees.
-BOOST_AUTO_TEST_CASE(so_do_those_of_strips_that_end_in_their_second_half) {
+BOOST_AUTO_TEST_CASE(strips_that_end_in_their_second_half_match_the_oracle) {
   Random random(1);
   Indices positions(40);
   std::iota(positions.begin(), positions.end(), 0);
@@ -243,4 +241,31 @@ BOOST_AUTO_TEST_CASE(no_tokens_give_no_rows) {
   for_each_layer(causal, [](const Layer<Precise>& layer) { BOOST_TEST(layer(Matrix(0, 6)).rows() == 0); });
 }
 
+BOOST_AUTO_TEST_CASE(a_token_that_is_not_finite_reaches_no_earlier_one) {
+  for_each_layer(causal, [](const Layer<Precise>& layer) {
+    Random random(4);
+    Matrix x = noise(40, 6, random);
+    const Matrix before = layer(x);
+    x(39, 0) = std::numeric_limits<double>::infinity();
+    BOOST_TEST(relative_error(Matrix(layer(x).topRows(39)), before.topRows(39)) < 1e-12);
+  });
+}
+
+BOOST_AUTO_TEST_CASE(a_windowed_cache_gives_the_full_result) {
+  for (const Case& c : encoding_cases<Precise>()) {
+    if ((c.domain & causal) == 0) continue;
+    const auto layer = shaken_layer(
+        c, {.width = 6, .heads = 2, .head_size = detail::round_up(3, c.head_size_step), .window = 5});
+    Random random(6);
+    const Matrix x = noise(60, 6, random);
+    Matrix y(60, 6);
+    auto cache = Cache<Precise>::windowed();
+    for (Index first = 0; first < 60; first += 3)
+      y.middleRows(first, 3) = layer(Matrix(x.middleRows(first, 3)), cache);
+    BOOST_TEST(relative_error(y, layer(x)) < 1e-12, c.name);
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace every_encoding_test

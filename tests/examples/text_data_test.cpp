@@ -12,6 +12,8 @@
 #include "selective_copy/generator.hpp"
 #include "support/compare.hpp"
 
+namespace text_data_test {
+
 using namespace attnpos;
 using namespace attnpos::examples;
 using namespace attnpos::testing;
@@ -79,7 +81,7 @@ BOOST_AUTO_TEST_CASE(each_habit_alone_changes_nothing_for_any_reader) {
     };
   };
   const auto corpus = [](const std::string& unit) -> Reader {
-    return [unit](const auto& file) { return Json(TextUnit{unit}.split(read_text(file))); };
+    return [unit](const auto& file) { return Json(TextUnit{unit}.split(read_text(file)).words()); };
   };
   const std::string program = R"({"context": "a = 0 ;", "question": "print a", "answer": "0"})";
   const std::string reordered = R"({"answer": 0, "question": "print a", "context": "a = 0 ;"})";
@@ -165,11 +167,26 @@ BOOST_AUTO_TEST_CASE(text_loads_as_people_save_it) {
   BOOST_TEST(throws([&] { read_text(write("latin", "a\ncaf\xE9 au lait")); }, {"latin, line 2", "UTF-8"}));
   BOOST_TEST(throws([&] { read_text(write("wide", "\xFF\xFEx")); }, {"wide", "UTF-16"}));
 
-  BOOST_TEST(TextUnit{"words"}.split(clean) ==
+  BOOST_TEST(TextUnit{"words"}.split(clean).words() ==
              Words({"One", "(", "two", ")", ".", "<eos>", "thrée", "<unk>", "<eos>"}));
-  BOOST_TEST(TextUnit{"letters"}.split("é 東") == Words({"é", " ", "東", "<eos>"}));
-  const Words tokens{"c", "b", "a", "b", "c", "b"};
-  BOOST_TEST(numbered(tokens, commonest(tokens, 3)) == Indices({2, 1, 0, 1, 2, 1}));
+  BOOST_TEST(TextUnit{"letters"}.split("é 東").words() == Words({"é", " ", "東", "<eos>"}));
+  const SpelledTokens tokens{{"c", "b", "a"}, {0, 1, 2, 1, 0, 1}};
+  BOOST_TEST(numbered(tokens, commonest(tokens, 3)) == std::vector<std::uint32_t>({2, 1, 0, 1, 2, 1}));
+}
+
+BOOST_AUTO_TEST_CASE(curly_quotes_and_no_break_spaces_are_as_plain_ones) {
+  BOOST_TEST(TextUnit{"words"}.split("“It’s\u00a0so.”").words() ==
+             TextUnit{"words"}.split("\"It's so.\"").words());
+  BOOST_TEST((TextUnit{"words", false}.split("“so”").words() == Words{"“so”", "<eos>"}));
+  std::string line;
+  for (int n = 0; n < 400'000; ++n) line += "a\u00a0";
+  BOOST_TEST(words_of(line).size() == 400'000);
+}
+
+BOOST_AUTO_TEST_CASE(pairs_load_from_a_json_array) {
+  const std::string pair = R"({"cause": "Rain", "effect": "Mud"})";
+  BOOST_TEST(read_pairs(write("array", " [\n" + pair + ",\n" + pair + "]")).at(1).effect == "Mud");
+  BOOST_TEST(throws([&] { read_pairs(write("array", "[" + pair + ", 3]")); }, {"array, item 2", "number"}));
 }
 
 BOOST_AUTO_TEST_CASE(pairs_load_as_people_save_them) {
@@ -234,3 +251,5 @@ BOOST_AUTO_TEST_CASE(the_statistics_follow_their_definitions) {
 }
 
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace text_data_test

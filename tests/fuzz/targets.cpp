@@ -94,7 +94,7 @@ void idx(std::string_view bytes) {
 }
 
 void cifar(std::string_view bytes) {
-  for (int n = 1; n <= 5; ++n) write(detail::text("data_batch_", n, ".bin"), bytes);
+  for (int n = 1; n <= 5; ++n) write(to_text("data_batch_", n, ".bin"), bytes);
   write("test_batch.bin", bytes);
   check_images(read_cifar_folder("."));
 }

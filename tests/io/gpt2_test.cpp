@@ -7,10 +7,10 @@
 #include "attnpos/io/tokenizer.hpp"
 #include "support/compare.hpp"
 
+namespace gpt2_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
@@ -68,8 +68,6 @@ struct TokenizerFiles : TemporaryFolder {
 
   json vocabulary;
 };
-
-}  // namespace
 
 BOOST_FIXTURE_TEST_SUITE(gpt2, Gpt2Files)
 
@@ -149,8 +147,9 @@ BOOST_AUTO_TEST_CASE(what_is_wrong_is_named) {
            {"n_layer", 1'000'000, "h.2.attn.c_attn.weight"},
            {"n_head", 5, "5 heads"},
            {"n_head", "3", "n_head must be a whole number"},
-           {"activation_function", "gelu", "activation_function is \"gelu\""},
-           {"layer_norm_epsilon", 1e-6, "layer_norm_epsilon"}}) {
+           {"activation_function", "mish", "activation_function is \"mish\""},
+           {"quantization_config", {{"bits", 4}}, "quantization_config"},
+           {"eos_token_id", "end", "eos_token_id"}}) {
     const json before = std::exchange(config[field], value);
     written();
     BOOST_TEST(throws(load, {words}));
@@ -172,6 +171,57 @@ BOOST_AUTO_TEST_CASE(what_is_wrong_is_named) {
   BOOST_TEST(throws([&] { io::save_gpt2(path, post_norm); }, {"post-norm"}));
   BOOST_TEST(throws([&] { post_norm({50257}); }, {"token id 50257", "0 to 50256"}));
   BOOST_TEST(throws([&] { post_norm(Indices(1025, 0)); }, {"1024", "1025"}));
+}
+
+BOOST_AUTO_TEST_CASE(weights_load_from_shards_and_from_the_head_alone) {
+  const auto wanted = io::load_gpt2(tiny)(text);
+  tensors["lm_head.weight"] = tensors.extract("transformer.wte.weight").mapped();
+  BOOST_TEST((io::load_gpt2(written())(text) == wanted));
+  json index;
+  for (const auto& [name, tensor] : std::exchange(tensors, {})) {
+    tensors = {{name, tensor}};
+    fs::rename(written() / "model.safetensors", path / name);
+    index["weight_map"][name] = name;
+  }
+  write("model.safetensors.index.json", index.dump());
+  BOOST_TEST((io::load_gpt2(path)(text) == wanted));
+  write("adapter_config.json", "{}");
+  BOOST_TEST(throws([&] { io::load_gpt2(path); }, {"adapter_config.json"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_stored_head_that_differs_is_used_though_the_configuration_ties_it) {
+  for (float& value : (tensors["lm_head.weight"] = tensors.at("transformer.wte.weight")).values) value *= 2;
+  BOOST_TEST((io::load_gpt2(written())(text) == 2 * io::load_gpt2(tiny)(text)));
+}
+
+BOOST_AUTO_TEST_CASE(settings_under_any_spelling_survive_loading_and_saving) {
+  config.update({{"num_hidden_layers", 1},
+                 {"num_attention_heads", 4},
+                 {"activation_function", "gelu"},
+                 {"layer_norm_epsilon", 1e-3},
+                 {"bos_token_id", 3},
+                 {"eos_token_id", {7, 8}}});
+  io::save_gpt2(path / "saved", io::load_gpt2(written()));
+  const DecoderOptions o = io::read_gpt2_config(path / "saved").decoder;
+  BOOST_TEST(
+      (o.layers == 1 && o.heads == 4 && o.activation == Activation::gelu_exact && o.norm_epsilon == 1e-3));
+  BOOST_TEST((o.begin_token == 3 && o.end_tokens == Indices{7, 8}));
+}
+
+BOOST_AUTO_TEST_CASE(the_generation_configuration_is_honoured_or_refused_by_name) {
+  written();
+  write("generation_config.json",
+        R"({"eos_token_id": [4, 5], "do_sample": true, "top_p": 0.5, "num_beams": 1})");
+  const GenerateOptions options = io::read_generation_config(path);
+  BOOST_TEST((options.stop_tokens == Indices{4, 5} && options.temperature == 1 && options.top_k == 50 &&
+              options.top_p == 0.5));
+  BOOST_TEST((io::read_gpt2_config(path).end_token == 4));
+  const auto model = io::load_gpt2(path);
+  const Index first = generate(model, text, {.max_tokens = 1})[0];
+  BOOST_TEST(generate(model, text, {.max_tokens = 9, .stop_tokens = {first + 1, first}}) == Indices{first});
+  write("generation_config.json", R"({"repetition_penalty": 1.2})");
+  BOOST_TEST(throws([&] { io::read_generation_config(path); },
+                    {"generation_config.json", "repetition_penalty is 1.2"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
@@ -237,4 +287,40 @@ BOOST_AUTO_TEST_CASE(bad_files_are_named) {
   BOOST_TEST(throws(load, {"vocab.json", "byte-level"}));
 }
 
+BOOST_AUTO_TEST_CASE(added_tokens_and_settings_are_honoured_and_saved) {
+  write("tokenizer_config.json", R"({"add_prefix_space": true, "add_bos_token": true, "pad_token": "<pad>",
+      "added_tokens_decoder": {"262": {"content": "<b>"}, "263": {"content": "<b>c", "lstrip": true, "rstrip": true}}})");
+  io::Tokenizer(path).save(path / "saved");
+  for (const fs::path& folder : {path, path / "saved"}) {
+    const io::Tokenizer tokenizer(folder);
+    BOOST_TEST(tokenizer.encode("a<b>a \u00a0<b>c\n<pad>") == Indices({261, 260, 262, 260, 263, 264}));
+    BOOST_TEST(tokenizer.decode({262, 264}) == "<b><pad>");
+  }
+  write("tokenizer_config.json", "{}");
+  write("added_tokens.json", R"({"<b>": 262})");
+  BOOST_TEST(io::Tokenizer(path).encode("<b>") == Indices{262});
+}
+
+BOOST_AUTO_TEST_CASE(tokenizer_json_comes_first_and_what_it_changes_is_honoured_or_named) {
+  const json plain{{"pre_tokenizer", {{"type", "ByteLevel"}}},
+                   {"model", {{"vocab", vocabulary}, {"merges", {"a a"}}}}};
+  const auto with = [&](const char* change) {
+    json changed = plain;
+    changed.merge_patch(json::parse(change));
+    write("tokenizer.json", changed.dump());
+    return io::Tokenizer(path).encode("aab");
+  };
+  BOOST_TEST(with("{}") == Indices({258, 'b'}));
+  BOOST_TEST(
+      with(R"({"post_processor": {"type": "TemplateProcessing", "special_tokens": {"e": {"ids": [261]}},
+      "single": [{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "e"}}]}})") == Indices({258, 'b', 261}));
+  BOOST_TEST(throws([&] { with(R"({"pre_tokenizer": {"type": "Digits"}})"); }, {"pre_tokenizer", "Digits"}));
+  BOOST_TEST(throws([&] { with(R"({"normalizer": {"type": "NFC"}})"); }, {"normalizer", "NFC"}));
+  BOOST_TEST(throws([&] { with(R"({"model": {"dropout": 0.1}})"); }, {"dropout"}));
+  BOOST_TEST(throws([&] { with(R"({"added_tokens": [{"id": 262, "content": "x", "single_word": true}]})"); },
+                    {"single_word"}));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace gpt2_test

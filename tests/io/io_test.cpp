@@ -7,10 +7,10 @@
 #include "attnpos/attnpos.hpp"
 #include "support/compare.hpp"
 
+namespace io_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 using Backend = Cpu<float>;
 using Model = Decoder<AnyEncoding<>>;
@@ -67,8 +67,6 @@ std::string safetensors(const std::string& header, const std::string& data) {
   length[0] = static_cast<char>(header.size());
   return length + header + data;
 }
-
-}  // namespace
 
 BOOST_FIXTURE_TEST_SUITE(files, TemporaryFolder)
 
@@ -165,7 +163,7 @@ BOOST_AUTO_TEST_CASE(odd_headers_and_half_floats_are_read) {
   const std::string header =
       R"({"a":{"dtype":"F16","shape":[1],"data_offsets":[0,2]},"b":{"dtype":"BF16","shape":[],"data_offsets":[2,4]}} )";
   BOOST_TEST(header.size() % 2 == 0);
-  io::SafetensorsReader file(write("odd", safetensors(header + " ", std::string("\x00\x3e\x20\xc0", 4))));
+  io::SafetensorsReader file(write("odd", safetensors(" \n\t" + header, std::string("\x00\x3e\x20\xc0", 4))));
   BOOST_TEST(file.values<float>("a")[0] == 1.5);
   BOOST_TEST(file.matrix<double>("b")(0, 0) == -2.5);
   BOOST_TEST(throws([&] { file.values<float>("c"); }, {"no tensor named c"}));
@@ -194,3 +192,5 @@ BOOST_AUTO_TEST_CASE(a_log_drops_what_will_be_repeated_and_a_torn_line) {
 }
 
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace io_test

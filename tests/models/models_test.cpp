@@ -1,10 +1,10 @@
 #include "attnpos/attnpos.hpp"
 #include "support/compare.hpp"
 
+namespace models_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 template <class Encoding>
 Decoder<AnyEncoding<Precise>, Precise> shaken_decoder(const DecoderOptions& options,
@@ -17,8 +17,6 @@ Decoder<AnyEncoding<Precise>, Precise> shaken_decoder(const DecoderOptions& opti
 using Vit = VisionTransformer<AnyEncoding<Precise>, Precise>;
 const DecoderOptions small{.vocabulary = 7, .width = 4, .layers = 2, .heads = 2, .mlp_width = 5};
 const Indices text{3, 1, 4, 1, 5, 2, 6, 5, 3};
-
-}  // namespace
 
 BOOST_AUTO_TEST_SUITE(models)
 
@@ -157,4 +155,31 @@ BOOST_AUTO_TEST_CASE(patches_are_squares_of_the_image) {
   BOOST_TEST(relative_error(with_block_at(0, 1), with_block_at(0, 0)) > 1e-3);
 }
 
+BOOST_AUTO_TEST_CASE(top_p_counts_a_share_that_is_reached_exactly) {
+  HostMatrix<float> logits(1, 3);
+  logits << std::log(0.6F), std::log(0.3F), std::log(0.1F);
+  Random random(1);
+  Indices counts(3);
+  for (int n = 0; n < 300; ++n) ++counts[sample_token(logits, {.temperature = 1, .top_p = 0.9}, random)];
+  BOOST_TEST((counts[1] > 0 && counts[2] == 0));
+  logits(1) = std::numeric_limits<float>::infinity();
+  BOOST_TEST(throws([&] { sample_token(logits, {.temperature = 1}, random); }, {"logit is inf", "token 1"}));
+}
+
+BOOST_AUTO_TEST_CASE(a_cache_from_before_the_weights_changed_is_refused) {
+  auto model = shaken_decoder(small, RoPE<>{});
+  Cache<Precise> cache;
+  model({1, 2}, cache);
+  shake(model.parameters(), Random(2));
+  BOOST_TEST(throws([&] { model({3}, cache); }, {"weights have changed", "2 tokens"}));
+  cache.clear();
+  BOOST_TEST(relative_error(model(text, cache), model(text)) < 1e-12);
+  TokenBatch batch;
+  batch.add_text(text);
+  Trainer(model.parameters(), {}).step([&](Tape<Precise>& tape, Index) { return model.loss(tape, batch); });
+  BOOST_TEST(throws([&] { model({3}, cache); }, {"weights have changed"}));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace models_test

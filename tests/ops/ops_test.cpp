@@ -3,10 +3,10 @@
 #include "attnpos/train/check_gradients.hpp"
 #include "support/compare.hpp"
 
+namespace ops_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 using T = Tensor<Precise>;
 using Inputs = std::vector<T>;
@@ -20,8 +20,8 @@ void check(const std::string& name, const std::vector<Shape>& shapes,
   std::vector<Parameter<Precise>> inputs;
   Matrices values;
   for (const Shape shape : shapes) {
-    inputs.push_back(Scope<Precise>(parameters, 1)
-                         .parameter(detail::text("input ", inputs.size()), shape, init::normal(1)));
+    inputs.push_back(
+        Scope<Precise>(parameters, 1).parameter(to_text("input ", inputs.size()), shape, init::normal(1)));
     values.push_back(inputs.back().value().to_matrix());
   }
   const auto apply = [&](Tape<Precise>& tape) {
@@ -94,8 +94,6 @@ void check_large_product(Index rows, Index inputs, Index outputs, double toleran
                tolerance);
   }
 }
-
-}  // namespace
 
 BOOST_AUTO_TEST_SUITE(ops)
 
@@ -293,4 +291,135 @@ BOOST_AUTO_TEST_CASE(dropout_depends_only_on_its_coordinates) {
   BOOST_TEST(relative_error(mask({60, 40}, 0, 0, "b"), whole) > 0.5);
 }
 
+BOOST_AUTO_TEST_CASE(choosing_operations_take_tensors_and_numbers) {
+  check_unary(
+      "minimum", [](const T& x) { return minimum(0.2, x); }, [](double x) { return std::min(x, 0.2); });
+  check_unary(
+      "maximum", [](const T& x) { return maximum(x, 0); }, [](double x) { return std::max(x, 0.0); });
+  check_unary(
+      "clamp", [](const T& x) { return clamp(x, -0.5, abs(x) / 2); },
+      [](double x) { return std::min(std::max(x, -0.5), std::abs(x) / 2); });
+  check_unary(
+      "where", [](const T& x) { return where(x > 0, x * x, where(-1 <= x, 7, x)); },
+      [](double x) { return x > 0     ? x * x
+                            : x >= -1 ? 7
+                                      : x; });
+  check_unary(
+      "power of a number", [](const T& x) { return pow(3, x) + sqrt(x * x + 1); },
+      [](double x) { return std::pow(3, x) + std::hypot(x, 1); });
+  check(
+      "where, broadcast", {{3, 1}, {1, 4}, {3, 4}},
+      [](const Inputs& x) { return where(x[0] < x[1], x[1], x[2]); },
+      [](const Matrices& x) {
+        return tabulate(3, 4, [&](Index r, Index c) { return x[0](r) < x[1](c) ? x[1](c) : x[2](r, c); });
+      });
+  BOOST_TEST(where(T(matrix({{0}})), std::nan(""), 2).item() == 2);
+}
+
+BOOST_AUTO_TEST_CASE(further_activations_match_their_definitions) {
+  check_unary(
+      "silu", [](const T& x) { return silu(x); }, [](double x) { return x / (1 + std::exp(-x)); });
+  check_unary(
+      "exact gelu", [](const T& x) { return activate(x, Activation::gelu_exact); },
+      [](double x) { return x * (1 + std::erf(x / std::sqrt(2))) / 2; });
+}
+
+BOOST_AUTO_TEST_CASE(operations_within_heads_keep_the_heads_apart) {
+  check(
+      "softmax", {{3, 6}}, [](const Inputs& x) { return softmax(x[0] + 1000, 2); },
+      [](const Matrices& x) {
+        return tabulate(3, 6, [&](Index r, Index c) {
+          return 1 / total(3, [&](Index k) { return std::exp(x[0](r, c / 3 * 3 + k) - x[0](r, c)); });
+        });
+      });
+  check(
+      "sum_per_head", {{3, 6}}, [](const Inputs& x) { return sum_per_head(x[0], 2); },
+      [](const Matrices& x) {
+        return tabulate(
+            3, 2, [&](Index r, Index h) { return total(3, [&](Index k) { return x[0](r, 3 * h + k); }); });
+      });
+  check(
+      "join_columns", {{3, 4}, {3, 2}}, [](const Inputs& x) { return join_columns(x[0], x[1], 2); },
+      [](const Matrices& x) {
+        return tabulate(
+            3, 6, [&](Index r, Index c) { return c % 3 < 2 ? x[0](r, c / 3 * 2 + c % 3) : x[1](r, c / 3); });
+      });
+  check(
+      "repeat_columns", {{3, 4}}, [](const Inputs& x) { return repeat_columns(x[0], 3, 2); },
+      [](const Matrices& x) {
+        return tabulate(3, 12, [&](Index r, Index c) { return x[0](r, c / 6 * 2 + c % 2); });
+      });
+  check(
+      "rms_norm", {{3, 10}, {1, 5}}, [](const Inputs& x) { return rms_norm(x[0], x[1], 0.1); },
+      [](const Matrices& x) {
+        return tabulate(3, 10, [&](Index r, Index c) {
+          return x[1](c % 5) * x[0](r, c) /
+                 std::sqrt(0.1 + total(5, [&](Index k) { return std::pow(x[0](r, c / 5 * 5 + k), 2); }) / 5);
+        });
+      });
+}
+
+BOOST_AUTO_TEST_CASE(a_running_sum_starts_again_in_each_sequence) {
+  check(
+      "running_sum", {{5, 19}},
+      [](const Inputs& x) {
+        return running_sum(x[0], Layout::packed({2, 0, 3}));
+      },
+      [](const Matrices& x) {
+        return tabulate(5, 19, [&](Index r, Index c) {
+          return total(r < 2 ? r + 1 : r - 1, [&](Index k) { return x[0](r - k, c); });
+        });
+      });
+}
+
+BOOST_AUTO_TEST_CASE(rotate_is_differentiable_in_its_input_and_its_angles) {
+  for (const bool interleaved : {true, false}) {
+    for (const Shape angles :
+         {Shape{3, 6}, Shape{3, 3}, Shape{3, 2}, Shape{1, 6}}) {  // per head, shared, partial
+      check(
+          "rotate", {{3, 12}, angles},
+          [&](const Inputs& x) {
+            return rotate(x[0], x[1], {6, interleaved});
+          },
+          [&](const Matrices& x) {
+            const Index pairs = std::min<Index>(angles.cols, 3);
+            return tabulate(3, 12, [&](Index r, Index c) {
+              if (c % 6 >= 2 * pairs) return x[0](r, c);
+              const Index pair = interleaved ? c % 6 / 2 : c % 6 % pairs;
+              const Index gap = interleaved ? 1 : pairs;
+              const bool first = interleaved ? c % 2 == 0 : c % 6 < pairs;
+              const double angle = x[1](r % angles.rows, angles.cols == 6 ? c / 6 * 3 + pair : pair);
+              return x[0](r, c) * std::cos(angle) +
+                     (first ? -x[0](r, c + gap) : x[0](r, c - gap)) * std::sin(angle);
+            });
+          });
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_custom_operation_uses_its_own_backward_pass) {
+  const auto cube = [](const T& x) {
+    return custom_operation({x}, pow(stop_gradient(x), 3),
+                            [x](const T& dy) { return Inputs{3 * x * x * dy}; });
+  };
+  check_unary(
+      "cube", [&](const T& x) { return cube(x) + x; }, [](double x) { return x * x * x + x; });
+  Tape<Precise> tape;
+  const T x = tape.variable(matrix({{1, 2}}));
+  const T wrong = custom_operation({x}, T(matrix({{3}})), [](const T& dy) { return Inputs{dy}; });
+  BOOST_TEST(throws([&] { tape.backward(wrong); }, {"1 x 2", "1 x 1"}));
+}
+
+BOOST_AUTO_TEST_CASE(long_float_sums_keep_their_digits) {
+  using Single = Tensor<Tested<float>>;
+  const auto row = [](Index count, double value) {
+    return Single(Matrix(Matrix::Constant(1, count, value)));
+  };
+  BOOST_TEST(layer_norm(row(768, 1234.5678), row(768, 1), row(768, 0)).to_vector() ==
+             std::vector<float>(768, 0));
+  BOOST_TEST(std::abs(sum(row(1'000'000, 0.1)).item() - 1e5) < 0.01);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace ops_test

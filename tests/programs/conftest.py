@@ -1,8 +1,10 @@
 import functools
+import hashlib
 import http.server
 import json
 import os
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -14,6 +16,7 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ATTNPOS_BUILD_DIR", ROOT / "build"))
 DATA = Path(os.environ["ATTNPOS_DATA_DIR"]).resolve() if "ATTNPOS_DATA_DIR" in os.environ else None
+COMMIT = "c" * 40
 needs_data = pytest.mark.skipif(not DATA, reason="set ATTNPOS_DATA_DIR to a folder with the data sets")
 
 
@@ -26,6 +29,12 @@ def cached(name):
 def compile_flags():
     eigen = Path(cached("Eigen3_DIR")).parents[2] / "include/eigen3"
     return ["-std=c++20", "-I", ROOT / "include", "-isystem", os.environ.get("ATTNPOS_EIGEN_INCLUDE", eigen)]
+
+
+def precompiled():
+    """Flags before a source file, and libraries after it, that leave most of its templates to the build's own."""
+    flags = ["-DATTNPOS_PRECOMPILED", "-DATTNPOS_ISA=precompiled", f"-include{ROOT}/cmake/precompiled/library.hpp"]
+    return flags, [BUILD / "libattnpos_cpu_double.a", BUILD / "libattnpos_cpu_float.a", "-fopenmp"]
 
 
 def run(*command, ok=True, env=None, **options):
@@ -81,12 +90,28 @@ def striped_images(folder):
 
 
 class Files(http.server.SimpleHTTPRequestHandler):
-    """Like a model hub, it announces a file's hash: the contents of FILE.etag."""
+    """Like a model hub, it announces a file's hash, or the one in FILE.etag. FILE.busy makes it refuse once."""
+
+    def send_head(self):
+        path = Path(self.translate_path(self.path))
+        with (Path(self.directory) / "requests").open("a") as log:
+            print(self.command, self.path, self.headers.get("Authorization"), file=log)
+        if (busy := Path(f"{path}.busy")).exists():
+            busy.unlink()
+            return self.send_error(429)
+        return super().send_head()
+
+    def translate_path(self, path):
+        return super().translate_path(path.replace(COMMIT, "main"))
 
     def end_headers(self):
-        tag = Path(self.translate_path(self.path) + ".etag")
-        if tag.exists():
-            self.send_header("ETag", f'"{tag.read_text()}"')
+        path = Path(self.translate_path(self.path))
+        self.send_header("X-Repo-Commit", COMMIT)
+        if path.is_file():
+            tag = Path(f"{path}.etag")
+            self.send_header("ETag", tag.read_text() if tag.exists() else hashlib.sha256(path.read_bytes()).hexdigest())
+        else:
+            self.send_header("X-Error-Code", "EntryNotFound")
         super().end_headers()
 
 
@@ -99,8 +124,7 @@ def mirror(tmp_path):
         threading.Thread(target=server.serve_forever).start()
         address = f"http://127.0.0.1:{server.server_port}"
         cache = str(tmp_path / "cache")
-        yield (
-            folder,
-            {"ATTNPOS_MIRROR": address, "HF_ENDPOINT": address, "XDG_CACHE_HOME": cache, "no_proxy": "127.0.0.1"},
-        )
+        hub = {"HF_ENDPOINT": address, "HF_HOME": f"{cache}/hub", "HF_HUB_CACHE": f"{cache}/hub/hub"}
+        local = {"XDG_CACHE_HOME": cache, "ATTNPOS_PYTHON": sys.executable, "no_proxy": "127.0.0.1"}
+        yield folder, {"ATTNPOS_MIRROR": address} | hub | local
         server.shutdown()

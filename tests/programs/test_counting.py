@@ -88,3 +88,8 @@ def test_the_cuda_program_trains_or_says_that_there_is_no_device(tmp_path):
     has_device = "skipped" not in run("sh", "-c", f"'{BUILD}/bin/cuda_tests' --list_content; true").stdout
     done = run(*smoke("counting-cuda", tmp_path, "--backend", "cuda", "--no-report"), ok=has_device)
     assert "commonest answer" in done.stdout if has_device else "no CUDA device" in done.stderr
+
+
+def test_a_launcher_with_one_task_needs_no_mpi(tmp_path):
+    counting(tmp_path, "--encoding", "none", env={"PMI_SIZE": "1", "PMIX_RANK": "0"})
+    assert len(results(tmp_path)) == 1

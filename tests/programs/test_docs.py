@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from conftest import BUILD, ROOT, compile_flags, run
+from conftest import ROOT, compile_flags, precompiled, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -28,7 +28,7 @@ def program(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.cpp").write_text(program(page))
-    kernels = ["-DATTNPOS_PRECOMPILED", BUILD / "tests/libportable_kernels.a"]
+    flags, libraries = precompiled()
     run(
         "g++",
         *compile_flags(),
@@ -36,8 +36,9 @@ def test_the_code_runs(page, tmp_path):
         "-Wextra",
         "-Werror",
         "-Wno-unused",
+        *flags,
         "page.cpp",
-        *(kernels if kernels[1].exists() else []),
+        *libraries,
         "-lpcre2-8",
         cwd=tmp_path,
     )

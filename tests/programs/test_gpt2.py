@@ -1,4 +1,4 @@
-import hashlib
+import json
 import os
 import re
 import shutil
@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 from conftest import BUILD, DATA, ROOT, needs_data, run
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file, save_file
 
 GPT2 = BUILD / "bin/gpt2"
 TINY = ROOT / "tests/data/reference/gpt2-tiny"
@@ -23,11 +25,14 @@ def tokenize(model, text, **options):
 def vocabulary(tmp_path_factory):
     if DATA:
         return DATA / "gpt2-tokenizer"
+    try:
+        for file in ("vocab.json", "merges.txt"):
+            path = Path(hf_hub_download("openai-community/gpt2", file))
+    except Exception as error:
+        pytest.skip(f"GPT-2's tokenizer could not be downloaded, and ATTNPOS_DATA_DIR is not set: {error}")
     folder = tmp_path_factory.mktemp("tokenizer")
-    if subprocess.run(
-        [ROOT / "examples/download_model", "openai-community/gpt2", folder, "vocab.json", "merges.txt"]
-    ).returncode:
-        pytest.skip("GPT-2's tokenizer could not be downloaded, and ATTNPOS_DATA_DIR is not set")
+    for file in ("vocab.json", "merges.txt"):
+        shutil.copyfile(path.with_name(file), folder / file)
     return folder
 
 
@@ -46,21 +51,32 @@ def test_all_tokenizer_vectors(vocabulary):
     assert [tokenize(vocabulary, text) for text in texts] == wanted
 
 
-def test_a_name_is_downloaded_once_and_checked(tmp_path, vocabulary, mirror):
+def test_a_name_is_downloaded_once_and_checked(tiny, mirror):
     served, env = mirror
-    files = shutil.copytree(vocabulary, served / "some/model/resolve/main", copy_function=shutil.copyfile)
-    files.chmod(0o755)
+    files = served / "some/model/resolve/main"
+    shutil.copytree(tiny, files, ignore=shutil.ignore_patterns("served"))
     command = [GPT2, "tokenize", "--model", "some/model"]
-    contents = (files / "vocab.json").read_bytes()
-    (files / "vocab.json.etag").write_text(hashlib.sha1(b"blob %d\0" % len(contents) + contents).hexdigest())
+    assert "HF_HUB_OFFLINE" in run(*command, env=env | {"HF_HUB_OFFLINE": "1"}, input="", ok=False).stderr
+    assert not (served / "requests").exists()
+    (files / "vocab.json.busy").touch()
     (files / "merges.txt.etag").write_text("0" * 64)
-    assert "thrown away" in run(*command, env=env, input="", ok=False).stderr
-    assert [file.name for file in (tmp_path / "cache/attnpos/models/some/model").iterdir()] == ["vocab.json"]
-    (files / "merges.txt.etag").write_text(hashlib.sha256((files / "merges.txt").read_bytes()).hexdigest())
-    assert run(*command, env=env, input="Hello").stderr.count("Downloading") == 1
+    assert "thrown away" in run(*command, env=env | {"HF_TOKEN": "hf_test"}, input="", ok=False).stderr
+    assert all(line.endswith("Bearer hf_test") for line in (served / "requests").read_text().splitlines())
+    (files / "merges.txt.etag").unlink()
+    assert run(*command, env=env, input="Hello").stderr.count("Downloaded") == 1
+    (served / "requests").unlink()
     done = run(*command, env=env, input="Hello world")
-    assert (done.stdout, done.stderr) == ("15496 995\n", "")
+    assert (done.stdout, done.stderr, (served / "requests").exists()) == ("15496 995\n", "", False)
+    by_name, by_folder = (run(GPT2, "perplexity", "--model", m, "-", input="a1b2", env=env) for m in ("some/model", tiny))
+    assert by_name.stdout == by_folder.stdout
     assert "neither a folder nor a name" in run(GPT2, "tokenize", "--model", "../absent", env=env, ok=False).stderr
+
+
+def test_what_the_first_release_downloaded_is_still_found(tmp_path, vocabulary, mirror):
+    served, env = mirror
+    shutil.copytree(vocabulary, tmp_path / "cache/attnpos/models/some/model", copy_function=shutil.copyfile).chmod(0o755)
+    assert run(GPT2, "tokenize", "--model", "some/model", env=env, input="Hello").stdout == "15496\n"
+    assert not (served / "requests").exists()
 
 
 @pytest.fixture
@@ -93,6 +109,24 @@ def test_generation_repeats_and_names_its_limit(tiny):
     sampled = [generate("--tokens", "20", "--temperature", "1", "--seed", seed).stdout for seed in "112"]
     assert sampled[0] == sampled[1] != sampled[2] and sampled[0].startswith("a1")
     assert "32 positions" in generate("--tokens", "40", ok=False).stderr
+    assert generate("--tokens", "20", "--top-k", "50").stdout != generate("--tokens", "20").stdout
+    assert "no effect" in generate("--top-p", "0.5", "--temperature", "0", ok=False).stderr
+    (tiny / "generation_config.json").write_text(json.dumps({"eos_token_id": list(range(101))}))
+    assert generate("--tokens", "20").stderr.startswith("1 tokens")
+    (tiny / "generation_config.json").write_text(json.dumps({"num_beams": 4}))
+    assert "num_beams" in generate(ok=False).stderr
+
+
+def test_a_token_beyond_the_tokenizer_has_no_text_and_an_infinite_perplexity_is_an_error(tiny):
+    weights = load_file(tiny / "model.safetensors")
+    weights["transformer.wte.weight"] = weights["transformer.wte.weight"][[n % 101 for n in range(50260)]]
+    weights["transformer.wte.weight"][50259] = 100
+    weights["transformer.ln_f.bias"][:] = 100
+    save_file(weights, tiny / "model.safetensors")
+    (tiny / "config.json").write_text(json.dumps(json.loads((tiny / "config.json").read_text()) | {"vocab_size": 50260}))
+    done = run(GPT2, "generate", "--model", tiny, "--prompt", "a", "--tokens", "2")
+    assert done.stdout == "a\n" and "50259" in done.stderr
+    assert "is inf" in run(GPT2, "perplexity", "--model", tiny, "-", input="a1b2", ok=False).stderr
 
 
 @needs_data

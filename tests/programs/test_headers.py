@@ -2,7 +2,7 @@ import functools
 import re
 
 import pytest
-from conftest import ROOT, compile_flags, run
+from conftest import ROOT, cached, compile_flags, run
 
 INCLUDE = ROOT / "include"
 FOLDERS = ["core", "backend", "ops", "attention", "encodings", "models", "train", "io"]
@@ -88,6 +88,19 @@ def test_an_example_includes_only_from_itself_and_the_shared_folders_above_it():
         own = path.parent.name
         allowed = {"attnpos", own, *(shared[: shared.index(own)] if own in shared else shared)}
         assert set(re.findall(r'#include "(\w+)/', path.read_text())) <= allowed, path
+
+
+def test_examples_benchmarks_and_shipped_encodings_and_models_use_only_public_names():
+    files = [path for folder in ("examples", "benchmarks") for path in (ROOT / folder).glob("**/*.[ch]pp")]
+    files += (INCLUDE / "attnpos/encodings").iterdir()
+    files += [INCLUDE / f"attnpos/models/{name}.hpp" for name in ("decoder", "generate", "vision_transformer")]
+    assert len(files) > 80
+    assert not [path for path in files if re.search(r"\bdetail(\b|_)", path.read_text())]
+
+
+def test_the_version_is_cmakes():
+    major, minor, patch = map(int, cached("CMAKE_PROJECT_VERSION").split("."))
+    syntax(f"#include <attnpos/version.hpp>\nstatic_assert(ATTNPOS_VERSION == {major * 10000 + minor * 100 + patch});")
 
 
 def test_two_files_with_every_header_and_other_instruction_sets_link(tmp_path):

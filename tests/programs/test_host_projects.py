@@ -83,5 +83,34 @@ def test_the_io_component_of_an_installed_package(tmp_path, sources):
 def test_one_cu_file_compiles_with_nvcc(tmp_path):
     if not shutil.which("nvcc"):
         pytest.skip("nvcc is not installed")
-    run("nvcc", *compile_flags(), "-DEIGEN_NO_CUDA", HOST / "device.cu", "-lcublas", "-o", tmp_path / "host")
+    run("nvcc", *compile_flags(), "-arch=sm_75", "-DEIGEN_NO_CUDA", HOST / "device.cu", "-lcublas", "-o", tmp_path / "host")
     assert run(tmp_path / "host").stdout.startswith(("agrees with the CPU", "there is no CUDA device"))
+
+
+def configure_host(folder, prefix, lines, *options, languages="CXX"):
+    (folder / "CMakeLists.txt").write_text(f"cmake_minimum_required(VERSION 3.22)\nproject(host {languages})\n{lines}")
+    run("cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}", *options)
+
+
+def test_an_optional_component_without_its_dependency_leaves_the_package_found(tmp_path, sources):
+    lines = (
+        "find_package(attnpos REQUIRED OPTIONAL_COMPONENTS io mpi cuda)\n"
+        "if(NOT TARGET attnpos::attnpos OR attnpos_io_FOUND OR attnpos_mpi_FOUND OR attnpos_cuda_FOUND)\n"
+        "  message(FATAL_ERROR wrong)\nendif()\n"
+    )
+    missing = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("nlohmann_json", "MPI", "CUDAToolkit")]
+    configure_host(tmp_path, sources["find_package"], lines, *missing)
+
+
+def test_the_cuda_component_gives_a_host_cpp20_and_keeps_eigen_on_the_host(tmp_path, sources):
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not installed")
+    (tmp_path / "main.cu").write_text(
+        "#include <attnpos/core/error.hpp>\n#if __cplusplus < 202002L || !defined(EIGEN_NO_CUDA)\n#error\n#endif\n"
+    )
+    lines = (
+        "find_package(attnpos REQUIRED COMPONENTS cuda)\n"
+        "add_library(host main.cu)\ntarget_link_libraries(host attnpos::cuda)\n"
+    )
+    configure_host(tmp_path, sources["find_package"], lines, languages="CXX CUDA")
+    run("cmake", "--build", tmp_path / "build")

@@ -66,3 +66,9 @@ def test_what_cannot_be_shared_is_refused(tmp_path):
     for command in (smoke("causal-embeddings", tmp_path), [BUILD / "bin/counting", "--write-data", tmp_path]):
         assert "without mpirun" in run(*TWO, *command, ok=False, timeout=60).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_pmix_launcher_gives_one_job(tmp_path):
+    as_under_slurm = ["env", "-u", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS=2"]
+    done = run(*TWO, *as_under_slurm, *smoke("counting", tmp_path, "--no-report", "--encoding", "none"), timeout=60)
+    assert done.stderr.count("Writing to") == 1 and len(results(tmp_path)) == 1

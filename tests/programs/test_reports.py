@@ -68,3 +68,17 @@ def test_an_offline_wandb_run_holds_the_metrics(out, tmp_path):
     copy = shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns("wandb"))
     run(ROOT / "examples/run", "wandb", copy, "--project", "tests", env=OFFLINE)
     assert not list(copy.glob("wandb/offline-run-*"))  # it is logged only once
+
+
+def test_a_run_that_was_not_uploaded_is_not_marked_so(out, tmp_path):
+    copy = shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns("wandb"))
+    done = run(ROOT / "examples/run", "wandb", copy, "--project", "other", env=OFFLINE | {"WANDB_MODE": "disabled"})
+    assert "disabled" in done.stderr
+    assert {path.name: path.read_text() for path in copy.glob("*/wandb-*")} == {"wandb-offline-projects.txt": "tests\n"}
+
+
+def test_long_and_foreign_tokens_are_drawn_without_a_complaint(tmp_path):
+    panel = {"title": "attention", "heat": [[1, 2, 3]], "xticks": ["東京", "x" * 500, "\x07"], "yticks": ["head"]}
+    (tmp_path / "picture").write_text(json.dumps({"title": "🦙" * 300, "columns": 1, "panels": [panel]}))
+    done = run(ROOT / "examples/tools/run", "draw", tmp_path / "picture", tmp_path / "a.png")
+    assert "Warning" not in done.stderr and (tmp_path / "a.png").stat().st_size > 5000

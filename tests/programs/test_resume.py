@@ -19,7 +19,11 @@ FLAGS = ["--no-report", "--encoding", "learned,cope", "--steps", STEPS, "--dropo
 def start(out, *flags):
     command = smoke("counting", out, *FLAGS, "--resume", *flags)
     return subprocess.Popen(
-        [str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        [str(word) for word in command],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # the tests may run under nohup
     )
 
 
@@ -57,7 +61,7 @@ def test_twenty_kills_change_nothing(tmp_path, unbroken):
     assert_same(tmp_path, unbroken)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_first(tmp_path, unbroken, stop):
     log = tmp_path / "metrics.jsonl"
     process = start(tmp_path)
@@ -157,3 +161,58 @@ def test_a_folder_of_the_first_release_goes_on(tmp_path):
     assert f"{100 * earlier[0]['metrics']['shorter_error']:.2f}" in printed
     run(BUILD / "bin/counting", "--out", out, "--resume", "--encoding", "cope,none", "--no-report")
     assert results(out)[:1] == earlier and len(results(out)) == 2
+
+
+@pytest.mark.parametrize("name", ["vit", "language-model"])
+def test_a_first_release_folder_goes_on_though_its_data_is_now_read_differently(tmp_path, name):
+    """Each was stopped within its run: one on JPEG files, the other on a text with curly quotes."""
+    out = shutil.copytree(ROOT / f"tests/data/run_v1_{name}", tmp_path / "out")
+    striped_images(tmp_path / "images")
+    (tmp_path / "poem.txt").write_text("".join(f"“Line {n % 7}”, then line {n % 5}.\n" for n in range(400)))
+    before = saved_steps(out)
+    done = run(BUILD / "bin" / name, "--out", out, "--resume", "--no-report", cwd=tmp_path)
+    assert before > 0 and f"resuming at step {before}" in done.stderr and "error" not in results(out)[0]
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "2> >(true)"])
+def test_a_run_outlives_its_standard_error(tmp_path, redirection):
+    run("bash", "-c", f'exec "$@" {redirection}', "-", *smoke("counting", tmp_path, "--no-report"))
+    assert len(results(tmp_path)) == 3 and saved_steps(tmp_path) == 300
+
+
+def test_a_checkpoint_without_its_study_is_not_adopted(tmp_path, unbroken):
+    out = shutil.copytree(unbroken, tmp_path / "copy", ignore=shutil.ignore_patterns("*.json", "*.jsonl"))
+    for flags in ([], ["--resume"]):
+        assert "checkpoint.safetensors" in run(*smoke("counting", out, "--rate", "1", *flags), ok=False).stderr
+
+
+@pytest.mark.parametrize("file", ["results.json", "run.json"])
+def test_a_damaged_file_of_a_study_is_named(tmp_path, unbroken, file):
+    out = shutil.copytree(unbroken, tmp_path / "copy")
+    (out / file).write_text("{}")
+    message = run(BUILD / "bin/counting", "--out", out, "--resume", ok=False).stderr
+    assert f"{out / file} is damaged" in message and "json.exception" not in message
+
+
+def test_a_text_is_found_from_any_folder_and_compared_by_content(tmp_path):
+    (tmp_path / "a.txt").write_text("one two three four\n" * 400)
+    run(*smoke("language-model", "out", "--text", "a.txt", "--encoding", "none", "--no-report"), cwd=tmp_path)
+    resume = [BUILD / "bin/language-model", "--out", tmp_path / "out", "--resume", "--no-report"]
+    run(*resume, "--encoding", "rope", cwd="/")
+    moved = (tmp_path / "a.txt").rename(tmp_path / "b.txt")
+    run(*resume, "--text", moved, "--encoding", "alibi")
+    moved.write_text("one two four four\n" * 400)
+    assert "the data is not" in run(*resume, ok=False).stderr and len(results(tmp_path / "out")) == 3
+
+
+def test_a_model_of_ones_own_stops_early_and_resumes(tmp_path):
+    assert len((ROOT / "examples/own_model/main.cpp").read_text().splitlines()) < 100
+    unbroken = run(BUILD / "bin/own_model", tmp_path / "unbroken").stdout
+    steps, best, error = map(float, re.search(r"step (\d+);.* step (\d+)\nsquared error ([^,]+)", unbroken).groups())
+    assert steps == best + 200 < 20_000 and error < 0.05
+    with subprocess.Popen([BUILD / "bin/own_model", tmp_path / "killed"], stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not (tmp_path / "killed/best.safetensors").exists():
+            time.sleep(0.01)
+        process.kill()
+    resumed = run(BUILD / "bin/own_model", tmp_path / "killed").stdout
+    assert resumed.startswith("resuming at step") and resumed.endswith(unbroken)

@@ -119,3 +119,32 @@ def test_a_language_model_of_any_text_file(tmp_path):
     assert "counted positions" in saved("language-model", model, "--input", "Line 3, then", "--no-report").stdout
     text.write_text("too short")
     assert "longer text" in run(*smoke("language-model", tmp_path / "short", "--data", text), ok=False).stderr
+
+
+def test_a_picture_goes_into_the_named_file_alone_and_in_its_format(counted, tmp_path):
+    def draw(name, **options):
+        model = counted / results(counted)[0]["run"]
+        return saved("counting", model, "--input", "a = 0 ;", "--no-report", "--picture", tmp_path / name, **options)
+
+    (tmp_path / "results.json").write_text("kept")
+    draw("results")
+    draw("a.pdf")
+    assert "json" in draw("results.json", ok=False).stderr
+    files = {path.name: path.read_bytes()[:4] for path in tmp_path.iterdir()}
+    assert files == {"results.json": b"kept", "results": b"\x89PNG", "a.pdf": b"%PDF"}
+
+
+@pytest.mark.parametrize("flags", [["--encoding", "rope"], ["--steps", "7"], ["--seeds", "2"], ["--query", "0"]])
+def test_a_flag_that_a_saved_model_would_ignore_is_refused(counted, flags):
+    assert flags[0] in saved("counting", counted / results(counted)[0]["run"], *flags, ok=False).stderr
+
+
+def test_a_table_that_cannot_be_written_is_an_error(counted):
+    command = [BUILD / "bin/counting", "--model", counted / results(counted)[0]["run"]]
+    assert "standard output" in run("sh", "-c", '"$@" >/dev/full', "-", *command, ok=False).stderr
+
+
+def test_an_infinite_perplexity_is_an_error(tmp_path):
+    flags = ["--encoding", "none", "--steps", "1", "--rate", "1e3", "--warmup", "0", "--no-report"]
+    assert "is inf" in run(*smoke("language-model", tmp_path, *flags), ok=False).stderr
+    assert "is inf" in saved("language-model", tmp_path / "none_seed1", ok=False).stderr

@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 from conftest import BUILD, DATA, ROOT, needs_data, results, run, smoke, striped_images, stripes
+from PIL import Image
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +52,13 @@ def test_mnist_is_downloaded_once_and_learned(tmp_path, mirror):
     assert run(*smoke("vit", tmp_path / "first", *flags), env=env).stderr.count("Downloading") == 4
     assert "Downloading" not in run(*smoke("vit", tmp_path / "second", *flags), env=env).stderr
     assert results(tmp_path / "first")[0]["metrics"]["test_accuracy"] > 0.6
+
+
+def test_a_users_folder_has_its_own_name_and_a_photo_is_scaled_to_the_model(tmp_path):
+    data = striped_images(tmp_path / "stripes")
+    done = run(*smoke("vit", tmp_path / "out", "--data", data, "--encoding", "decay", "--epochs", "40", "--no-report"))
+    assert "on stripes" in done.stdout and "published" not in done.stdout.lower() and "mnist" not in done.stdout
+    with Image.open(stripes(tmp_path / "small.png", "down", 12)) as small:
+        small.resize((4032, 3024), Image.Resampling.NEAREST).save(tmp_path / "photo.jpg")
+    done = run(BUILD / "bin/vit", "--model", tmp_path / "out/decay_shared_vector_seed1", "--classify", tmp_path / "photo.jpg")
+    assert done.stdout.split("\t")[1] == "down" and "scaled" in done.stderr

@@ -3,10 +3,10 @@
 #include "attnpos/attnpos.hpp"
 #include "support/compare.hpp"
 
+namespace train_test {
+
 using namespace attnpos;
 using namespace attnpos::testing;
-
-namespace {
 
 /// Its gradient is the weights themselves.
 struct Bowl {
@@ -30,8 +30,6 @@ struct Detached {
     }
   };
 };
-
-}  // namespace
 
 BOOST_AUTO_TEST_SUITE(train)
 
@@ -114,4 +112,97 @@ BOOST_AUTO_TEST_CASE(check_gradients_finds_a_parameter_off_the_tape) {
   BOOST_TEST(check.worst == "detached.gain");
 }
 
+BOOST_AUTO_TEST_CASE(a_parameter_without_a_gradient_is_left_alone_and_counts_its_own_steps) {
+  const AdamOptions adam{.weight_decay = 0.1};
+  Bowl bowl;
+  const auto late = Scope<Precise>(bowl.parameters, 1).parameter("late", {1, 2}, init::spread(3, -4, 2));
+  Trainer<Precise>(bowl.parameters, {10, constant_rate(0.1), adam}).run([&](Tape<Precise>& tape, Index step) {
+    return step == 4 || step == 6 ? sum(pow(tape.use(late), 2)) / 2 : bowl.loss(tape, step);
+  });
+  Bowl twice;
+  Trainer<Precise>(twice.parameters, {2, constant_rate(0.1), adam}).run(twice.loss);
+  BOOST_TEST(relative_error(late.value().to_matrix(), twice.w.value().to_matrix()) == 0);
+}
+
+BOOST_AUTO_TEST_CASE(a_frozen_parameter_is_no_part_of_the_clipped_norm) {
+  Bowl bowl;
+  const auto frozen = Scope<Precise>(bowl.parameters, 1).parameter("frozen", {1, 1}, init::constant(1));
+  Trainer<Precise> trainer(bowl.parameters,
+                           {.adam = {.rate_factor = [](const std::string& name) { return name == "w"; }}});
+  const auto report =
+      trainer.step([&](Tape<Precise>& tape, Index) { return bowl.loss(tape, 0) + 100 * tape.use(frozen); });
+  BOOST_TEST(report.gradient_norm == 5);
+}
+
+BOOST_AUTO_TEST_CASE(a_trainer_follows_a_moved_model_and_refuses_another) {
+  Bowl bowl;
+  Trainer<Precise> trainer(bowl.parameters, {.rate = constant_rate(0.5)});
+  Parameters<Precise> moved = std::move(bowl.parameters);
+  BOOST_TEST(trainer.step(bowl.loss).gradient_norm == 5);
+  BOOST_TEST(relative_error(moved.at("w").value().to_matrix(), matrix({{2.5, -3.5}})) < 1e-6);
+
+  const auto added = Scope<Precise>(moved, 1).parameter("added", {1, 1}, init::constant(1));
+  Bowl other;
+  trainer.step([&](Tape<Precise>& tape, Index) { return other.loss(tape, 0) + tape.use(added); });
+  BOOST_TEST(std::abs(added.value().item() - 0.5) < 1e-6);
+  BOOST_TEST(throws([&] { trainer.step(other.loss); }, {"none of its"}));
+  moved = std::move(other.parameters);
+  BOOST_TEST(throws([&] { trainer.step(bowl.loss); }, {"assigned another"}));
+}
+
+BOOST_AUTO_TEST_CASE(muon_has_a_momentum_of_its_own) {
+  // After the gradient 1 comes -0.4, which Nesterov's momentum outweighs at 0.95 and not at 0.5.
+  const auto second_step = [](double beta1, std::optional<double> momentum) {
+    Parameters<Precise> parameters;
+    const auto w = Scope<Precise>(parameters, 1).parameter("w", {1, 1}, init::constant(0));
+    Trainer<Precise> trainer(parameters, {.adam = {.beta1 = beta1,
+                                                   .muon = [](const std::string&) { return true; },
+                                                   .muon_momentum = momentum}});
+    trainer.step([&](Tape<Precise>& tape, Index) { return 1.0 * tape.use(w); });
+    const double before = w.value().item();
+    trainer.step([&](Tape<Precise>& tape, Index) { return -0.4 * tape.use(w); });
+    return w.value().item() - before;
+  };
+  BOOST_TEST(second_step(0.5, 0.95) < 0);
+  BOOST_TEST(second_step(0.95, 0.5) > 0);
+  BOOST_TEST(second_step(0.95, {}) < 0);
+  BOOST_TEST((is_block_matrix("body.block.0.cross.key.weight") &&
+              !is_block_matrix("body.block.0.fire.output.weight")));
+}
+
+BOOST_AUTO_TEST_CASE(callbacks_share_one_validation_stop_early_and_keep_the_best_weights) {
+  Bowl bowl;
+  Trainer<Precise> trainer(bowl.parameters, {.steps = 100, .rate = constant_rate(0.1)});
+  const std::vector<double> scores{5, 3, std::nan(""), 2, 4, 2, 1};
+  std::vector<Matrix> seen;
+  Validation validation(
+      [&] { return seen.push_back(bowl.w.value().to_matrix()), scores.at(seen.size() - 1); }, {.every = 3});
+  EarlyStopping stopping(validation, 2);
+  BestWeights best(bowl.parameters, validation);
+  std::ostringstream lines;
+  Index calls = 0;
+  trainer.run(bowl.loss, best, stopping, Progress(lines, {.label = "bowl"}),
+              [&](const StepReport&) { ++calls; });
+  BOOST_TEST((seen.size() == 6 && calls == 18 && best.step() == 12 && best.score() == 2));
+  BOOST_TEST(lines.str().find("bowl: step 18/100, loss ") != std::string::npos);
+  best.restore();
+  BOOST_TEST(relative_error(bowl.w.value().to_matrix(), seen[3]) == 0);
+  trainer.run(bowl.loss, stopping);
+  BOOST_TEST(trainer.steps_done() == 18);
+}
+
+BOOST_AUTO_TEST_CASE(evaluation_weighs_each_batch_by_its_size) {
+  const auto mean_of = [](Tape<Precise>& tape, const Indices& examples) {
+    return tape.constant(matrix({{double(examples.front() + examples.back()) / 2}}));
+  };
+  BOOST_TEST(mean_over_batches<Precise>(10, 4, mean_of) == 4.5);
+  BOOST_TEST(
+      mean_over_batches<Precise>(10, 4, [&](Tape<Precise>& tape, const Indices& examples) {
+        return examples[0] == 8 ? ShardLoss<Precise>{mean_of(tape, examples), 7} : ShardLoss<Precise>{};
+      }) == 8.5);
+  BOOST_TEST(throws([&] { mean_over_batches<Precise>(0, 4, mean_of); }, {"no target"}));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace train_test

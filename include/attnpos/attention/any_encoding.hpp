@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <numeric>
@@ -10,100 +9,134 @@
 #include <vector>
 
 #include "attnpos/attention/policy.hpp"
-#include "attnpos/backend/cpu.hpp"
 
 namespace attnpos {
 namespace detail {
 
-/// One encoding in one layer, with its type erased; a hook that it lacks is empty. That costs an
-/// indirect call per layer and step, and lets all encodings share one compiled attention.
+/// One encoding in one layer, with its type erased. That costs an indirect call per layer and step, and lets
+/// all encodings share one compiled attention.
 template <class Backend>
 struct EncodingPart {
-  using TokenHook = std::function<Tensor<Backend>(const Tensor<Backend>&, const Tokens<Backend>&)>;
-
   std::string name;
-  TokenHook encode_input = {};
-  TokenHook token_features = {};
-  TokenHook encode_heads = {};
-  std::function<Terms<Backend>(const ScoreInputs<Backend>&)> score_terms = {};
+  Hooks hooks = Hooks::none;
+  Positions takes = Positions::places;
+
+  virtual ~EncodingPart() = default;
+  virtual Tensor<Backend> on_tokens(Hooks hook, const Tensor<Backend>& x,
+                                    const Tokens<Backend>& tokens) const = 0;
+  virtual Terms<Backend> score_terms(const ScoreInputs<Backend>& inputs) const = 0;
 };
 
-/// Flattens an encoding, however composed, into the parts of one layer.
+template <class Backend>
+using EncodingParts = std::vector<std::shared_ptr<const EncodingPart<Backend>>>;
+
+template <class Layer, class Backend>
+class PartOf final : public EncodingPart<Backend> {
+ public:
+  template <class Encoding>
+  PartOf(const Encoding& encoding, const EncodingScope<Backend>& scope) : layer_{encoding, scope} {}
+
+  Tensor<Backend> on_tokens([[maybe_unused]] Hooks hook, const Tensor<Backend>& x,
+                            [[maybe_unused]] const Tokens<Backend>& tokens) const override {
+    if constexpr (EncodesInput<Layer, Backend>) {
+      if (hook == Hooks::encode_input) return layer_.encode_input(x, tokens);
+    }
+    if constexpr (MakesFeatures<Layer, Backend>) {
+      if (hook == Hooks::token_features) return layer_.token_features(x, tokens);
+    }
+    if constexpr (EncodesHeads<Layer, Backend>) {
+      if (hook == Hooks::encode_heads) return layer_.encode_heads(x, tokens);
+    }
+    return x;
+  }
+
+  Terms<Backend> score_terms([[maybe_unused]] const ScoreInputs<Backend>& inputs) const override {
+    if constexpr (MakesTerms<Layer, Backend>) {
+      return layer_.score_terms(inputs);
+    } else {
+      return {};
+    }
+  }
+
+ private:
+  Layer layer_;
+};
+
+}  // namespace detail
+
+/// Flattens an encoding, however composed, into the parts of one layer. An encoding made of others, like
+/// Combine, has `add_parts(builder) const` in place of a Layer.
 template <class Backend>
 class EncodingBuilder {
  public:
+  /// `layers` is the depth of the model, or 0 if unknown.
   EncodingBuilder(Scope<Backend> scope, const AttentionOptions& attention, Index layers)
       : scope_(std::move(scope)), attention_(attention), layers_(layers) {}
 
   template <class Encoding>
   void add(const Encoding& encoding) {
-    if constexpr (Composite<Encoding, Backend>) {
+    if constexpr (detail::Composite<Encoding, Backend>) {
       encoding.add_parts(*this);
-    } else if constexpr (Leaf<Encoding, Backend>) {
-      add_leaf(encoding);
+    } else if constexpr (detail::Leaf<Encoding, Backend>) {
+      const std::string name = unique_name(Encoding::name);
+      const EncodingScope<Backend> scope(scope_, name, attention_);
+      if constexpr (requires { encoding.settings(); }) scope.model_wide().describe(encoding.settings());
+      if (!due(name, scope, Encoding::hooks)) return;
+      keep(new detail::PartOf<detail::LayerOf<Encoding, Backend>, Backend>(encoding, scope), name,
+           Encoding::hooks, detail::positions_taken<Encoding>());
     } else {
-      explain_policy<Encoding, Backend>();
+      detail::explain_policy<Encoding, Backend>();
     }
   }
 
   /// Adds `encoding` only where (layer + 1) % period == 0.
   template <class Encoding>
   void add_periodic(const Encoding& encoding, Index period) {
-    require(period > 0, "EveryKth: the period must be positive, got ", period);
-    const Index outer = std::exchange(period_, std::lcm(period_, period));
+    const Index outer =
+        std::exchange(period_, std::lcm(period_, checked_size("EveryKth: the period", period)));
     require(layers_ == 0 || period_ <= layers_, "EveryKth: a period of ", period_, " reaches none of ",
             layers_, " layers");
+    checked_size("EveryKth: the common period", period_);
     add(encoding);
     period_ = outer;
   }
 
-  std::vector<EncodingPart<Backend>> finish() {
+  detail::EncodingParts<Backend> detail_finish() {
     scope_.root().describe({{"encoding", names_}});
     return std::move(parts_);
   }
 
  private:
-  template <class Encoding>
-  void add_leaf(const Encoding& encoding) {
-    std::string name(Encoding::name);
+  std::string unique_name(std::string_view given) {
+    std::string name(given);
     if (const int seen = ++uses_[name]; seen > 1) name += std::to_string(seen);
     names_ += (names_.empty() ? "" : "+") + name;
-    const EncodingScope<Backend> scope(scope_, name, attention_);
-    if constexpr (requires { encoding.settings(); }) scope.model_wide().describe(encoding.settings());
-    scope.model_wide().describe({{"period", period_}});
-    require(period_ == 1 || !includes(Encoding::hooks, Hooks::encode_input), name,
-            " acts once, on the embeddings, and cannot skip layers");
-    if ((attention_.layer + 1) % period_ != 0) return;
+    return name;
+  }
 
-    using Layer = LayerOf<Encoding, Backend>;
-    const std::shared_ptr<const Layer> layer(new Layer{encoding, scope});
-    EncodingPart<Backend>& part = parts_.emplace_back(EncodingPart<Backend>{name});
-    if constexpr (EncodesInput<Layer, Backend>)
-      part.encode_input = [layer](const auto& x, const auto& tokens) {
-        return layer->encode_input(x, tokens);
-      };
-    if constexpr (MakesFeatures<Layer, Backend>)
-      part.token_features = [layer](const auto& x, const auto& tokens) {
-        return layer->token_features(x, tokens);
-      };
-    if constexpr (EncodesHeads<Layer, Backend>)
-      part.encode_heads = [layer](const auto& x, const auto& tokens) {
-        return layer->encode_heads(x, tokens);
-      };
-    if constexpr (MakesTerms<Layer, Backend>)
-      part.score_terms = [layer](const auto& inputs) { return layer->score_terms(inputs); };
+  bool due(const std::string& name, const EncodingScope<Backend>& scope, Hooks hooks) const {
+    scope.model_wide().describe({{"period", period_}});
+    require(period_ == 1 || !includes(hooks, Hooks::encode_input), name,
+            " acts once, on the embeddings, and cannot skip layers");
+    return (attention_.layer + 1) % period_ == 0;
+  }
+
+  /// Takes a plain pointer, so that no smart one is compiled for each encoding.
+  void keep(detail::EncodingPart<Backend>* part, const std::string& name, Hooks hooks, Positions takes) {
+    parts_.push_back(typename detail::EncodingParts<Backend>::value_type(part));
+    part->name = name;
+    part->hooks = hooks;
+    part->takes = takes;
   }
 
   Scope<Backend> scope_;
   AttentionOptions attention_;
-  Index layers_;  // 0: unknown
+  Index layers_;
   Index period_ = 1;
   std::map<std::string, int> uses_;
   std::string names_;
-  std::vector<EncodingPart<Backend>> parts_;
+  detail::EncodingParts<Backend> parts_;
 };
-
-}  // namespace detail
 
 /// Holds any encoding, for programs that choose one at run time: `Decoder<AnyEncoding<>> model(options,
 /// CoPE<>{})`.
@@ -112,14 +145,24 @@ class AnyEncoding {
  public:
   template <class Encoding>
   requires(!std::is_same_v<Encoding, AnyEncoding>) AnyEncoding(Encoding encoding)
-      : add_([encoding = std::move(encoding)](detail::EncodingBuilder<Backend>& builder) {
-          builder.add(encoding);
-        }) {}
+      : held_(static_cast<const Held*>(new HeldAs<Encoding>(std::move(encoding)))) {}
 
-  void add_parts(detail::EncodingBuilder<Backend>& builder) const { add_(builder); }
+  void add_parts(EncodingBuilder<Backend>& builder) const { held_->add_to(builder); }
 
  private:
-  std::function<void(detail::EncodingBuilder<Backend>&)> add_;
+  struct Held {
+    virtual ~Held() = default;
+    virtual void add_to(EncodingBuilder<Backend>& builder) const = 0;
+  };
+
+  template <class Encoding>
+  struct HeldAs final : Held {
+    explicit HeldAs(Encoding given) : encoding(std::move(given)) {}
+    void add_to(EncodingBuilder<Backend>& builder) const override { builder.add(encoding); }
+    Encoding encoding;
+  };
+
+  std::shared_ptr<const Held> held_;
 };
 
 }  // namespace attnpos

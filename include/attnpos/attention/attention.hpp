@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "attnpos/attention/batch.hpp"
-#include "attnpos/attention/heads.hpp"
+#include "attnpos/attention/projected_heads.hpp"
 
 namespace attnpos {
 
@@ -15,7 +14,11 @@ class Attention {
   using Scalar = typename Backend::Scalar;
 
   explicit Attention(const AttentionOptions& options, const Encoding& encoding = {})
-      : layer_(Scope<Backend>(parameters_, options.seed), options, encoding, 0) {}
+      : Attention(Scope<Backend>(options.seed), options, encoding) {}
+
+  /// As a layer of a larger model, whose parameters it adds to.
+  Attention(const Scope<Backend>& scope, const AttentionOptions& options, const Encoding& encoding = {})
+      : parameters_(scope.parameters()), layer_(scope.as_root(), options, encoding, 0) {}
 
   template <class Derived>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Derived>& x, const Batch& batch = {}) const {
@@ -23,16 +26,16 @@ class Attention {
     return forward(tape, tape.constant(x), batch).to_matrix();
   }
 
-  /// `x` continues the sequence in `cache`, which takes it in.
+  /// `x` continues the sequence in `cache`, which takes it in. The batch may give its positions.
   template <class Derived>
-  HostMatrix<Scalar> operator()(const Eigen::DenseBase<Derived>& x, Cache<Backend>& cache) const {
+  HostMatrix<Scalar> operator()(const Eigen::DenseBase<Derived>& x, Cache<Backend>& cache,
+                                const Batch& batch = {}) const {
     Tape<Backend> tape(Gradients::off);
-    auto y = self_attend(layer_.heads().continue_from(tape, cache, x.rows()), tape.constant(x)).to_matrix();
-    detail_state(cache).length += x.rows();
-    return y;
+    return forward(tape, tape.constant(x), cache, batch).to_matrix();
   }
 
-  /// Queries from `x`; keys and values from `context`.
+  /// Queries from `x`; keys and values from `context`, whose last tokens the queries count as. It is causal
+  /// like the layer. For a decoder that looks at an encoder, use CrossAttention.
   template <class Queries, class Context>
   HostMatrix<Scalar> cross(const Eigen::DenseBase<Queries>& x, const Eigen::DenseBase<Context>& context,
                            const Batch& batch = {}) const {
@@ -40,11 +43,14 @@ class Attention {
     return cross(tape, tape.constant(x), tape.constant(context), batch).to_matrix();
   }
 
+  /// Padding has no rows or columns in the result.
   template <class Derived>
-  Inspection<Scalar> inspect(const Eigen::DenseBase<Derived>& x) const {
+  Inspection<Scalar> inspect(const Eigen::DenseBase<Derived>& x, const Batch& batch = {}) const {
     Tape<Backend> tape(Gradients::off);
     std::vector<detail::Seen<Backend>> seen;
-    self_attend({tape, Layout::packed({x.rows()}), nullptr, &seen}, tape.constant(x));
+    auto pass = Pass::over(tape, batch, x.rows(), x.rows());
+    pass.seen = &seen;
+    self_attend(pass, detail::pack(detail_state(batch).keys, tape.constant(x)));
     return detail::split_by_head(seen.front(), options().heads);
   }
 
@@ -52,28 +58,51 @@ class Attention {
   Tensor<Backend> forward(Tape<Backend>& tape, const Tensor<Backend>& x, const Batch& batch = {}) const {
     const auto& rows = detail_state(batch);
     return detail::unpack(
-        rows.queries, self_attend({tape, rows.layout_for(x.rows(), x.rows())}, detail::pack(rows.keys, x)));
+        rows.queries, self_attend(Pass::over(tape, batch, x.rows(), x.rows()), detail::pack(rows.keys, x)));
+  }
+
+  /// The tape must be one with `Gradients::off`.
+  Tensor<Backend> forward(Tape<Backend>& tape, const Tensor<Backend>& x, Cache<Backend>& cache,
+                          const Batch& batch = {}) const {
+    const auto pass = layer_.heads().continue_from(tape, cache, batch, x.rows());
+    auto y = self_attend(pass, x);
+    pass.commit();
+    return y;
   }
 
   Tensor<Backend> cross(Tape<Backend>& tape, const Tensor<Backend>& x, const Tensor<Backend>& context,
                         const Batch& batch = {}) const {
     const auto& rows = detail_state(batch);
-    const detail::Pass<Backend> pass{tape, rows.layout_for(x.rows(), context.rows())};
-    const auto queries =
-        layer_.heads().encode_input(pass, detail::pack(rows.queries, x), pass.layout.query_positions());
-    const auto keys =
-        layer_.heads().encode_input(pass, detail::pack(rows.keys, context), pass.fresh_positions());
+    const auto pass = Pass::over(tape, batch, x.rows(), context.rows());
+    const auto queries = encode_queries(pass, detail::pack(rows.queries, x));
+    const auto keys = layer_.heads().encode_input(pass, detail::pack(rows.keys, context));
     return detail::unpack(rows.queries, layer_(pass, queries, keys));
   }
 
   const AttentionOptions& options() const { return layer_.heads().options(); }
+  /// Of a layer made from a Scope, those of the whole model.
   Parameters<Backend>& parameters() { return parameters_; }
   const Parameters<Backend>& parameters() const { return parameters_; }
 
  private:
-  Tensor<Backend> self_attend(const detail::Pass<Backend>& pass, const Tensor<Backend>& x) const {
-    const auto encoded = layer_.heads().encode_input(pass, x, pass.fresh_positions());
+  using Pass = detail::Pass<Backend>;
+
+  Tensor<Backend> self_attend(const Pass& pass, const Tensor<Backend>& x) const {
+    const auto encoded = layer_.heads().encode_input(pass, x);
     return layer_(pass, pass.query_rows(encoded), encoded);
+  }
+
+  Tensor<Backend> encode_queries(const Pass& pass, const Tensor<Backend>& x) const {
+    try {
+      return layer_.heads().encode_input(pass, x, Role::queries);
+    } catch (const Error& error) {
+      for (Index s = 0; s < pass.layout.sequences(); ++s) {
+        require(pass.layout.query_count(s) <= pass.layout.key_count(s), error.what(), ". In cross, the ",
+                pass.layout.query_count(s), " queries count as the last of only ", pass.layout.key_count(s),
+                " keys; CrossAttention numbers them from 0");
+      }
+      throw;
+    }
   }
 
   Parameters<Backend> parameters_;

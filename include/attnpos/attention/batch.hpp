@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "attnpos/core/layout.hpp"
 #include "attnpos/ops/rearrange.hpp"
@@ -44,10 +45,30 @@ Tensor<Backend> unpack(const std::optional<RealRows>& real, const Tensor<Backend
   return real ? segment_sum(x, real->rows, real->padded_rows) : x;
 }
 
+using GivenPositions = std::optional<std::vector<double>>;
+
+/// The positions of the real rows, checked against their number.
+inline GivenPositions pack(const std::optional<RealRows>& real, const GivenPositions& given, Index rows) {
+  if (!given) return {};
+  const Index wanted = real ? real->padded_rows : rows;
+  require(std::ssize(*given) == wanted, "with_positions: there are ", given->size(), " positions for ",
+          wanted, " rows");
+  std::vector<double> packed;
+  for (Index r = 0; r < rows; ++r) {
+    const Index row = real ? real->rows[r] : r;
+    const double position = packed.emplace_back((*given)[row]);
+    require(is_finite(position) && -0x1p53 <= position && position <= 0x1p53, "with_positions: row ", row,
+            " has the position ", position, ", but one must lie within +-2^53");
+  }
+  return packed;
+}
+
 struct BatchState {
   std::optional<Layout> layout;
   std::optional<RealRows> queries;
   std::optional<RealRows> keys;
+  GivenPositions query_positions = {};  // absent: those of the keys at their places
+  GivenPositions key_positions = {};
 
   Layout layout_for(Index query_rows, Index key_rows) const {
     return layout ? *layout : Layout::packed({query_rows}, {key_rows});
@@ -78,6 +99,34 @@ class Batch {
     Batch batch(Layout::packed(queries.lengths, keys.lengths));
     batch.state_.queries = std::move(queries);
     batch.state_.keys = std::move(keys);
+    return batch;
+  }
+
+  /// The same batch with a position for each row of the input, padding included: any numbers, such as time
+  /// stamps. They are data for the encoding; the mask and the cache still go by a token's place.
+  template <class Derived>
+  [[nodiscard]] Batch with_positions(const Eigen::DenseBase<Derived>& values) const {
+    const auto& evaluated = values.eval();
+    std::vector<double> by_row;  // a matrix is [sequences, tokens]
+    for (Index r = 0; r < evaluated.rows(); ++r) {
+      for (Index c = 0; c < evaluated.cols(); ++c) by_row.push_back(static_cast<double>(evaluated(r, c)));
+    }
+    return with_positions(by_row);
+  }
+
+  template <class Number = double>
+  [[nodiscard]] Batch with_positions(const std::vector<Number>& values) const {
+    Batch batch = *this;
+    batch.state_.key_positions.emplace(values.begin(), values.end());
+    batch.state_.query_positions.reset();
+    return batch;
+  }
+
+  /// For queries that are not among the keys.
+  template <class Queries, class Keys>
+  [[nodiscard]] Batch with_positions(const Queries& of_queries, const Keys& of_keys) const {
+    Batch batch = with_positions(of_keys);
+    batch.state_.query_positions = with_positions(of_queries).state_.key_positions;
     return batch;
   }
 

@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "attnpos/attention/batch.hpp"
 #include "attnpos/attention/heads.hpp"
 
 namespace attnpos {
@@ -68,7 +67,11 @@ class AttentionFunction {
   using Scalar = typename Backend::Scalar;
 
   explicit AttentionFunction(const AttentionOptions& options, const Encoding& encoding = {})
-      : heads_(Scope<Backend>(parameters_, options.seed), options, encoding, 0) {
+      : AttentionFunction(Scope<Backend>(options.seed), options, encoding) {}
+
+  AttentionFunction(const Scope<Backend>& scope, const AttentionOptions& options,
+                    const Encoding& encoding = {})
+      : parameters_(scope.parameters()), heads_(scope.as_root(), options, encoding, 0) {
     heads_.refuse_input_encodings();
   }
 
@@ -83,12 +86,19 @@ class AttentionFunction {
   template <class Q, class K, class V>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
                                 const Eigen::DenseBase<V>& v, Cache<Backend>& cache,
-                                const Tensor<Backend>& layer_input = {}) const {
+                                const Tensor<Backend>& layer_input = {}, const Batch& batch = {}) const {
     Tape<Backend> tape(Gradients::off);
-    const auto pass = heads_.continue_from(tape, cache, q.rows());
-    auto y =
-        heads_.attend(pass, tape.constant(q), tape.constant(k), tape.constant(v), layer_input).to_matrix();
-    detail_state(cache).length += q.rows();
+    return forward(tape, tape.constant(q), tape.constant(k), tape.constant(v), cache, layer_input, batch)
+        .to_matrix();
+  }
+
+  /// The same on a tape with `Gradients::off`.
+  Tensor<Backend> forward(Tape<Backend>& tape, const Tensor<Backend>& q, const Tensor<Backend>& k,
+                          const Tensor<Backend>& v, Cache<Backend>& cache,
+                          const Tensor<Backend>& layer_input = {}, const Batch& batch = {}) const {
+    const auto pass = heads_.continue_from(tape, cache, batch, q.rows());
+    auto y = heads_.attend(pass, q, k, v, layer_input);
+    pass.commit();
     return y;
   }
 
@@ -132,8 +142,9 @@ class AttentionFunction {
                          std::vector<detail::Seen<Backend>>* seen) const {
     if (call.dropout_step) tape.enable_dropout(options().seed, *call.dropout_step);
     const auto& rows = detail_state(call.batch);
-    return heads_.attend({tape, rows.layout_for(q.rows(), k.rows()), nullptr, seen},
-                         detail::pack(rows.queries, q), detail::pack(rows.keys, k),
+    auto pass = detail::Pass<Backend>::over(tape, call.batch, q.rows(), k.rows());
+    pass.seen = seen;
+    return heads_.attend(pass, detail::pack(rows.queries, q), detail::pack(rows.keys, k),
                          detail::pack(rows.keys, v), detail::pack(rows.keys, call.layer_input));
   }
 

@@ -1,41 +1,16 @@
 #pragma once
 
+#include <cmath>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "attnpos/attention/any_encoding.hpp"
-#include "attnpos/attention/cache.hpp"
-#include "attnpos/attention/inspection.hpp"
+#include "attnpos/attention/hook_call.hpp"
 #include "attnpos/ops/layers.hpp"
 
 namespace attnpos::detail {
-
-/// What a forward pass carries through the layers.
-template <class Backend>
-struct Pass {
-  Tape<Backend>& tape;
-  Layout layout;  // with a cache, its keys include the cached tokens
-  CacheState<Backend>* cache = nullptr;
-  std::vector<Seen<Backend>>* seen = nullptr;  // if present, each layer adds its own
-
-  Index cached() const { return cache != nullptr ? cache->length : 0; }
-
-  /// The positions of the key rows that this pass brings.
-  Indices fresh_positions() const {
-    Indices positions = layout.key_positions();
-    positions.erase(positions.begin(), positions.begin() + cached());
-    return positions;
-  }
-
-  /// Of self-attention's input, the rows that are queries.
-  Tensor<Backend> query_rows(const Tensor<Backend>& x) const {
-    Indices rows = layout.query_tokens();
-    bool all = std::ssize(rows) == x.rows();
-    for (Index r = 0; r < std::ssize(rows); ++r) all = (rows[r] -= cached()) == r && all;
-    return all ? x : take_rows(x, rows);
-  }
-};
 
 /// One layer's encoding and fused kernel, between the projections.
 template <class Backend>
@@ -43,118 +18,131 @@ class Heads {
  public:
   /// `layers` is the depth of the model, or 0 if unknown.
   Heads(const Scope<Backend>& scope, const AttentionOptions& options, const AnyEncoding<Backend>& encoding,
-        Index layers)
-      : options_(resolve(options)),
-        dropout_(scope.full_name(text("weights.", options.layer)), options.dropout) {
-    EncodingBuilder<Backend> builder(scope, options_, layers);
-    builder.add(encoding);
-    parts_ = builder.finish();
-    scope.root().describe({{"width", options_.width},
-                           {"heads", options_.heads},
-                           {"kv_heads", options_.kv_heads},
-                           {"head_size", options_.head_size},
-                           {"causal", options_.causal},
-                           {"window", options_.window},
-                           {"score_scale", scale()}});
-  }
+        Index layers);
 
   const AttentionOptions& options() const { return options_; }
 
   void refuse_input_encodings() const {
     for (const auto& part : parts_)
-      require(!part.encode_input, part.name,
+      require(!includes(part->hooks, Hooks::encode_input), part->name,
               " acts on the embeddings, which attention on given queries, keys and values never sees");
   }
 
-  /// A pass over `count` tokens that follow those in `cache`.
-  Pass<Backend> continue_from(Tape<Backend>& tape, Cache<Backend>& cache, Index count) const {
-    require(options_.causal, "a cache needs causal attention, but causal is false");
-    detail_state(cache).claim(identity_);
-    return {tape, Layout::packed({count}, {cache.length() + count}), &detail_state(cache)};
+  CacheState<Backend>& claim(Cache<Backend>& cache) const {
+    detail_state(cache).claim(identity_, *changes_, options_.window);
+    return detail_state(cache);
   }
 
-  Tensor<Backend> encode_input(const Pass<Backend>& pass, const Tensor<Backend>& x, Indices positions) const {
-    require(x.cols() == options_.width, "attention: the input has width ", x.cols(),
-            ", but the layer has width ", options_.width);
-    require(x.rows() == std::ssize(positions), "attention: the input has ", x.rows(),
-            " rows, but the batch has ", positions.size(), " tokens");
-    check_grid(pass.layout);
-    return apply(&EncodingPart<Backend>::encode_input, x, tokens(pass, Role::input, std::move(positions)));
+  /// A pass over `count` tokens that follow those in `cache`.
+  Pass<Backend> continue_from(Tape<Backend>& tape, Cache<Backend>& cache, const Batch& batch,
+                              Index count) const {
+    require(options_.causal, "a cache needs causal attention, but causal is false");
+    return Pass<Backend>::after(tape, claim(cache), batch, count);
   }
+
+  /// `rows` says whose rows `x` has: the queries', or the fresh keys'.
+  Tensor<Backend> encode_input(const Pass<Backend>& pass, Tensor<Backend> x, Role rows = Role::keys) const;
 
   /// `input` has a row per fresh key; only encodings with token features need it.
-  Tensor<Backend> attend(const Pass<Backend>& pass, const Tensor<Backend>& queries,
-                         const Tensor<Backend>& keys, const Tensor<Backend>& values,
-                         const Tensor<Backend>& input) const {
-    check_shapes(pass, queries, keys, values);
-    Index slot = 0;
-    const auto with_cached = [&](const Tensor<Backend>& fresh) {
-      return pass.cache ? pass.cache->extend(options_.layer, slot++, fresh) : fresh;
-    };
-    Tokens<Backend> fresh = tokens(pass, Role::keys, pass.fresh_positions());
-    ScoreInputs<Backend> inputs{{pass.tape, options_},
-                                pass.layout,
-                                scale(),
-                                queries,
-                                with_cached(apply(&EncodingPart<Backend>::encode_heads, keys, fresh)),
-                                with_cached(values),
-                                {}};
-
-    Terms<Backend> terms;
-    fresh.role = Role::input;
-    for (const auto& part : parts_) {
-      inputs.features = part.token_features ? with_cached(features(part, input, fresh)) : Tensor<Backend>{};
-      if (!part.score_terms) continue;
-      for (auto& term : part.score_terms(inputs)) terms.push_back(std::move(term));
-    }
-    const auto turned = apply(&EncodingPart<Backend>::encode_heads, queries,
-                              tokens(pass, Role::queries, pass.layout.query_positions()));
-    return FusedAttention<Backend>{
-        pass.layout,   options_.heads,   {options_.causal, options_.window},
-        scale(),       turned,           inputs.keys,
-        inputs.values, std::move(terms), {pass.tape, workspace_of(queries), dropout_, pass.layout}}
-        .run(pass.seen ? &pass.seen->emplace_back() : nullptr);
-  }
+  Tensor<Backend> attend(const Pass<Backend>& pass, Tensor<Backend> queries, Tensor<Backend> keys,
+                         const Tensor<Backend>& values, const Tensor<Backend>& input) const;
 
  private:
-  double scale() const { return options_.score_scale.value_or(1); }
+  using Features = std::vector<PerKey<Backend>>;  // for each part
 
-  Tokens<Backend> tokens(const Pass<Backend>& pass, Role role, Indices positions) const {
-    for (Index& position : positions) position += pass.layout.first_position;
-    return {{pass.tape, options_}, role, std::move(positions)};
+  double scale() const { return options_.score_scale.value_or(1); }
+  std::string slot(const std::string& what) const {
+    return "layer " + std::to_string(options_.layer) + " " + what;
   }
 
-  Tensor<Backend> apply(typename EncodingPart<Backend>::TokenHook EncodingPart<Backend>::*hook,
-                        Tensor<Backend> x, const Tokens<Backend>& rows) const {
+  Tensor<Backend> with_cached(const Pass<Backend>& pass, const std::string& what,
+                              const Tensor<Backend>& fresh) const {
+    return pass.cache ? pass.cache->extend(slot(what), fresh) : fresh;
+  }
+
+  Tokens<Backend> tokens(const Pass<Backend>& pass, Role role, Role rows) const {
+    const bool queries = rows == Role::queries;
+    Tokens<Backend> made{{pass.tape, options_},
+                         role,
+                         {},
+                         queries ? pass.positions_of_queries() : pass.positions_of_keys(),
+                         queries ? pass.layout.query_positions() : pass.layout.key_positions(),
+                         role == Role::input ? 1
+                         : queries           ? options_.heads
+                                             : options_.kv_heads};
+    const Index cached = queries ? 0 : pass.cached();
+    made.real_positions.erase(made.real_positions.begin(), made.real_positions.begin() + cached);
+    made.places.erase(made.places.begin(), made.places.begin() + cached);
+    for (Index& place : made.places) place += pass.cache != nullptr ? pass.cache->dropped : 0;
+    for (const double position : made.real_positions)
+      made.positions.push_back(static_cast<Index>(std::floor(position)));
+    return made;
+  }
+
+  Features token_features(const Pass<Backend>& pass, const Tensor<Backend>& input) const {
+    Features features;
     for (const auto& part : parts_) {
-      if (!(part.*hook)) continue;
+      PerKey<Backend>& own = features.emplace_back();
+      if (!includes(part->hooks, Hooks::token_features)) continue;
+      const Shape wanted{pass.fresh_rows(), options_.width};
+      require(input && input.shape() == wanted, part->name, " reads the layer's input, which must be ",
+              wanted, "; got ", input.shape());
+      HookCall<Backend> call(pass, part->name, slot(part->name + " token_features"), true);
+      Tokens<Backend> rows = tokens(pass, Role::input, Role::keys);
+      rows.detail_source = &call;
+      own.fresh = part->on_tokens(Hooks::token_features, input, rows);
+      require(own.fresh && own.fresh.rows() == wanted.rows, part->name, " made features of ",
+              own.fresh.shape(), " for ", wanted.rows, " tokens");
+      own.all = with_cached(pass, part->name + " features", own.fresh);
+    }
+    return features;
+  }
+
+  Tensor<Backend> encode_heads(const Pass<Backend>& pass, Tensor<Backend> x, Role role,
+                               const Features& features) const {
+    for (std::size_t n = 0; n < parts_.size(); ++n) {
+      const EncodingPart<Backend>& part = *parts_[n];
+      if (!includes(part.hooks, Hooks::encode_heads)) continue;
+      HookCall<Backend> call(pass, part.name, slot(part.name + " encode_heads"), role == Role::keys,
+                             features[n]);
+      Tokens<Backend> rows = tokens(pass, role, role);
+      rows.detail_source = &call;
       const Shape before = x.shape();
-      x = (part.*hook)(x, rows);
-      require(x.shape() == before, part.name, " turned a tensor of ", before, " into ", x.shape());
+      x = part.on_tokens(Hooks::encode_heads, x, rows);
+      require(x.rows() == before.rows && x.cols() >= before.cols && x.cols() % rows.heads == 0, part.name,
+              " turned a tensor of ", before, " into ", x.shape(), "; it may only widen each of its ",
+              rows.heads, " heads");
     }
     return x;
-  }
-
-  Tensor<Backend> features(const EncodingPart<Backend>& part, const Tensor<Backend>& input,
-                           const Tokens<Backend>& rows) const {
-    const Shape wanted{std::ssize(rows.positions), options_.width};
-    require(input && input.shape() == wanted, part.name, " reads the layer's input, which must be ", wanted,
-            "; got ", input.shape());
-    auto made = part.token_features(input, rows);
-    require(made && made.rows() == wanted.rows, part.name, " made features of ", made.shape(), " for ",
-            wanted.rows, " tokens");
-    return made;
   }
 
   void check_shapes(const Pass<Backend>& pass, const Tensor<Backend>& queries, const Tensor<Backend>& keys,
                     const Tensor<Backend>& values) const {
     const Shape per_query{pass.layout.query_rows(), options_.heads * options_.head_size};
-    const Shape per_key{pass.layout.key_rows() - pass.cached(), options_.kv_heads * options_.head_size};
+    const Shape per_key{pass.fresh_rows(), options_.kv_heads * options_.head_size};
     require(queries.shape() == per_query, "attention: the queries must be ", per_query, ", got ",
             queries.shape());
     require(keys.shape() == per_key, "attention: the keys must be ", per_key, ", got ", keys.shape());
     require(values.shape() == per_key, "attention: the values must be ", per_key, ", got ", values.shape());
+  }
+
+  void check_positions(const Pass<Backend>& pass) const {
     check_grid(pass.layout);
+    if (!pass.key_positions && !pass.query_positions) return;
+    bool used = false;
+    for (const auto& part : parts_)
+      used = used || (part->hooks != Hooks::none && part->takes != Positions::unused);
+    for (const auto& part : parts_) {
+      if (part->hooks == Hooks::none || part->takes == Positions::real) continue;
+      require(part->takes != Positions::places && used, part->name,
+              " takes no positions from Batch::with_positions: it goes by places or by content");
+      if (part->takes == Positions::unused) continue;
+      for (const auto& positions : {pass.positions_of_keys(), pass.positions_of_queries()}) {
+        for (const double position : positions)
+          require(std::floor(position) == position, part->name, " takes whole positions only, got ",
+                  position);
+      }
+    }
   }
 
   void check_grid(const Layout& layout) const {
@@ -163,9 +151,8 @@ class Heads {
     require(layout.first_position == 0, "attention: a grid starts at position 0, not ",
             layout.first_position);
     for (Index s = 0; s < layout.sequences(); ++s) {
-      require(layout.key_count(s) == grid.tokens(), "attention: a grid of ", grid.rows, " x ", grid.cols,
-              grid.class_token ? " with a class token" : "", " has ", grid.tokens(), " tokens, got ",
-              layout.key_count(s));
+      require(layout.key_count(s) == grid.tokens(), "attention: a grid of ", grid, " has ", grid.tokens(),
+              " tokens, got ", layout.key_count(s));
     }
     for (const Index p : layout.query_positions())
       require(0 <= p && p < grid.tokens(), "attention: position ", p, " is outside a grid of ", grid.tokens(),
@@ -174,42 +161,96 @@ class Heads {
 
   AttentionOptions options_;
   DropoutSite dropout_;
-  std::vector<EncodingPart<Backend>> parts_;
+  EncodingParts<Backend> parts_;
+  std::optional<RMSNorm<Backend>> query_norm_, key_norm_;
   std::shared_ptr<const void> identity_ = std::make_shared<char>();  // tells a cache whose it is
+  std::shared_ptr<const std::atomic<Index>> changes_;                // and whether it is stale
 };
 
-/// Heads with their four projections.
 template <class Backend>
-class ProjectedHeads {
- public:
-  ProjectedHeads(const Scope<Backend>& scope, const AttentionOptions& options,
-                 const AnyEncoding<Backend>& encoding, Index layers)
-      : heads_(scope, options, encoding, layers),
-        query_(scope.child("query"), projection(heads_.options().heads)),
-        key_(scope.child("key"), projection(heads_.options().kv_heads)),
-        value_(scope.child("value"), projection(heads_.options().kv_heads)),
-        output_(scope.child("output"),
-                {heads_.options().heads * heads_.options().head_size, heads_.options().width, options.bias}) {
+Heads<Backend>::Heads(const Scope<Backend>& scope, const AttentionOptions& options,
+                      const AnyEncoding<Backend>& encoding, Index layers)
+    : options_(resolve(options)),
+      dropout_(scope.full_name(to_text("weights.", options.layer)), options.dropout),
+      changes_(detail_state(scope.parameters()).changes) {
+  EncodingBuilder<Backend> builder(scope, options_, layers);
+  builder.add(encoding);
+  parts_ = builder.detail_finish();
+  if (options_.query_key_norm) {
+    query_norm_.emplace(scope.child("query_norm"), options_.head_size, options_.norm_epsilon);
+    key_norm_.emplace(scope.child("key_norm"), options_.head_size, options_.norm_epsilon);
   }
+  scope.root().describe({{"width", options_.width},
+                         {"heads", options_.heads},
+                         {"kv_heads", options_.kv_heads},
+                         {"head_size", options_.head_size},
+                         {"causal", options_.causal},
+                         {"window", options_.window},
+                         {"score_scale", scale()},
+                         {"norm_epsilon", options_.norm_epsilon}});
+}
 
-  const Heads<Backend>& heads() const { return heads_; }
-
-  Tensor<Backend> operator()(const Pass<Backend>& pass, const Tensor<Backend>& query_input,
-                             const Tensor<Backend>& key_input) const {
-    // In statements, since the order of the operations decides the rounding of the input's gradient.
-    const auto queries = query_(pass.tape, query_input);
-    const auto keys = key_(pass.tape, key_input);
-    const auto values = value_(pass.tape, key_input);
-    return output_(pass.tape, heads_.attend(pass, queries, keys, values, key_input));
+template <class Backend>
+Tensor<Backend> Heads<Backend>::encode_input(const Pass<Backend>& pass, Tensor<Backend> x, Role rows) const {
+  const Shape shape{rows == Role::queries ? pass.layout.query_rows() : pass.fresh_rows(), options_.width};
+  require(x.cols() == shape.cols, "attention: the input has width ", x.cols(), ", but the layer has width ",
+          shape.cols);
+  require(x.rows() == shape.rows, "attention: the input has ", x.rows(), " rows, but the batch has ",
+          shape.rows, " tokens");
+  check_positions(pass);
+  for (const auto& part : parts_) {
+    if (!includes(part->hooks, Hooks::encode_input)) continue;
+    HookCall<Backend> call(pass, part->name, slot(part->name + " encode_input"), rows == Role::keys);
+    Tokens<Backend> described = tokens(pass, Role::input, rows);
+    described.detail_source = &call;
+    x = part->on_tokens(Hooks::encode_input, x, described);
+    require(x.shape() == shape, part->name, " turned a tensor of ", shape, " into ", x.shape());
   }
+  return x;
+}
 
- private:
-  LinearOptions projection(Index heads) const {
-    return {heads_.options().width, heads * heads_.options().head_size, heads_.options().bias};
+template <class Backend>
+Tensor<Backend> Heads<Backend>::attend(const Pass<Backend>& pass, Tensor<Backend> queries,
+                                       Tensor<Backend> keys, const Tensor<Backend>& values,
+                                       const Tensor<Backend>& input) const {
+  check_shapes(pass, queries, keys, values);
+  check_positions(pass);
+  if (query_norm_ && key_norm_) {
+    queries = (*query_norm_)(pass.tape, queries);
+    keys = (*key_norm_)(pass.tape, keys);
   }
+  const Features features = token_features(pass, input);
+  ScoreInputs<Backend> inputs{{pass.tape, options_},
+                              pass.layout,
+                              scale(),
+                              queries,
+                              with_cached(pass, "keys", encode_heads(pass, keys, Role::keys, features)),
+                              with_cached(pass, "values", values),
+                              {},
+                              encode_heads(pass, queries, Role::queries, features)};
+  const Index query_size = inputs.encoded_queries.cols() / options_.heads;
+  const Index key_size = inputs.keys.cols() / options_.kv_heads;
+  require(query_size == key_size, "encode_heads made query heads of size ", query_size,
+          ", but key heads of size ", key_size);
 
-  Heads<Backend> heads_;
-  Linear<Backend> query_, key_, value_, output_;
-};
+  Terms<Backend> terms;
+  for (std::size_t n = 0; n < parts_.size(); ++n) {
+    HookCall<Backend> call(pass, parts_[n]->name, slot(parts_[n]->name), false, features[n], keys);
+    inputs.features = features[n].all;
+    inputs.detail_source = &call;
+    for (auto& term : parts_[n]->score_terms(inputs)) terms.push_back(std::move(term));
+  }
+  return FusedAttention<Backend>{pass.layout,
+                                 options_.heads,
+                                 options_.head_size,
+                                 {options_.causal, options_.window},
+                                 scale(),
+                                 inputs.encoded_queries,
+                                 inputs.keys,
+                                 inputs.values,
+                                 std::move(terms),
+                                 {pass.tape, workspace_of(queries), dropout_, pass.layout}}
+      .run(pass.seen ? &pass.seen->emplace_back() : nullptr);
+}
 
 }  // namespace attnpos::detail

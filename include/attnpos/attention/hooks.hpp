@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "attnpos/attention/options.hpp"
 #include "attnpos/core/tape.hpp"
@@ -22,6 +23,14 @@ constexpr Hooks operator|(Hooks a, Hooks b) {
   return static_cast<Hooks>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
 }
 constexpr bool includes(Hooks set, Hooks hook) { return (set | hook) == set; }
+
+/// What an encoding makes of `Batch::with_positions`, declared as `static constexpr Positions takes`.
+enum class Positions {
+  places,  // it refuses them: the default with `score_terms`
+  whole,   // whole numbers, which arrive in `Tokens::positions`: the default otherwise
+  real,    // any numbers, which arrive in `Tokens::real_positions`
+  unused,  // it goes by content, and lets them pass if an encoding beside it takes them
+};
 
 /// One set of parameters for all the heads of a layer.
 struct SharedHeads {
@@ -71,7 +80,7 @@ struct HookContext {
   /// A constant whose element (r, c) is `element(r, c)`.
   template <class Element>
   Tensor<Backend> constant(Shape shape, const Element& element) const {
-    detail::RowMajorMatrix<typename Backend::Scalar> values(shape.rows, shape.cols);
+    RowMajorMatrix<typename Backend::Scalar> values(shape.rows, shape.cols);
     for (Index r = 0; r < shape.rows; ++r) {
       for (Index c = 0; c < shape.cols; ++c)
         values(r, c) = static_cast<typename Backend::Scalar>(element(r, c));
@@ -89,13 +98,55 @@ struct HookContext {
   }
 };
 
+/// Whose rows a per-token hook is given.
 enum class Role { input, queries, keys };
+
+namespace detail {
+
+/// What a hook may ask for beyond its arguments. It is computed, and cached, only when asked for.
+template <class Backend>
+class HookSource {
+ public:
+  virtual Tensor<Backend> features(Role role) = 0;
+  virtual Tensor<Backend> plain_keys() = 0;
+  virtual Tensor<Backend> running_sum(const Tensor<Backend>& x) = 0;
+  virtual Tensor<Backend> earlier(const Tensor<Backend>& x, Index steps) = 0;
+
+ protected:
+  ~HookSource() = default;
+};
+
+template <class Backend>
+HookSource<Backend>& present(HookSource<Backend>* source) {
+  if (source == nullptr) throw_error("these inputs of a hook were not made by an attention layer");
+  return *source;
+}
+
+}  // namespace detail
 
 /// Describes the rows that a per-token hook is given.
 template <class Backend>
 struct Tokens : HookContext<Backend> {
   Role role;
-  Indices positions;
+  Indices positions;  // rounded down, for an encoding that takes real ones
+  std::vector<double> real_positions = {};
+  Indices places = {};  // within their sequences
+  Index heads = 1;      // of these rows: queries have `heads`, and keys `kv_heads`
+  detail::HookSource<Backend>* detail_source = nullptr;
+
+  /// In `encode_heads`: this encoding's `token_features`, a row for each of these.
+  Tensor<Backend> features() const { return detail::present(detail_source).features(role); }
+
+  /// The sum of x's rows from each sequence's start up to each token, cached tokens included. Queries may be
+  /// only some of the tokens, so for them it belongs in `token_features`.
+  Tensor<Backend> running_sum(const Tensor<Backend>& x) const {
+    return detail::present(detail_source).running_sum(x);
+  }
+
+  /// Likewise, x's row from `steps` tokens before, or zeros: a part of a causal convolution.
+  Tensor<Backend> earlier(const Tensor<Backend>& x, Index steps = 1) const {
+    return detail::present(detail_source).earlier(x, steps);
+  }
 };
 
 }  // namespace attnpos

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <ostream>
 
 #include "attnpos/core/config.hpp"
 #include "attnpos/core/error.hpp"
@@ -16,6 +17,9 @@ struct Grid {
   bool class_token = false;
 
   Index tokens() const { return rows * cols + (class_token ? 1 : 0); }
+  friend std::ostream& operator<<(std::ostream& out, const Grid& grid) {
+    return out << grid.rows << " x " << grid.cols << (grid.class_token ? " with a class token" : "");
+  }
 };
 
 struct AttentionOptions {
@@ -30,17 +34,22 @@ struct AttentionOptions {
   bool bias = true;                        // of the projections
   std::optional<Grid> grid = {};           // absent: a sequence
   Index layer = 0;                         // its place in a stack, for encodings that ask
-  std::uint64_t seed = 0;                  // of the first weights
+  std::uint64_t seed = 0;                  // of the first weights, unless a Scope gives one
+  bool query_key_norm = false;  // RMSNorm on each head of the queries and keys, before the encoding
+  double norm_epsilon = 1e-5;
 };
 
 namespace detail {
 
 /// Checks the options and fills in those that were left to their defaults.
 inline AttentionOptions resolve(AttentionOptions o) {
-  require(o.heads > 0, "attention: heads must be positive, got ", o.heads);
+  checked_size("attention: heads", o.heads);
+  checked_size("attention: the head size", o.head_size, 0);
   if (o.width == 0) o.width = o.heads * o.head_size;
-  require(o.width > 0 && o.head_size >= 0, "attention: the width must be positive, got ", o.width,
-          " with head size ", o.head_size);
+  checked_size("attention: the width", o.width);
+  checked_size("attention: heads times head size", o.heads * o.head_size, 0);
+  require(is_finite(o.norm_epsilon) && o.norm_epsilon >= 0, "norm_epsilon must not be negative, got ",
+          o.norm_epsilon);
   if (o.head_size == 0) {
     require(o.width % o.heads == 0, "attention: width ", o.width, " does not divide into ", o.heads,
             " heads");
@@ -55,6 +64,8 @@ inline AttentionOptions resolve(AttentionOptions o) {
   if (o.grid) {
     require(o.grid->rows > 0 && o.grid->cols > 0, "attention: a grid needs rows and columns, got ",
             o.grid->rows, " x ", o.grid->cols);
+    checked_size("attention: the grid's size", checked_size("attention: the grid's height", o.grid->rows) *
+                                                   checked_size("attention: the grid's width", o.grid->cols));
     require(!o.causal && o.window == 0,
             "attention: on a grid every patch sees every other; set causal to false and give no window");
   }

@@ -4,13 +4,14 @@
 #include <string_view>
 
 #include "attnpos/attention/score_inputs.hpp"
+#include "attnpos/backend/cpu.hpp"
 
 // The rules that a position encoding follows. docs/writing-an-encoding.md explains them.
 namespace attnpos {
-namespace detail {
-
 template <class Backend>
 class EncodingBuilder;
+
+namespace detail {
 
 /// Made of other encodings, like Combine.
 template <class E, class B>
@@ -54,6 +55,24 @@ template <class E, class B>
 concept Leaf = Named<E> && DeclaresHooks<E> && HasLayer<E, B> && Buildable<E, B> &&
     (callable_hooks<LayerOf<E, B>, B>() == E::hooks);
 
+/// A composite may say whether its parts are encodings.
+template <class E, class B>
+concept SoundParts = !requires {
+  E::template parts_are_encodings<B>;
+}
+|| E::template parts_are_encodings<B>;
+
+template <class E>
+constexpr Positions positions_taken() {
+  if constexpr (requires {
+                  { E::takes } -> std::convertible_to<Positions>;
+                }) {
+    return E::takes;
+  } else {
+    return includes(E::hooks, Hooks::score_terms) ? Positions::places : Positions::whole;
+  }
+}
+
 /// Says in words why `E` is no Leaf.
 template <class E, class B>
 constexpr void explain_policy() {
@@ -84,8 +103,10 @@ constexpr void explain_policy() {
 
 }  // namespace detail
 
-/// An options type with a name, a list of hooks, and a nested Layer that has exactly those hooks.
-template <class Encoding, class Backend>
-concept PositionEncoding = detail::Composite<Encoding, Backend> || detail::Leaf<Encoding, Backend>;
+/// An options type with a name, a list of hooks, and a nested Layer that has exactly those hooks; or a
+/// combination of such types.
+template <class Encoding, class Backend = Cpu<float>>
+concept PositionEncoding = (detail::Composite<Encoding, Backend> && detail::SoundParts<Encoding, Backend>) ||
+                           detail::Leaf<Encoding, Backend>;
 
 }  // namespace attnpos

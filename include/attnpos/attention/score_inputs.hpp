@@ -34,7 +34,15 @@ struct ScoreInputs : HookContext<Backend> {
   Tensor<Backend> queries;  // before `encode_heads`
   Tensor<Backend> keys;     // after it, cached ones included
   Tensor<Backend> values;
-  Tensor<Backend> features;  // this encoding's `token_features`, one row per key
+  Tensor<Backend> features;              // this encoding's `token_features`, one row per key
+  Tensor<Backend> encoded_queries = {};  // after `encode_heads`
+  detail::HookSource<Backend>* detail_source = nullptr;
+
+  /// The keys before `encode_heads`. A cache keeps them too, once they are asked for.
+  Tensor<Backend> plain_keys() const { return detail::present(detail_source).plain_keys(); }
+
+  /// `features` with one row per query.
+  Tensor<Backend> query_features() const { return detail::present(detail_source).features(Role::queries); }
 
   /// `row_of(i - j)` gives a pair's table row. Causal attention never asks for a negative offset.
   PairIndex index_by_offset(const std::function<Index(Index)>& row_of) const {
@@ -48,13 +56,14 @@ struct ScoreInputs : HookContext<Backend> {
   /// `row_of(rows, cols)` takes the query's place minus the key's.
   PairIndex index_by_grid_offset(const std::function<Index(Index, Index)>& row_of, Index class_row) const {
     const std::optional<Grid>& grid = this->attention.grid;
-    if (!grid) detail::fail("index_by_grid_offset: the attention options have no grid");
+    if (!grid) throw_error("index_by_grid_offset: the attention options have no grid");
     return detail::map_grid_offsets(layout, *grid, row_of, class_row);
   }
 
   /// |i - j| in a sequence, Euclidean on a grid. Those beyond a positive `limit` count as `limit`.
   Distances<Backend> distances(Index limit = 0) const {
     const std::optional<Grid>& grid = this->attention.grid;
+    limit = detail::smaller(limit, Index{1} << 31);  // beyond any distance, and its square fits
     const auto squared = [limit](Index y, Index x) {
       return limit > 0 ? detail::smaller(y * y + x * x, limit * limit) : y * y + x * x;
     };

@@ -29,7 +29,7 @@ struct StridedHeads {
 
   /// An Eigen expression of [sequences * tokens, heads * head size], as attention takes it.
   auto matrix() const {
-    return detail::RowMajorMatrix<std::remove_const_t<T>>::NullaryExpr(
+    return RowMajorMatrix<std::remove_const_t<T>>::NullaryExpr(
         shape().rows, shape().cols, [array = *this](Index r, Index c) { return array(r, c); });
   }
 

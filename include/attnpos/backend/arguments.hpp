@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -8,14 +9,24 @@
 // The arguments of the kernels that every backend provides, attention aside.
 namespace attnpos {
 
-/// `gelu` is the tanh form, as in GPT-2.
-enum class Activation { relu, gelu };
+/// `gelu` is the tanh form, as in GPT-2, and `gelu_exact` the one with erf. silu(x) = x sigmoid(x).
+enum class Activation { relu, gelu, gelu_exact, silu };
 
 namespace detail {
 
 /// gelu(x) = x sigmoid(x (gelu_linear + gelu_cubic x^2)), since (1 + tanh(u)) / 2 = sigmoid(2u).
 inline constexpr double gelu_linear = 1.5957691216057308;  // 2 sqrt(2 / pi)
 inline constexpr double gelu_cubic = gelu_linear * 0.044715;
+
+/// gelu_exact(x) = x normal_cdf(x)
+template <class S>
+ATTNPOS_HOST_DEVICE S normal_cdf(S x) {
+  return std::erfc(x * S(-0.7071067811865476)) / 2;
+}
+template <class S>
+ATTNPOS_HOST_DEVICE S gelu_exact_slope(S x) {
+  return normal_cdf(x) + x * S(0.3989422804014327) * std::exp(-x * x / 2);
+}
 
 /// Below -exponent_limit, exp and the sigmoid are exactly 0: far beneath the precision of Scalar, and far
 /// above its subnormals, which would let masked keys leak and make the next product very slow.
@@ -52,6 +63,7 @@ struct LayerNormArguments {
   ConstView<Backend> bias;   // [1, width]
   View<Backend> statistics;  // [rows, 2]: mean and 1 / deviation, written forward and read backward
   typename Backend::Scalar epsilon;
+  bool centred;  // false for RMSNorm, whose mean counts as 0
 };
 
 /// With g = gradient_scale * gradient + coupled_decay * w, and m, v the running means of g and g^2:

@@ -66,15 +66,16 @@ template <class Backend>
 using KernelTerm = std::variant<PairTerm<Backend>, QueryTerm<Backend>, CountTerm<Backend>, SpanTerm<Backend>>;
 
 struct Mask {
+  static constexpr Index endless = Index{1} << 26;  // beyond any two places of a Layout
+
   bool causal = true;
   Index window = 0;
 
   /// The keys that a query at `position` sees among `keys`. May be empty.
   ATTNPOS_HOST_DEVICE Range visible(Index position, Index keys) const {
-    const Index begin = window > 0 ? larger<Index>(0, position - window + 1) : 0;
-    const Index end = causal       ? smaller(keys, position + 1)
-                      : window > 0 ? smaller(keys, position + window)
-                                   : keys;
+    const Index reach = window > 0 ? smaller(window, endless) : endless;
+    const Index begin = larger<Index>(0, position - reach + 1);
+    const Index end = smaller(keys, position + (causal ? 1 : reach));
     return end > begin ? Range{begin, end} : Range{0, 0};
   }
 };
@@ -86,14 +87,17 @@ struct AttentionProblem {
   Index head_size;
   Mask mask;
   typename Backend::Scalar scale;
-  Operand<Backend> queries;  // [query rows, heads * head size]
-  Operand<Backend> keys;     // [key rows, groups * head size]
-  Operand<Backend> values;   // like the keys
+  Operand<Backend> queries;  // [query rows, heads * key size]
+  Operand<Backend> keys;     // [key rows, groups * key size]
+  Operand<Backend> values;   // [key rows, groups * head size]
   std::vector<KernelTerm<Backend>> terms;
   DropoutMask<Backend> dropout;  // a weight's key is hash(row key, head), its coordinate j
   View<Backend> weights_seen;    // for inspection, zeroed beforehand: [heads * query rows, most keys]
   View<Backend> remembered =
       {};  // if present, the backend's own notes from the forward for the backward pass
+
+  /// The head size, unless an encoding has widened the queries and keys.
+  Index key_size() const { return queries.value.cols / heads; }
 };
 
 /// Which of `groups` groups serves `head`.

@@ -19,9 +19,16 @@ Tensor<Backend> derive(const std::vector<Tensor<Backend>>& inputs, Values<Backen
       require(!state.gradient || state.recording == recording, "an operation was given tensors of two tapes");
       if (!state.gradient) state.gradient = std::make_shared<Values<Backend>>();
       state.recording = recording;
+      state.first_step =
+          smaller(smaller(state.first_step, recording->next_step()), detail_state(input).first_step);
     } else if (!state.recording) {
       state.recording = recording;
     }
+  }
+  for (const auto& input : inputs) {
+    const auto& revision = detail_state(input).revision;
+    if (revision && state.gradient && state.recording->open)
+      state.recording->reads.push_back({revision, revision->count, state.recording->next_step()});
   }
   return Tensor<Backend>(std::move(state));
 }
@@ -38,8 +45,9 @@ Tensor<Backend> result(const std::vector<Tensor<Backend>>& inputs, Shape shape) 
 /// Runs `step(gradient of output)` in the backward pass, if a gradient reaches `output`.
 template <class Backend, class Step>
 void on_backward(const Tensor<Backend>& output, Step step) {
-  if (!output.tracked()) return;
   const auto& state = detail_state(output);
+  // With no tape left to run or clear it, the step would keep its own recording alive.
+  if (!output.tracked() || !state.recording->open) return;
   state.recording->backward_steps.emplace_back([gradient = state.gradient, step = std::move(step)] {
     if (*gradient) step(std::exchange(*gradient, {}));
   });

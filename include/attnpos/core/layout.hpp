@@ -9,7 +9,8 @@
 namespace attnpos {
 
 /// How the rows of a batch form sequences. Sequences lie one after another with no padding; key j of a
-/// sequence has position j, and each query carries its own position.
+/// sequence has place j, and each query carries its own. What is called a position here is a place: it drives
+/// the mask. `Batch::with_positions` gives encodings other positions.
 class Layout {
  public:
   /// Self-attention: every token is a key and a query.

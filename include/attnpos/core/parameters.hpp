@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <new>
 #include <string>
 #include <utility>
 #include <vector>
@@ -45,7 +46,11 @@ template <class Backend>
 class Parameter {
  public:
   Parameter() = default;
-  Parameter(std::string name, Tensor<Backend> value) : name_(std::move(name)), value_(std::move(value)) {}
+  Parameter(std::string name, Tensor<Backend> value) : name_(std::move(name)), value_(std::move(value)) {
+    detail::TensorState<Backend> state = detail_state(value_);
+    if (!state.revision) state.revision = std::make_shared<detail::Revision>(detail::Revision{name_, {}});
+    value_ = Tensor<Backend>(std::move(state));
+  }
 
   explicit operator bool() const { return static_cast<bool>(value_); }
   const std::string& name() const { return name_; }
@@ -59,7 +64,7 @@ class Parameter {
     const Shape given{matrix.rows(), matrix.cols()};
     require(given == shape(), "parameter ", name_, " is ", shape(), ", but was given ", given);
     const Tensor<Backend> source(matrix);
-    Backend::copy(detail::write(value_), detail::read(source));
+    Backend::copy(detail::revise(value_), detail::read(source));
   }
 
  private:
@@ -70,12 +75,21 @@ class Parameter {
 template <class Backend>
 class Scope;
 
-namespace detail {
-
 /// A parameter's first values row by row, as from a file, or none to leave it to its initializer.
 template <class Backend>
 using StoredValues =
     std::function<std::vector<typename Backend::Scalar>(const std::string& name, Shape shape)>;
+
+namespace detail {
+
+/// Shared, so that scopes, layers and trainers follow a model that is moved.
+template <class Backend>
+struct ParameterStore {
+  std::map<std::string, Parameter<Backend>> by_name;
+  Settings settings;
+  std::shared_ptr<std::atomic<Index>> changes = std::make_shared<std::atomic<Index>>(0);
+  bool replaced = false;  // its model was assigned another
+};
 
 }  // namespace detail
 
@@ -85,21 +99,31 @@ class Parameters {
  public:
   Parameters() = default;
   Parameters(Parameters&&) noexcept = default;
-  Parameters& operator=(Parameters&&) noexcept = default;
+  Parameters& operator=(Parameters&& other) noexcept {
+    if (store_ && store_ != other.store_) store_->replaced = true;
+    store_ = std::move(other.store_);
+    return *this;
+  }
 
-  auto begin() const { return by_name_.begin(); }
-  auto end() const { return by_name_.end(); }
-  auto begin() { return by_name_.begin(); }
-  auto end() { return by_name_.end(); }
-  bool contains(const std::string& name) const { return by_name_.contains(name); }
-  const Parameter<Backend>& at(const std::string& name) const { return find(by_name_, name); }
-  Parameter<Backend>& at(const std::string& name) { return find(by_name_, name); }
-  const Settings& settings() const { return settings_; }
+  auto begin() const { return std::as_const(store().by_name).begin(); }
+  auto end() const { return std::as_const(store().by_name).end(); }
+  auto begin() { return store().by_name.begin(); }
+  auto end() { return store().by_name.end(); }
+  bool contains(const std::string& name) const { return store().by_name.contains(name); }
+  const Parameter<Backend>& at(const std::string& name) const { return find(name); }
+  Parameter<Backend>& at(const std::string& name) { return find(name); }
+  const Settings& settings() const { return store().settings; }
+
+  /// A second handle to the same parameters, those made later included.
+  Parameters share() {
+    store();
+    return Parameters(store_);
+  }
 
   /// The number of learned numbers.
   Index count() const {
     Index total = 0;
-    for (const auto& [name, parameter] : by_name_) total += parameter.value().size();
+    for (const auto& [name, parameter] : *this) total += parameter.value().size();
     return total;
   }
 
@@ -110,24 +134,46 @@ class Parameters {
       require(at(name).shape() == source.shape(), "parameter ", name, " is ", at(name).shape(),
               ", but the source's is ", source.shape());
     }
-    for (const auto& [name, target] : by_name_)
+    for (const auto& [name, target] : *this)
       require(other.contains(name), "the source has no parameter ", name);
-    for (auto& [name, target] : by_name_) target.assign(other.at(name).value().to_matrix());
+    for (const auto& [name, ours] : settings()) {
+      const auto theirs = other.settings().find(name);
+      if (!name.ends_with(".grid") || theirs == other.settings().end()) continue;
+      require(theirs->second == ours, name, " is ", ours.text, ", but the source's is ", theirs->second.text,
+              "; resample_grid converts such a table");
+    }
+    for (auto& [name, target] : *this) {
+      if constexpr (std::is_same_v<Backend, OtherBackend>) {
+        Backend::copy(detail::revise(target.value()), detail::read(other.at(name).value()));
+      } else {
+        target.assign(other.at(name).value().to_matrix());
+      }
+    }
+  }
+
+  friend const detail::ParameterStore<Backend>& detail_state(const Parameters& parameters) {
+    return parameters.store();
   }
 
  private:
   friend class Scope<Backend>;
+  using Store = detail::ParameterStore<Backend>;
 
-  template <class Map>
-  static auto& find(Map& map, const std::string& name) {
-    if (const auto found = map.find(name); found != map.end()) return found->second;
-    std::string known;
-    for (const auto& entry : map) known += " " + entry.first;
-    detail::fail("no parameter is named ", name, "; there are:", known.empty() ? " none" : known);
+  explicit Parameters(std::shared_ptr<Store> store) : store_(std::move(store)) {}
+
+  Store& store() const {
+    if (!store_) store_ = std::make_shared<Store>();  // after a move
+    return *store_;
   }
 
-  std::map<std::string, Parameter<Backend>> by_name_;
-  Settings settings_;
+  Parameter<Backend>& find(const std::string& name) const {
+    if (const auto found = store().by_name.find(name); found != store().by_name.end()) return found->second;
+    std::string known;
+    for (const auto& entry : *this) known += " " + entry.first;
+    throw_error("no parameter is named ", name, "; there are:", known.empty() ? " none" : known);
+  }
+
+  mutable std::shared_ptr<Store> store_ = std::make_shared<Store>();
 };
 
 /// Makes parameters under a dotted name while a model is built. First values depend on the seed and the
@@ -135,47 +181,80 @@ class Parameters {
 template <class Backend>
 class Scope {
  public:
-  Scope(Parameters<Backend>& parameters, std::uint64_t seed, detail::StoredValues<Backend> stored = {})
-      : parameters_(&parameters), seed_(seed), stored_(std::move(stored)) {}
+  Scope(Parameters<Backend>& parameters, std::uint64_t seed, StoredValues<Backend> stored = {})
+      : store_(parameters.share().store_), seed_(seed), stored_(std::move(stored)) {}
+
+  /// With parameters of its own, which `parameters()` gives.
+  explicit Scope(std::uint64_t seed, StoredValues<Backend> stored = {})
+      : store_(std::make_shared<detail::ParameterStore<Backend>>()),
+        seed_(seed),
+        stored_(std::move(stored)) {}
 
   Scope child(const std::string& name) const {
     Scope scope = *this;
     scope.prefix_ += name + ".";
     return scope;
   }
-  Scope root() const { return {*parameters_, seed_, stored_}; }
+  /// The scope of the model or layer around this one.
+  Scope root() const {
+    Scope scope = *this;
+    scope.prefix_ = root_;
+    return scope;
+  }
+  /// The same scope, as the `root` of all below it: two models side by side then share no settings or tables.
+  Scope as_root() const {
+    Scope scope = *this;
+    scope.root_ = prefix_;
+    return scope;
+  }
+  /// All the parameters that this scope adds to, not just those under its name.
+  Parameters<Backend> parameters() const { return Parameters<Backend>(store_); }
+  std::uint64_t seed() const { return seed_; }
   std::string full_name(const std::string& name) const { return prefix_ + name; }
 
   /// Asking for a name twice gives the same parameter: that is how layers share one.
-  Parameter<Backend> parameter(const std::string& name, Shape shape, const Initializer& initializer) const {
-    const std::string full = full_name(name);
-    require(shape.rows > 0 && shape.cols > 0, "parameter ", full, " needs a positive shape, got ", shape);
-    if (!parameters_->contains(full)) {
-      Random random = Random(seed_).fork(full);
-      auto values = stored_ ? stored_(full, shape) : std::vector<typename Backend::Scalar>();
-      values.reserve(static_cast<std::size_t>(shape.rows * shape.cols));
-      for (Index i = std::ssize(values); i < shape.rows * shape.cols; ++i) {
-        values.push_back(static_cast<typename Backend::Scalar>(initializer(random, i % shape.cols)));
-      }
-      const auto uploaded = detail::Workspace<Backend>{}.upload(values.data(), shape.rows, shape.cols);
-      parameters_->by_name_.try_emplace(full, full, detail::constant<Backend>(uploaded));
-    }
-    const Parameter<Backend>& found = parameters_->at(full);
-    require(found.shape() == shape, "parameter ", full, " exists as ", found.shape(), ", but is wanted as ",
-            shape);
-    return found;
-  }
+  Parameter<Backend> parameter(const std::string& name, Shape shape, const Initializer& initializer) const;
 
   void describe(const Settings& settings) const {
-    for (const auto& [name, value] : settings)
-      parameters_->settings_.insert_or_assign(full_name(name), value);
+    for (const auto& [name, value] : settings) store_->settings.insert_or_assign(full_name(name), value);
   }
 
  private:
-  Parameters<Backend>* parameters_;
+  std::shared_ptr<detail::ParameterStore<Backend>> store_;
   std::uint64_t seed_;
-  detail::StoredValues<Backend> stored_;
+  StoredValues<Backend> stored_;
   std::string prefix_;
+  std::string root_;
 };
+
+template <class Backend>
+Parameter<Backend> Scope<Backend>::parameter(const std::string& name, Shape shape,
+                                             const Initializer& initializer) const {
+  constexpr Index most_numbers = Index{1} << 33;
+  const std::string full = full_name(name);
+  require(shape.rows > 0 && shape.cols > 0, "parameter ", full, " needs a positive shape, got ", shape);
+  if (const auto found = store_->by_name.find(full); found != store_->by_name.end()) {
+    require(found->second.shape() == shape, "parameter ", full, " exists as ", found->second.shape(),
+            ", but is wanted as ", shape);
+    return found->second;
+  }
+  auto values = stored_ ? stored_(full, shape) : std::vector<typename Backend::Scalar>();
+  require(shape.rows <= most_numbers / shape.cols, "parameter ", full, " would be ", shape,
+          ", above the limit of ", most_numbers, " numbers");
+  try {
+    values.reserve(static_cast<std::size_t>(shape.rows * shape.cols));
+  } catch (const std::bad_alloc&) {
+    throw_error("parameter ", full, " of ", shape, " does not fit in memory");
+  }
+  Random random = Random(seed_).fork(full);
+  for (Index i = std::ssize(values); i < shape.rows * shape.cols; ++i)
+    values.push_back(static_cast<typename Backend::Scalar>(initializer(random, i % shape.cols)));
+  const Tensor<Backend> value(detail::TensorState<Backend>{
+      detail::Workspace<Backend>{}.upload(values.data(), shape.rows, shape.cols),
+      {},
+      {},
+      std::make_shared<detail::Revision>(detail::Revision{full, store_->changes})});
+  return store_->by_name.try_emplace(full, full, value).first->second;
+}
 
 }  // namespace attnpos

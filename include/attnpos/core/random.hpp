@@ -46,7 +46,7 @@ class Random {
   Index choose(const std::vector<double>& weights) {
     double total = 0;
     for (const double weight : weights) total += weight;
-    require(detail::is_finite(total) && total > 0, "Random::choose: the weights sum to ", total);
+    require(is_finite(total) && total > 0, "Random::choose: the weights sum to ", total);
     double remaining = uniform() * total;
     Index chosen = 0;
     for (Index i = 0; i < std::ssize(weights) && remaining >= 0; ++i) {

@@ -10,7 +10,7 @@ namespace attnpos {
 /// An option's value as text.
 struct Setting {
   template <class Value>
-  Setting(const Value& value) : text(detail::text(value)) {}
+  Setting(const Value& value) : text(to_text(value)) {}
   bool operator==(const Setting&) const = default;
   std::string text;
 };

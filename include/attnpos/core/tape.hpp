@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "attnpos/core/gradient.hpp"
 #include "attnpos/core/parameters.hpp"
@@ -20,7 +21,10 @@ class Tape {
   explicit Tape(Gradients gradients = Gradients::on) : gradients_(gradients) {}
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
-  ~Tape() { clear(); }
+  ~Tape() {
+    recording_->forget();
+    recording_->open = false;
+  }
 
   bool records() const { return gradients_ == Gradients::on; }
 
@@ -32,26 +36,24 @@ class Tape {
   Tensor<Backend> use(const Parameter<Backend>& parameter) {
     if (!parameter) return {};
     Tensor<Backend>& used = used_[detail::read(parameter.value()).data];
-    if (!used) used = variable(parameter.value());
+    if (!used) used = attach(detail_state(parameter.value()), records());
     return used;
   }
 
   /// An input whose gradient is wanted.
-  Tensor<Backend> variable(const Tensor<Backend>& tensor) {
-    return attach(detail_state(tensor).values, records());
-  }
+  Tensor<Backend> variable(const Tensor<Backend>& tensor) { return new_variable(detail_state(tensor)); }
   template <class Derived>
   Tensor<Backend> variable(const Eigen::DenseBase<Derived>& matrix) {
-    return attach(detail::upload_matrix(recording_->workspace, matrix), records());
+    return new_variable({detail::upload_matrix(recording_->workspace, matrix), {}, {}});
   }
 
   /// An input without a gradient.
   Tensor<Backend> constant(const Tensor<Backend>& tensor) const {
-    return attach(detail_state(tensor).values, false);
+    return attach(detail_state(tensor), false);
   }
   template <class Derived>
   Tensor<Backend> constant(const Eigen::DenseBase<Derived>& matrix) {
-    return attach(detail::upload_matrix(recording_->workspace, matrix), false);
+    return attach({detail::upload_matrix(recording_->workspace, matrix), {}, {}}, false);
   }
 
   /// Sends `gradient` back from `output` through everything recorded, which is then forgotten.
@@ -61,16 +63,24 @@ class Tape {
             "backward: the tensor does not depend on a parameter or variable that this tape records");
     require(gradient.shape() == output.shape(), "backward: the output is ", output.shape(),
             ", but its gradient is ", gradient.shape());
+    require_unchanged_since(detail_state(output).first_step);
     auto& steps = recording_->backward_steps;
     require(!steps.empty(), "backward: nothing is recorded; each forward pass allows one backward pass");
     detail::add_gradient(output, detail_state(gradient).values);
-    for (; !steps.empty(); steps.pop_back()) steps.back()();
+    for (; !steps.empty(); steps.pop_back(), ++recording_->forgotten) steps.back()();
+    recording_->forget();
   }
 
   void backward(const Tensor<Backend>& loss) {
     require(loss.size() == 1, "backward: a loss is 1 x 1, got ", loss.shape());
     const typename Backend::Scalar one = 1;
     backward(loss, detail::constant<Backend>(recording_->workspace.upload(&one, 1, 1)));
+  }
+
+  /// Whether a backward pass has reached the parameter since `clear`.
+  bool reached(const Parameter<Backend>& parameter) const {
+    const auto used = used_.find(detail::read(parameter.value()).data);
+    return used != used_.end() && used->second.tracked() && *detail_state(used->second).gradient;
   }
 
   /// The gradient of a variable; zeros if none reached it.
@@ -96,20 +106,47 @@ class Tape {
 
   /// Forgets operations and gradients and turns dropout off. The memory stays for the next step.
   void clear() {
-    recording_->backward_steps.clear();
-    used_.clear();
+    recording_->forget();
+    // A variable or a parameter that the caller still holds stays on the tape, with no gradient.
+    const auto drop_gradient = [](const std::shared_ptr<detail::Values<Backend>>& gradient) {
+      if (gradient) *gradient = {};
+      return gradient.use_count() <= 1;
+    };
+    std::erase_if(used_,
+                  [&](const auto& entry) { return drop_gradient(detail_state(entry.second).gradient); });
+    std::erase_if(variables_, [&](const auto& weak) { return drop_gradient(weak.lock()); });
     dropout_.reset();
   }
 
  private:
-  Tensor<Backend> attach(detail::Values<Backend> values, bool tracked) const {
+  Tensor<Backend> attach(const detail::TensorState<Backend>& source, bool tracked) const {
     auto gradient = tracked ? std::make_shared<detail::Values<Backend>>() : nullptr;
-    return Tensor<Backend>(detail::TensorState<Backend>{std::move(values), recording_, std::move(gradient)});
+    return Tensor<Backend>(
+        detail::TensorState<Backend>{source.values, recording_, std::move(gradient), source.revision});
+  }
+
+  Tensor<Backend> new_variable(const detail::TensorState<Backend>& source) {
+    auto tensor = attach(source, records());
+    if (records()) variables_.emplace_back(detail_state(tensor).gradient);
+    return tensor;
+  }
+
+  void require_unchanged_since(Index step) const {
+    require(
+        step >= recording_->forgotten,
+        "backward: the tensor comes from operations that an earlier backward or clear has forgotten; each "
+        "forward pass allows one backward pass. Add the losses up first, or run the forward pass again");
+    for (const auto& read : recording_->reads) {
+      require(read.step < step || read.count == read.parameter->count, "backward: the parameter ",
+              read.parameter->name,
+              " has changed since the forward pass read it; run the forward pass again");
+    }
   }
 
   Gradients gradients_;
   std::shared_ptr<detail::Recording<Backend>> recording_ = std::make_shared<detail::Recording<Backend>>();
-  std::unordered_map<const void*, Tensor<Backend>> used_;  // by the address of the parameter's values
+  std::unordered_map<const void*, Tensor<Backend>> used_;          // by the address of the parameter's values
+  std::vector<std::weak_ptr<detail::Values<Backend>>> variables_;  // their gradients
   std::optional<Random> dropout_;
 };
 

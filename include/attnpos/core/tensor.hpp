@@ -1,9 +1,12 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <atomic>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <ostream>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -16,6 +19,10 @@ namespace attnpos {
 template <class Scalar>
 using HostMatrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic>;
 
+/// The order in which tensors hold their numbers, so it is copied fastest.
+template <class Scalar>
+using RowMajorMatrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
 struct Shape {
   Index rows = 0;
   Index cols = 0;
@@ -27,14 +34,39 @@ struct Shape {
 
 namespace detail {
 
-template <class Scalar>
-using RowMajorMatrix = Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+/// Counts the changes to a parameter, so that what was computed from older values can be refused.
+struct Revision {
+  std::string name;
+  std::shared_ptr<std::atomic<Index>> of_model;  // the changes to all of its model's parameters
+  Index count = 0;
 
-/// What the tensors of one tape share.
+  void advance() {
+    ++count;
+    if (of_model) ++*of_model;
+  }
+};
+
+/// What the tensors of one tape share. Steps are numbered from the tape's start, across all passes.
 template <class Backend>
 struct Recording {
+  struct Read {
+    std::shared_ptr<const Revision> parameter;
+    Index count;
+    Index step;
+  };
+
   Workspace<Backend> workspace = Workspace<Backend>::pooled();
   std::vector<std::function<void()>> backward_steps;
+  std::vector<Read> reads;  // of parameters, by those steps
+  Index forgotten = 0;      // the steps before them
+  bool open = true;         // false once the tape is gone
+
+  Index next_step() const { return forgotten + std::ssize(backward_steps); }
+  void forget() {
+    forgotten = next_step();
+    backward_steps.clear();
+    reads.clear();
+  }
 };
 
 template <class Backend>
@@ -42,6 +74,8 @@ struct TensorState {
   Values<Backend> values;
   std::shared_ptr<Recording<Backend>> recording;  // null outside a tape
   std::shared_ptr<Values<Backend>> gradient;      // null for a constant; empty until a gradient arrives
+  std::shared_ptr<Revision> revision = {};        // null unless the values are a parameter's
+  Index first_step = (std::numeric_limits<Index>::max)();  // the earliest that its gradient passes through
 };
 
 template <class Backend, class Derived>
@@ -93,7 +127,7 @@ class Tensor {
   }
 
   HostMatrix<Scalar> to_matrix() const {
-    using Rows = Eigen::Map<const detail::RowMajorMatrix<Scalar>>;
+    using Rows = Eigen::Map<const RowMajorMatrix<Scalar>>;
     if constexpr (Backend::host_memory) {
       return Rows(state_.values.data(), rows(), cols());
     } else {
@@ -119,10 +153,17 @@ ConstView<Backend> read(const Tensor<Backend>& tensor) {
   return detail_state(tensor).values.view();
 }
 
-/// For the operation that makes the tensor, and for its owner (a parameter, a cache).
+/// For the operation that makes the tensor, and for its owner (an optimiser, a cache).
 template <class Backend>
 View<Backend> write(const Tensor<Backend>& tensor) {
   return detail_state(tensor).values.view();
+}
+
+/// Like `write`, for a tensor that may be a parameter's.
+template <class Backend>
+View<Backend> revise(const Tensor<Backend>& tensor) {
+  if (const auto& revision = detail_state(tensor).revision) revision->advance();
+  return write(tensor);
 }
 
 template <class Backend>

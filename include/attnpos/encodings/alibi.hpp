@@ -15,15 +15,11 @@ inline double alibi_slope(Index head, Index heads) {
   return std::exp2(h < n ? -8 * (h + 1) / n : -4 * (2 * (h - n) + 1) / n);
 }
 
-namespace detail {
-
 template <class Backend>
 Tensor<Backend> negative_alibi_slopes(const HookContext<Backend>& in) {
   return in.constant({1, in.attention.heads},
                      [&](Index, Index head) { return -alibi_slope(head, in.attention.heads); });
 }
-
-}  // namespace detail
 
 /// score -= slope_h distance (Press, Smith and Lewis 2022). Nothing is learned.
 struct ALiBi {
@@ -36,8 +32,7 @@ struct ALiBi {
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
       const auto distances = in.distances();
-      return {
-          pair_table(distances.table(distances.values * detail::negative_alibi_slopes(in)), distances.index)};
+      return {pair_table(distances.table(distances.values * negative_alibi_slopes(in)), distances.index)};
     }
   };
 };

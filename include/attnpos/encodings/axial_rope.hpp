@@ -25,10 +25,10 @@ struct AxialRoPE {
       const Grid grid = scope.attention.grid.value_or(Grid{});
       require(grid.tokens() > 0, "AxialRoPE needs a grid in the attention options");
       require(size % 4 == 0, "AxialRoPE: the head size must be a multiple of 4, got ", size);
-      const std::vector<double> frequencies = detail::geometric_frequencies(options.base, size / 2);
+      const std::vector<double> frequencies = geometric_frequencies(options.base, size / 2);
       waves = Tensor<Backend>(
           HostMatrix<double>::NullaryExpr(grid.tokens(), size, [&](Index token, Index channel) {
-            const Index patch = detail::larger<Index>(token - (grid.class_token ? 1 : 0), 0);
+            const Index patch = std::max<Index>(token - (grid.class_token ? 1 : 0), 0);
             const Index place = channel < size / 2 ? patch % grid.cols : patch / grid.cols;
             const double angle = static_cast<double>(place) * frequencies[channel % (size / 2) / 2];
             return channel % 2 == 0 ? std::sin(angle) : std::cos(angle);
@@ -36,7 +36,11 @@ struct AxialRoPE {
     }
 
     Tensor<Backend> encode_heads(const Tensor<Backend>& x, const Tokens<Backend>& tokens) const {
-      return detail::rotate(x, tokens.attention.head_size, waves, tokens.positions, Pairing::interleaved);
+      for (const Index position : tokens.positions)
+        require(0 <= position && position < waves.rows(), name, ": position ", position,
+                " is outside a grid of ", waves.rows(), " tokens");
+      return rotate(x, Waves<Backend>{waves, tokens.positions},
+                    {x.cols() / tokens.heads, Pairing::interleaved});
     }
   };
 };

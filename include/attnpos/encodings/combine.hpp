@@ -2,6 +2,7 @@
 
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "attnpos/attention/any_encoding.hpp"
 
@@ -19,8 +20,21 @@ struct Combine {
   Combine(Encodings... encodings) : parts(std::move(encodings)...) {}
 
   template <class Backend>
-  void add_parts(detail::EncodingBuilder<Backend>& builder) const {
+  static constexpr bool parts_are_encodings = (PositionEncoding<Encodings, Backend> && ...);
+
+  template <class Backend>
+  void add_parts(EncodingBuilder<Backend>& builder) const {
     std::apply([&](const auto&... part) { (builder.add(part), ...); }, parts);
+  }
+};
+
+/// Combine, with its parts chosen at run time.
+template <class Backend = Cpu<float>>
+struct CombineAny {
+  std::vector<AnyEncoding<Backend>> parts;
+
+  void add_parts(EncodingBuilder<Backend>& builder) const {
+    for (const auto& part : parts) builder.add(part);
   }
 };
 
@@ -31,7 +45,10 @@ struct EveryKth {
   Encoding encoding = {};
 
   template <class Backend>
-  void add_parts(detail::EncodingBuilder<Backend>& builder) const {
+  static constexpr bool parts_are_encodings = PositionEncoding<Encoding, Backend>;
+
+  template <class Backend>
+  void add_parts(EncodingBuilder<Backend>& builder) const {
     builder.add_periodic(encoding, period);
   }
 };

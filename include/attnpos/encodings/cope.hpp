@@ -14,7 +14,8 @@ struct CoPE {
   bool share_layers = false;
 
   static constexpr std::string_view name = "cope";
-  static constexpr Hooks hooks = detail::counting_hooks<GateSource>;
+  static constexpr Hooks hooks = counting_hooks<GateSource>;
+  static constexpr Positions takes = Positions::unused;
   Settings settings() const {
     return {{"sharing", Sharing::name},
             {"gates", GateSource::name},
@@ -24,12 +25,12 @@ struct CoPE {
   }
 
   template <class Backend>
-  struct Layer : detail::GateKeys<GateSource, Backend> {
+  struct Layer : GateKeys<GateSource, Backend> {
     bool scaled;
     Parameter<Backend> table;
 
     Layer(const CoPE& options, const EncodingScope<Backend>& scope)
-        : detail::GateKeys<GateSource, Backend>(scope), scaled(options.scale_position_term) {
+        : GateKeys<GateSource, Backend>(scope), scaled(options.scale_position_term) {
       require(options.positions > 0, "CoPE: positions must be positive, got ", options.positions);
       const Shape shape{options.positions, Sharing::sets(scope.attention.heads) * scope.attention.head_size};
       table = scope.model_wide_if(options.share_layers).parameter("table", shape, init::constant(0));

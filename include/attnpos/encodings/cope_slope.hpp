@@ -9,16 +9,16 @@ namespace attnpos {
 template <class GateSource = KeyGates>
 struct CoPESlope {
   static constexpr std::string_view name = "cope_slope";
-  static constexpr Hooks hooks = detail::counting_hooks<GateSource>;
+  static constexpr Hooks hooks = counting_hooks<GateSource>;
+  static constexpr Positions takes = Positions::unused;
   Settings settings() const { return {{"gates", GateSource::name}}; }
 
   template <class Backend>
-  struct Layer : detail::GateKeys<GateSource, Backend> {
-    Layer(const CoPESlope&, const EncodingScope<Backend>& scope)
-        : detail::GateKeys<GateSource, Backend>(scope) {}
+  struct Layer : GateKeys<GateSource, Backend> {
+    Layer(const CoPESlope&, const EncodingScope<Backend>& scope) : GateKeys<GateSource, Backend>(scope) {}
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
-      return {counted_slope(in.queries, detail::negative_alibi_slopes(in), this->gate_keys(in))};
+      return {counted_slope(in.queries, negative_alibi_slopes(in), this->gate_keys(in))};
     }
   };
 };

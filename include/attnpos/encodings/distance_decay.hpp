@@ -19,7 +19,7 @@ struct DistanceDecay {
   struct Function {
     Parameter<Backend> rate;
 
-    Function(const DistanceDecay&, const Scope<Backend>& scope, detail::FunctionShape shape)
+    Function(const DistanceDecay&, const Scope<Backend>& scope, FunctionShape shape)
         : rate(scope.parameter("rate", {1, shape.cols()}, shape.spread(-3, 1))) {}
 
     Tensor<Backend> operator()(const HookContext<Backend>& in, const Tensor<Backend>& x) const {
@@ -28,7 +28,7 @@ struct DistanceDecay {
   };
 
   template <class Backend>
-  using Layer = detail::DistanceLayer<Function<Backend>, Sharing, Form, Backend>;
+  using Layer = DistanceLayer<Function<Backend>, Sharing, Form, Backend>;
 };
 
 }  // namespace attnpos

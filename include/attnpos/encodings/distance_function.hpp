@@ -17,8 +17,6 @@ struct ScalarForm {
   static constexpr std::string_view name = "scalar";
 };
 
-namespace detail {
-
 /// The columns of a function: `sets` groups (one, or one per head) of `channels` outputs.
 struct FunctionShape {
   Index sets;
@@ -76,5 +74,4 @@ class DistanceLayer {
   Parameter<Backend> gain_;
 };
 
-}  // namespace detail
 }  // namespace attnpos

@@ -23,8 +23,10 @@ struct DistanceMlp {
     Linear<Backend> output;
 
     // Each hidden unit starts as a soft step; the steps lie at distances from 0 to 7.
-    Function(const DistanceMlp& options, const Scope<Backend>& scope, detail::FunctionShape shape)
-        : slope(scope.parameter("slope", {1, shape.sets * options.hidden}, init::constant(2))),
+    Function(const DistanceMlp& options, const Scope<Backend>& scope, FunctionShape shape)
+        : slope(scope.parameter("slope",
+                                {1, shape.sets * checked_size("DistanceMlp: hidden", options.hidden)},
+                                init::constant(2))),
           centre(scope.parameter("centre", {1, shape.sets * options.hidden},
                                  init::spread(0, 2.1, options.hidden))),
           output(scope.child("output"),
@@ -36,7 +38,7 @@ struct DistanceMlp {
   };
 
   template <class Backend>
-  using Layer = detail::DistanceLayer<Function<Backend>, Sharing, Form, Backend>;
+  using Layer = DistanceLayer<Function<Backend>, Sharing, Form, Backend>;
 };
 
 }  // namespace attnpos

@@ -26,15 +26,17 @@ struct DistanceRatio {
   struct Function {
     std::vector<Parameter<Backend>> numerator, denominator;  // from the highest power down
 
-    Function(const DistanceRatio& options, const Scope<Backend>& scope, detail::FunctionShape shape) {
-      require(options.numerator_degree >= 0 && options.denominator_degree > 0,
-              "DistanceRatio: the degrees must be at least 0 and 1, got ", options.numerator_degree, " and ",
-              options.denominator_degree);
+    Function(const DistanceRatio& options, const Scope<Backend>& scope, FunctionShape shape) {
+      constexpr Index highest = 1000;
+      require(options.numerator_degree >= 0 && options.denominator_degree > 0 &&
+                  options.numerator_degree <= highest && options.denominator_degree <= highest,
+              "DistanceRatio: the degrees must be at least 0 and 1, and at most ", highest, ", got ",
+              options.numerator_degree, " and ", options.denominator_degree);
       for (Index k = options.numerator_degree; k >= 0; --k)
         numerator.push_back(
-            scope.parameter(detail::text("a", k), {1, shape.cols()}, init::constant(k == 0 ? 1 : 0)));
+            scope.parameter(to_text("a", k), {1, shape.cols()}, init::constant(k == 0 ? 1 : 0)));
       for (Index k = options.denominator_degree; k > 0; --k)
-        denominator.push_back(scope.parameter(detail::text("b", k), {1, shape.cols()}, shape.spread(-4, 1)));
+        denominator.push_back(scope.parameter(to_text("b", k), {1, shape.cols()}, shape.spread(-4, 1)));
     }
 
     Tensor<Backend> operator()(const HookContext<Backend>& in, const Tensor<Backend>& x) const {
@@ -47,7 +49,7 @@ struct DistanceRatio {
   };
 
   template <class Backend>
-  using Layer = detail::DistanceLayer<Function<Backend>, Sharing, Form, Backend>;
+  using Layer = DistanceLayer<Function<Backend>, Sharing, Form, Backend>;
 };
 
 }  // namespace attnpos

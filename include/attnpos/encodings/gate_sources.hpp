@@ -20,8 +20,6 @@ struct ValueGates {
   static constexpr std::string_view name = "values";
 };
 
-namespace detail {
-
 /// The part of a counting encoding's layer that supplies the gates' keys.
 template <class GateSource, class Backend>
 struct GateKeys {
@@ -52,7 +50,5 @@ template <class GateSource>
 inline constexpr Hooks counting_hooks =
     std::is_same_v<GateSource, SeparateKeyGates> ? Hooks::score_terms | Hooks::token_features
                                                  : Hooks::score_terms;
-
-}  // namespace detail
 
 }  // namespace attnpos

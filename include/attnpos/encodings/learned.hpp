@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "attnpos/attention/encoding.hpp"
@@ -20,13 +21,20 @@ struct LearnedAbsolute {
 
     Layer(const LearnedAbsolute& options, const EncodingScope<Backend>& scope)
         : table(scope.model_wide().parameter("table", {options.positions, scope.attention.width},
-                                             init::normal(std::pow(scope.attention.width, -0.5)))) {}
+                                             init::normal(std::pow(scope.attention.width, -0.5)))) {
+      // Row n means another patch on another grid, so a checkpoint must know.
+      const std::optional<Grid>& grid = scope.attention.grid;
+      scope.model_wide().describe({{"grid", grid ? to_text(*grid) : "none"}});
+    }
 
     Tensor<Backend> encode_input(const Tensor<Backend>& x, const Tokens<Backend>& tokens) const {
       Index needed = 0;
-      for (const Index position : tokens.positions) needed = detail::larger(needed, position + 1);
+      for (const Index position : tokens.positions) {
+        require(position >= 0, "the learned absolute encoding has no negative positions, got ", position);
+        needed = (std::max)(needed, position + 1);
+      }
       require(needed <= table.shape().rows, "the learned absolute encoding has ", table.shape().rows,
-              " positions, but the input has ", needed, " tokens");
+              " positions, but the input needs ", needed);
       return x + take_rows(tokens.use(table), tokens.positions);
     }
   };

@@ -37,8 +37,8 @@ struct Relative {
     Index reach;
     Parameter<Backend> table, value_table;
 
-    Layer(const Relative& options, const EncodingScope<Backend>& scope) : reach(options.positions - 1) {
-      require(options.positions > 0, "Relative: positions must be positive, got ", options.positions);
+    Layer(const Relative& options, const EncodingScope<Backend>& scope)
+        : reach(checked_size("Relative: positions", options.positions) - 1) {
       const AttentionOptions& a = scope.attention;
       const Index signed_rows = 2 * reach + 1;
       const Index rows = a.grid     ? signed_rows * signed_rows + (a.grid->class_token ? 1 : 0)

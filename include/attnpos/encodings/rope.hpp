@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
-#include "attnpos/encodings/waves.hpp"
+#include "attnpos/attention/encoding.hpp"
 
 namespace attnpos {
 
@@ -28,9 +28,11 @@ struct RoPE {
   Index original_length = 0;         // for yarn and llama3
   double low_frequency_factor = 1;   // for llama3
   double high_frequency_factor = 4;  // for llama3
+  bool truncate = true;              // for yarn: round the ends of its ramp to whole pairs
 
   static constexpr std::string_view name = "rope";
   static constexpr Hooks hooks = Hooks::encode_heads;
+  static constexpr Positions takes = Positions::real;
 
   Settings settings() const {
     constexpr const char* scalings[] = {"none", "linear", "ntk", "yarn", "llama3"};
@@ -41,7 +43,8 @@ struct RoPE {
             {"factor", factor},
             {"original_length", original_length},
             {"low_frequency_factor", low_frequency_factor},
-            {"high_frequency_factor", high_frequency_factor}};
+            {"high_frequency_factor", high_frequency_factor},
+            {"truncate", truncate}};
   }
 
   template <class Backend>
@@ -56,8 +59,8 @@ struct RoPE {
     }
 
     Tensor<Backend> encode_heads(const Tensor<Backend>& x, const Tokens<Backend>& tokens) const {
-      const detail::TokenWaves<Backend> waves(x, tokens.positions, frequencies, amplitude);
-      return detail::rotate(x, tokens.attention.head_size, waves.table, waves.rows, Pairing::interleaved);
+      return rotate(x, position_waves(tokens.tape, tokens.real_positions, frequencies, amplitude),
+                    {x.cols() / tokens.heads, Pairing::interleaved});
     }
   };
 
@@ -70,8 +73,7 @@ struct RoPE {
             "RoPE: a factor must be at least 1 and needs a scaling, got ", factor);
     const auto r = static_cast<double>(size);
     const bool ntk = scaling == RopeScaling::ntk && size > 2;
-    std::vector<double> w =
-        detail::geometric_frequencies(ntk ? base * std::pow(factor, r / (r - 2)) : base, size);
+    std::vector<double> w = geometric_frequencies(ntk ? base * std::pow(factor, r / (r - 2)) : base, size);
     for (Index k = 0; k < std::ssize(w); ++k)
       w[k] *= 1 - stretched_share(static_cast<double>(k), w[k], r) * (1 - 1 / factor);
     return w;
@@ -95,9 +97,9 @@ struct RoPE {
     const auto pair_with_turns = [&](double turns) {
       return r * std::log(length_in_turns / turns) / (2 * std::log(base));
     };
-    const double low = detail::larger(std::floor(pair_with_turns(32)), 0.0);
-    const double high = detail::smaller(std::ceil(pair_with_turns(1)), r - 1);
-    return std::clamp((k - low) / detail::larger(high - low, 1e-3), 0.0, 1.0);
+    const double low = (std::max)(truncate ? std::floor(pair_with_turns(32)) : pair_with_turns(32), 0.0);
+    const double high = (std::min)(truncate ? std::ceil(pair_with_turns(1)) : pair_with_turns(1), r - 1);
+    return std::clamp((k - low) / (std::max)(high - low, 1e-3), 0.0, 1.0);
   }
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnpos/encodings/waves.hpp"
+#include "attnpos/attention/encoding.hpp"
 
 namespace attnpos {
 
@@ -10,6 +10,7 @@ struct Sinusoidal {
 
   static constexpr std::string_view name = "sinusoidal";
   static constexpr Hooks hooks = Hooks::encode_input;
+  static constexpr Positions takes = Positions::real;
   Settings settings() const { return {{"base", base}}; }
 
   template <class Backend>
@@ -17,12 +18,11 @@ struct Sinusoidal {
     std::vector<double> frequencies;
 
     Layer(const Sinusoidal& options, const EncodingScope<Backend>& scope)
-        : frequencies(detail::geometric_frequencies(options.base, scope.attention.width)) {}
+        : frequencies(geometric_frequencies(options.base, scope.attention.width)) {}
 
     Tensor<Backend> encode_input(const Tensor<Backend>& x, const Tokens<Backend>& tokens) const {
-      const detail::TokenWaves<Backend> waves(x, tokens.positions, frequencies, 1);
-      return x + take_rows(slice(tokens.tape.constant(waves.table), 0, 0, {waves.table.rows(), x.cols()}),
-                           waves.rows);
+      const auto waves = position_waves(tokens.tape, tokens.real_positions, frequencies);
+      return x + take_rows(slice(waves.table, 0, 0, {waves.table.rows(), x.cols()}), waves.rows);
     }
   };
 };

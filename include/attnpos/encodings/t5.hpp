@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
@@ -40,7 +41,7 @@ struct T5Bias {
     // The small addition keeps a distance that lies exactly on a boundary in the upper bucket.
     const double steps =
         log_ratio(distance) / log_ratio(max_distance) * static_cast<double>(count - exact) + 1e-9;
-    return side + detail::smaller(count - 1, exact + static_cast<Index>(steps));
+    return side + (std::min)(count - 1, exact + static_cast<Index>(steps));
   }
 
   template <class Backend>

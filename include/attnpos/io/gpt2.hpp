@@ -9,9 +9,9 @@
 
 #include "attnpos/encodings/learned.hpp"
 #include "attnpos/io/gpt2_config.hpp"
-#include "attnpos/io/safetensors.hpp"
+#include "attnpos/io/weight_files.hpp"
 
-// GPT-2 as Hugging Face folders: config.json and model.safetensors. Weights are [in, out] on both sides.
+// GPT-2 as Hugging Face folders: config.json and safetensors files. Weights are [in, out] on both sides.
 namespace attnpos::io {
 namespace detail {
 
@@ -48,12 +48,30 @@ inline std::optional<Gpt2Place> gpt2_place(const std::string& name) {
   return place;
 }
 
+inline std::string stored_name(const WeightFiles& files, const std::string& tensor) {
+  if (files.contains("transformer." + tensor)) return "transformer." + tensor;
+  // Tied weights may be stored under either name.
+  return tensor == "wte.weight" && !files.contains(tensor) && files.contains("lm_head.weight")
+             ? "lm_head.weight"
+             : tensor;
+}
+
+/// transformers ties the output to the embeddings only if no other is stored.
+inline bool has_own_head(WeightFiles& files) {
+  const std::string head = "lm_head.weight";
+  const std::string embeddings = stored_name(files, "wte.weight");
+  return files.contains(head) && embeddings != head &&
+         files.file_with(head).values<float>(head) != files.file_with(embeddings).values<float>(embeddings);
+}
+
 template <class Scalar>
-std::vector<Scalar> read_gpt2_parameter(SafetensorsReader& file, const std::string& name, Shape shape) {
+std::vector<Scalar> read_gpt2_parameter(WeightFiles& files, const std::string& name, Shape shape, bool tied) {
   const auto place = gpt2_place(name);
   if (!place) return {};
-  const std::string tensor =
-      (file.contains("transformer." + place->tensor) ? "transformer." : "") + place->tensor;
+  const std::string tensor = stored_name(files, place->tensor);
+  require(tied || place->tensor != "wte.weight" || tensor != "lm_head.weight",
+          "tie_word_embeddings is false, but the folder has no tensor named wte.weight");
+  SafetensorsReader& file = files.file_with(tensor);
   require(file.shape(tensor) == place->stored_shape(shape), file.path().string(), ": ", tensor, " is ",
           nlohmann::json(file.shape(tensor)), ", but the configuration asks for ",
           nlohmann::json(place->stored_shape(shape)));
@@ -74,14 +92,11 @@ std::vector<Scalar> read_gpt2_parameter(SafetensorsReader& file, const std::stri
 /// other encoding's parameters get their usual first values.
 template <class Encoding, class Backend = Cpu<float>>
 Decoder<Encoding, Backend> load_gpt2(const std::filesystem::path& folder, const Encoding& encoding,
-                                     const DecoderOptions& options) {
-  require(
-      std::filesystem::exists(folder / "model.safetensors"), folder.string(),
-      " has no model.safetensors. Weights in shards or in pytorch_model.bin are not read: save them as one "
-      "safetensors file");
-  SafetensorsReader file(folder / "model.safetensors");
+                                     DecoderOptions options) {
+  detail::WeightFiles files(folder);
+  options.tied_embeddings = options.tied_embeddings && !detail::has_own_head(files);
   return Decoder<Encoding, Backend>(options, encoding, [&](const std::string& name, Shape shape) {
-    return detail::read_gpt2_parameter<typename Backend::Scalar>(file, name, shape);
+    return detail::read_gpt2_parameter<typename Backend::Scalar>(files, name, shape, options.tied_embeddings);
   });
 }
 
@@ -99,7 +114,8 @@ Decoder<Encoding, Backend> load_gpt2(const std::filesystem::path& folder) {
   return load_gpt2<Encoding, Backend>(folder, encoding, config.decoder);
 }
 
-/// Writes a folder that transformers loads, in F32. The end token is by default the last, as in GPT-2.
+/// Writes a folder that transformers loads, in F32. The end token is by default that of the folder that
+/// the model came from, or else the last, as in GPT-2.
 template <class Backend>
 void save_gpt2(const std::filesystem::path& folder, const Decoder<LearnedAbsolute, Backend>& model,
                std::optional<Index> end_token = {}) {
@@ -121,6 +137,12 @@ void save_gpt2(const std::filesystem::path& folder, const Decoder<LearnedAbsolut
   std::filesystem::create_directories(folder);
   detail::write_arrays(folder / "model.safetensors", arrays, {{"format", "pt"}});
   write_atomically(folder / "config.json", {config.dump(2), "\n"});
+  if (!std::filesystem::exists(folder / "generation_config.json")) return;
+  // It would override the end token just written.
+  auto generation = detail::read_json_object(folder / "generation_config.json",
+                                             [](const nlohmann::json& json) { return json; });
+  generation["eos_token_id"] = config["eos_token_id"];
+  write_atomically(folder / "generation_config.json", {generation.dump(2), "\n"});
 }
 
 }  // namespace attnpos::io

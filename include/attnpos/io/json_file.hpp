@@ -8,7 +8,19 @@
 
 #include "attnpos/io/file.hpp"
 
-namespace attnpos::io::detail {
+namespace attnpos::io {
+
+/// nlohmann/json copies and prints by recursion, so this refuses what is deep enough to overflow the stack.
+template <class Json>
+Json parse_json(std::string_view text) {
+  constexpr int deepest = 100;
+  return Json::parse(text, [](int depth, auto, const auto&) {
+    require(depth <= deepest, "its brackets are nested deeper than the limit of ", int{deepest});
+    return true;
+  });
+}
+
+namespace detail {
 
 /// Of a configuration or a vocabulary. The largest published tokenizers have some tens of megabytes.
 inline constexpr std::uintmax_t largest_description = std::uintmax_t{256} << 20;
@@ -27,14 +39,18 @@ inline bool is_whole(const nlohmann::json& json) {
          std::trunc(json.get<double>()) == json.get<double>();
 }
 
-/// The library copies and prints JSON by recursion, so a very deep one would overflow the stack.
-template <class Json>
-Json parse_shallow(std::string_view text) {
-  constexpr int deepest = 100;
-  return Json::parse(text, [](int depth, auto, const auto&) {
-    require(depth <= deepest, "its brackets are nested deeper than the limit of ", int{deepest});
-    return true;
-  });
+/// Null if the field is absent.
+inline const nlohmann::json& field_of(const nlohmann::json& object, const std::string& name) {
+  static const nlohmann::json absent;
+  return object.contains(name) ? object[name] : absent;
+}
+
+/// Refuses a field that is present, and neither null nor `supported`.
+inline void require_only(const nlohmann::json& object, const std::string& name,
+                         const nlohmann::json& supported) {
+  const nlohmann::json& value = field_of(object, name);
+  require(value.is_null() || value == supported, name, " is ", value.dump().substr(0, 80), ", but only ",
+          supported, " is supported");
 }
 
 /// `read(object)` of a file with one JSON object. Any error gets the path and the remedy.
@@ -43,14 +59,21 @@ auto read_json_object(const std::filesystem::path& path, const Read& read) {
   const std::string contents = read_description(path);
   try {
     require(!contents.empty(), "it is empty");
-    const auto json = parse_shallow<nlohmann::json>(contents);
+    const auto json = parse_json<nlohmann::json>(contents);
     require(json.is_object(), "it holds a JSON ", json.type_name(), ", not an object");
     return read(json);
   } catch (const nlohmann::json::exception& error) {
-    fail(path.string(), " cannot be read: ", error.what(), ". Save or download it again");
+    throw_error(path.string(), " cannot be read: ", error.what(), ". Save or download it again");
   } catch (const Error& error) {
-    fail(path.string(), " cannot be read: ", error.what(), ". Give the file of a GPT-2 model");
+    throw_error(path.string(), " cannot be read: ", error.what(), ". Give the file of a GPT-2 model");
   }
 }
 
-}  // namespace attnpos::io::detail
+/// The same, with an empty object for a file that is not there.
+template <class Read>
+auto read_optional_json_object(const std::filesystem::path& path, const Read& read) {
+  return std::filesystem::exists(path) ? read_json_object(path, read) : read(nlohmann::json::object());
+}
+
+}  // namespace detail
+}  // namespace attnpos::io

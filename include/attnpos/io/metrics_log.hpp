@@ -24,7 +24,7 @@ class MetricsLog {
   /// Drops what a resumed run will log again, and a last line that a crash cut short.
   void erase_if(const std::function<bool(const Record&)>& unwanted) const {
     if (!std::filesystem::exists(path_)) return;
-    std::ifstream in = detail::open_for_reading(path_);
+    std::ifstream in = open_for_reading(path_);
     std::string kept;
     std::string line;
     for (int number = 1; std::getline(in, line) && !in.eof(); ++number) {

@@ -26,13 +26,13 @@ using Metadata = std::map<std::string, std::string>;
 class SafetensorsReader {
  public:
   explicit SafetensorsReader(std::filesystem::path path)
-      : path_(std::move(path)), file_(detail::open_for_reading(path_)) {
+      : path_(std::move(path)), file_(open_for_reading(path_)) {
     constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
     const std::uint64_t size = std::filesystem::file_size(path_);
     std::uint64_t length = 0;
     check(size >= sizeof length, size == 0 ? "it is empty" : "it is cut off within its first 8 bytes");
     read_bytes(0, &length, sizeof length);
-    check(length <= longest_header && file_.peek() == '{',
+    check(length <= longest_header && (file_ >> std::ws).peek() == '{',
           "it does not begin with a safetensors header, so it is another kind of file");
     data_begin_ = sizeof length + length;
     check(data_begin_ <= size, "it is cut off: the header needs ", data_begin_, " bytes, but the file has ",
@@ -91,8 +91,8 @@ class SafetensorsReader {
   HostMatrix<Scalar> matrix(const std::string& name) {
     const std::vector<Scalar> flat = values<Scalar>(name);
     const Index cols = shape(name).empty() ? 1 : shape(name).back();
-    return Eigen::Map<const detail::RowMajorMatrix<Scalar>>(flat.data(),
-                                                            cols == 0 ? 0 : std::ssize(flat) / cols, cols);
+    return Eigen::Map<const RowMajorMatrix<Scalar>>(flat.data(), cols == 0 ? 0 : std::ssize(flat) / cols,
+                                                    cols);
   }
 
  private:

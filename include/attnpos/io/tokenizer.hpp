@@ -1,106 +1,62 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
-#include "attnpos/io/bpe_table.hpp"
-#include "attnpos/io/json_file.hpp"
+#include "attnpos/io/tokenizer_files.hpp"
 #include "attnpos/io/word_splitter.hpp"
 
 namespace attnpos::io {
-namespace detail {
-
-inline constexpr std::string_view end_of_text = "<|endoftext|>";
-
-inline BpeTable parse_vocabulary(const nlohmann::json& json) {
-  for (const auto& item : json.items())
-    require(is_whole(item.value()), "the id of \"", item.key(), "\" is ", item.value(),
-            ", not a whole number");
-  return BpeTable(json.get<std::unordered_map<std::string, Index>>());
-}
-
-inline void add_merges(BpeTable& table, std::string_view contents, const std::filesystem::path& path) {
-  if (contents.starts_with("\xEF\xBB\xBF")) contents.remove_prefix(3);
-  std::istringstream lines{std::string(contents)};
-  std::string line;
-  for (Index number = 1; std::getline(lines, line); ++number) {
-    line.erase(line.find_last_not_of(" \t\r") + 1);
-    if (line.empty() || line.starts_with("#version")) continue;
-    try {
-      table.add_merge(line);
-    } catch (const Error& error) {
-      fail(path.string(), ", line ", number, ": ", error.what(), ". Give the merges of this vocabulary");
-    }
-  }
-  std::vector<bool> merged(table.bytes.size());
-  for (const auto& merge : table.merges) merged[merge.second.result] = true;
-  for (Index id = 0; id < table.size(); ++id) {
-    const std::string& token = table.bytes[id];
-    const bool special = token.starts_with('<') || token.starts_with('[');
-    require(merged[id] || token.size() == 1 || special, path.string(), " has no merge for the token \"",
-            token, "\", so it is cut off or belongs to another vocabulary. Download it again");
-  }
-}
-
-/// The one file that newer releases of transformers write in place of the two.
-inline BpeTable parse_tokenizer_json(const nlohmann::json& json) {
-  const nlohmann::json& splitter = json.at("pre_tokenizer");
-  require(json.value("normalizer", nlohmann::json()).is_null() && splitter.value("type", "") == "ByteLevel" &&
-              !splitter.value("add_prefix_space", false),
-          "it prepares text in another way than GPT-2 does");
-  BpeTable table = parse_vocabulary(json.at("model").at("vocab"));
-  for (const auto& merge : json.at("model").at("merges"))
-    table.add_merge(merge.is_array() ? merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>()
-                                     : merge.get<std::string>());
-  return table;
-}
-
-inline BpeTable read_bpe_table(const std::filesystem::path& folder) {
-  if (!std::filesystem::exists(folder / "vocab.json") && std::filesystem::exists(folder / "tokenizer.json"))
-    return read_json_object(folder / "tokenizer.json", parse_tokenizer_json);
-  BpeTable table = read_json_object(folder / "vocab.json", parse_vocabulary);
-  add_merges(table, read_description(folder / "merges.txt"), folder / "merges.txt");
-  return table;
-}
-
-}  // namespace detail
 
 /// GPT-2's byte-level BPE. Const calls are safe from several threads.
 class Tokenizer {
  public:
-  /// Reads vocab.json and merges.txt, or else tokenizer.json.
-  explicit Tokenizer(const std::filesystem::path& folder) : table_(detail::read_bpe_table(folder)) {}
+  /// Reads tokenizer.json, or else vocab.json and merges.txt, and the settings beside them.
+  explicit Tokenizer(const std::filesystem::path& folder) : Tokenizer(detail::read_tokenizer(folder)) {}
 
   /// One token for each byte, with the byte's number, and no merges.
   static Tokenizer bytes() {
     std::unordered_map<std::string, Index> ids;
     for (const std::string& letter : detail::byte_letters()) ids.emplace(letter, std::ssize(ids));
-    return Tokenizer(detail::BpeTable(std::move(ids)));
+    return Tokenizer(detail::TokenizerData{detail::BpeTable(std::move(ids))});
   }
 
-  Index size() const { return table_.size(); }
+  Index size() const { return data_.size(); }
+  std::optional<Index> end_token() const { return data_.end; }
 
-  std::optional<Index> end_token() const {
-    const auto found = table_.ids.find(std::string(detail::end_of_text));
-    return found == table_.ids.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  /// `text` must be UTF-8. As in transformers, "<|endoftext|>" in it is the end token.
+  /// `text` must be UTF-8. As in transformers, an added token in it, such as "<|endoftext|>", is that token,
+  /// and the folder may ask for a token before or after the text.
   Indices encode(std::string_view text) const {
-    const std::optional<Index> marker = end_token();
+    Indices tokens = encode_piece(text);
+    if (data_.first) tokens.insert(tokens.begin(), *data_.first);
+    if (data_.last) tokens.push_back(*data_.last);
+    return tokens;
+  }
+
+  /// The same with no token before or after.
+  Indices encode_piece(std::string_view text) const {
     Indices tokens;
-    for (std::size_t begin = 0;;) {
-      const std::size_t end = marker ? text.find(detail::end_of_text, begin) : std::string_view::npos;
-      for (const std::string_view word : splitter_.split(text.substr(begin, end - begin), begin))
-        table_.encode(word, tokens);
-      if (!marker || end == std::string_view::npos) return tokens;
-      tokens.push_back(*marker);
-      begin = end + detail::end_of_text.size();
+    std::size_t begin = 0;
+    for (std::size_t at = 0; at < text.size();) {
+      const std::optional<Index> id = added_token_at(text.substr(at));
+      if (!id) {
+        ++at;
+        continue;
+      }
+      const detail::AddedToken& token = data_.added.at(*id);
+      const std::string_view before = text.substr(begin, at - begin);
+      encode_words(token.lstrip ? detail::without_last_spaces(before) : before, begin, tokens);
+      tokens.push_back(*id);
+      at += token.text.size();
+      if (token.rstrip) at = text.size() - detail::without_first_spaces(text.substr(at)).size();
+      begin = at;
     }
+    encode_words(text.substr(begin), begin, tokens);
+    return tokens;
   }
 
   /// The tokens' bytes. Part of a text's tokens may end within a letter.
@@ -109,24 +65,66 @@ class Tokenizer {
     for (const Index token : tokens) {
       require(0 <= token && token < size(), "token id ", token, " is outside a vocabulary of ", size(),
               " (0 to ", size() - 1, ")");
-      text += table_.bytes[token];
+      text += token < data_.table.size() ? data_.table.bytes[token] : data_.added.at(token).text;
     }
     return text;
   }
 
-  /// Writes vocab.json and merges.txt.
+  /// Writes vocab.json, merges.txt and tokenizer_config.json.
   void save(const std::filesystem::path& folder) const {
     std::string merges = "#version: 0.2\n";
-    for (const std::string& line : table_.merge_lines) merges += line + '\n';
+    for (const std::string& line : data_.table.merge_lines) merges += line + '\n';
+    const auto spelling = [&](Index id) {
+      return data_.added.contains(id) ? data_.added.at(id).text : decode({id});
+    };
+    nlohmann::json config{{"tokenizer_class", "GPT2Tokenizer"},
+                          {"add_prefix_space", data_.prefix_space},
+                          {"add_bos_token", data_.first.has_value()},
+                          {"add_eos_token", data_.last.has_value()}};
+    for (const auto& [id, token] : data_.added)
+      config["added_tokens_decoder"][to_text(id)] = {
+          {"content", token.text}, {"lstrip", token.lstrip}, {"rstrip", token.rstrip}};
+    if (data_.first) config["bos_token"] = spelling(*data_.first);
+    if (const auto end = data_.last ? data_.last : data_.end) config["eos_token"] = spelling(*end);
+    require(!std::filesystem::exists(folder / "tokenizer.json") ||
+                Tokenizer(folder).data_.table.ids == data_.table.ids,
+            folder.string(),
+            " has the tokenizer.json of another vocabulary, which would be read in place of this one");
     std::filesystem::create_directories(folder);
-    write_atomically(folder / "vocab.json", {nlohmann::json(table_.ids).dump()});
+    write_atomically(folder / "vocab.json", {nlohmann::json(data_.table.ids).dump()});
     write_atomically(folder / "merges.txt", {merges});
+    write_atomically(folder / "tokenizer_config.json", {config.dump(2), "\n"});
   }
 
  private:
-  explicit Tokenizer(detail::BpeTable table) : table_(std::move(table)) {}
+  explicit Tokenizer(detail::TokenizerData data) : data_(std::move(data)) {
+    for (const auto& [id, token] : data_.added)
+      by_first_byte_[static_cast<unsigned char>(token.text[0])].push_back(id);
+  }
 
-  detail::BpeTable table_;
+  /// The longest that `text` begins with.
+  std::optional<Index> added_token_at(std::string_view text) const {
+    std::optional<Index> found;
+    std::size_t longest = 0;
+    for (const Index id : by_first_byte_[static_cast<unsigned char>(text[0])]) {
+      const std::string& token = data_.added.at(id).text;
+      if (token.size() <= longest || !text.starts_with(token)) continue;
+      found = id;
+      longest = token.size();
+    }
+    return found;
+  }
+
+  void encode_words(std::string_view text, std::size_t first_byte, Indices& tokens) const {
+    const bool prefixed = data_.prefix_space && !text.empty() && text[0] != ' ';
+    const std::string longer = prefixed ? " " + std::string(text) : "";
+    for (const std::string_view word :
+         splitter_.split(prefixed ? longer : text, first_byte - (prefixed ? 1 : 0)))
+      data_.table.encode(word, tokens);
+  }
+
+  detail::TokenizerData data_;
+  std::array<Indices, 256> by_first_byte_;  // the added tokens
   detail::WordSplitter splitter_;
 };
 

@@ -9,11 +9,34 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "attnpos/core/error.hpp"
 
 namespace attnpos::io::detail {
+
+/// Unicode's White_Space.
+inline constexpr std::string_view white_space[] = {
+    " ",      "\t",     "\n",     "\v",     "\f",     "\r",     "\u0085", "\u00a0", "\u1680",
+    "\u2000", "\u2001", "\u2002", "\u2003", "\u2004", "\u2005", "\u2006", "\u2007", "\u2008",
+    "\u2009", "\u200a", "\u2028", "\u2029", "\u202f", "\u205f", "\u3000"};
+
+inline std::string_view without_first_spaces(std::string_view text) {
+  for (std::size_t before = 0; std::exchange(before, text.size()) != text.size();) {
+    for (const std::string_view space : white_space)
+      text.remove_prefix(text.starts_with(space) ? space.size() : 0);
+  }
+  return text;
+}
+
+inline std::string_view without_last_spaces(std::string_view text) {
+  for (std::size_t before = 0; std::exchange(before, text.size()) != text.size();) {
+    for (const std::string_view space : white_space)
+      text.remove_suffix(text.ends_with(space) ? space.size() : 0);
+  }
+  return text;
+}
 
 /// Cuts UTF-8 text into the pieces within which GPT-2 merges bytes.
 class WordSplitter {
@@ -42,8 +65,8 @@ class WordSplitter {
       const int result =
           pcre2_match_8(code_.get(), bytes(text), text.size(), at, options, match.get(), nullptr);
       if (PCRE2_ERROR_UTF8_ERR21 <= result && result <= PCRE2_ERROR_UTF8_ERR1)
-        attnpos::detail::fail("the text is not valid UTF-8 at byte ",
-                              first_byte + pcre2_get_startchar_8(match.get()), "; save it as UTF-8");
+        throw_error("the text is not valid UTF-8 at byte ", first_byte + pcre2_get_startchar_8(match.get()),
+                    "; save it as UTF-8");
       require(result >= 0, "splitting the text failed at byte ", first_byte + at, " with PCRE2 error ",
               result);
       words.push_back(text.substr(at, pcre2_get_ovector_pointer_8(match.get())[1] - at));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <numeric>
 #include <optional>
 
@@ -18,6 +19,7 @@ struct GenerateOptions {
   std::optional<Index> stop_token = {};
   std::uint64_t seed = 0;
   std::function<void(Index)> on_token = {};  // gets each token as it is drawn
+  Indices stop_tokens = {};                  // further ones
 };
 
 /// Draws one token from a row of logits.
@@ -32,21 +34,28 @@ Index sample_token(const HostMatrix<Scalar>& logits, const GenerateOptions& opti
   Indices order(static_cast<std::size_t>(logits.size()));
   std::iota(order.begin(), order.end(), 0);
   const Index kept = options.temperature == 0 ? 1
-                     : options.top_k > 0      ? detail::smaller(options.top_k, logits.size())
+                     : options.top_k > 0      ? (std::min)(options.top_k, logits.size())
                                               : logits.size();
   std::partial_sort(order.begin(), order.begin() + kept, order.end(),
                     [&](Index a, Index b) { return logits(a) != logits(b) ? logits(a) > logits(b) : a < b; });
+  const auto peak = static_cast<double>(logits(order[0]));
+  require(is_finite(peak) || (peak > 0 && kept == 1), "sampling: the greatest logit is ", peak, ", at token ",
+          order[0]);
   if (kept == 1) return order[0];
 
-  std::vector<double> odds;
+  std::vector<double> weights;
   for (Index n = 0; n < kept; ++n)
-    odds.push_back(std::exp(static_cast<double>(logits(order[n]) - logits(order[0])) / options.temperature));
-  double missing = options.top_p * std::accumulate(odds.begin(), odds.end(), 0.0);
-  for (double& share : odds) {
-    if (missing <= 0) share = 0;
-    missing -= share;
+    weights.push_back(std::exp((static_cast<double>(logits(order[n])) - peak) / options.temperature));
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  // Shares that reach top_p but for the logits' rounding do reach it.
+  const double rounding =
+      options.top_p < 1 ? 4 * static_cast<double>(std::numeric_limits<Scalar>::epsilon()) * total : 0;
+  double missing = options.top_p * total - weights[0];
+  for (Index n = 1; n < kept; ++n) {
+    if (missing <= rounding) weights[n] = 0;
+    missing -= weights[n];
   }
-  return order[random.choose(odds)];
+  return order[random.choose(weights)];
 }
 
 /// The tokens that follow `prompt`, up to and including a stop token.
@@ -57,8 +66,12 @@ Indices generate(const Decoder<Encoding, Backend>& model, const Indices& prompt,
   require(options.max_tokens >= 0, "generate: max_tokens must not be negative, got ", options.max_tokens);
   Random random = Random(options.seed).fork("generate");
   Cache<Backend> cache;
+  const auto stops = [&](Index token) {
+    return token == options.stop_token ||
+           std::count(options.stop_tokens.begin(), options.stop_tokens.end(), token) > 0;
+  };
   Indices tokens;
-  while (std::ssize(tokens) < options.max_tokens && (tokens.empty() || tokens.back() != options.stop_token)) {
+  while (std::ssize(tokens) < options.max_tokens && (tokens.empty() || !stops(tokens.back()))) {
     tokens.push_back(sample_token(model.next_logits(tokens.empty() ? prompt : Indices{tokens.back()}, cache),
                                   options, random));
     if (options.on_token) options.on_token(tokens.back());

@@ -11,6 +11,15 @@ struct TokenBatch {
   Indices scored_rows;  // ascending
   Indices targets;      // one for each scored row
   Index first_example = 0;
+  std::vector<double> positions = {};  // one for each token; empty: their places
+
+  /// As a Transformer takes it. Its queries are the scored rows, or all if none is scored.
+  Batch rows() const {
+    Layout layout = Layout::packed(lengths);
+    layout.first_example = first_example;
+    const Batch batch(scored_rows.empty() ? layout : layout.select(scored_rows));
+    return positions.empty() ? batch : batch.with_positions(positions);
+  }
 
   /// A sequence with nothing to score.
   void add(const Indices& sequence) {

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
-#include "attnpos/models/block.hpp"
+#include "attnpos/models/transformer.hpp"
 
 namespace attnpos {
 
@@ -35,12 +36,22 @@ struct VisionOptions {
   double dropout = 0;
   double attention_dropout = 0;
   std::uint64_t seed = 0;
+  bool rms_norm = false;  // this and the next four: as in TransformerOptions
+  double norm_epsilon = 1e-5;
+  bool gated_mlp = false;
+  bool query_key_norm = false;
+  bool bias = true;
 
   Grid grid() const {
     require(patch > 0 && image.height > 0 && image.width > 0 && image.channels > 0,
             "VisionTransformer: sizes must be positive, got an image of ", image, " and patches of ", patch);
-    return {detail::divide_up(image.height, patch), detail::divide_up(image.width, patch),
-            pooling == Pooling::class_token};
+    checked_size("VisionTransformer: the patch's size",
+                 checked_size("VisionTransformer: the patch", patch) * patch);
+    checked_size("VisionTransformer: the image's size",
+                 checked_size("VisionTransformer: the image's height", image.height) *
+                     checked_size("VisionTransformer: the image's width", image.width));
+    checked_size("VisionTransformer: the number of channels", image.channels);
+    return {divide_up(image.height, patch), divide_up(image.width, patch), pooling == Pooling::class_token};
   }
 };
 
@@ -52,28 +63,36 @@ class VisionTransformer {
   using Scalar = typename Backend::Scalar;
 
   explicit VisionTransformer(const VisionOptions& o, const Encoding& encoding = {})
+      : VisionTransformer(Scope<Backend>(o.seed), o, encoding) {}
+
+  VisionTransformer(const Scope<Backend>& scope, const VisionOptions& o, const Encoding& encoding = {})
       : options_(o),
         grid_(o.grid()),
-        stack_(scope(),
-               {{.width = o.width,
-                 .heads = o.heads,
-                 .causal = false,
-                 .dropout = o.attention_dropout,
-                 .grid = grid_},
-                o.layers,
-                o.mlp_width,
-                o.norm,
-                o.activation,
-                o.dropout},
-               encoding),
-        embedding_(scope().child("patch_embedding"), {o.patch * o.patch * o.image.channels, o.width}),
-        classifier_(scope().child("classifier"), {o.width, o.classes}) {
-    if (grid_.class_token) class_token_ = scope().parameter("class_token", {1, o.width}, init::normal(0.02));
-    scope().describe({{"model", "vision_transformer"},
-                      {"patch", o.patch},
-                      {"channels", o.image.channels},
-                      {"classes", o.classes},
-                      {"pooling", grid_.class_token ? "class_token" : "mean"}});
+        body_(scope,
+              {.width = o.width,
+               .layers = o.layers,
+               .heads = o.heads,
+               .mlp_width = o.mlp_width,
+               .causal = false,
+               .grid = grid_,
+               .norm = o.norm,
+               .activation = o.activation,
+               .dropout = o.dropout,
+               .attention_dropout = o.attention_dropout,
+               .rms_norm = o.rms_norm,
+               .norm_epsilon = o.norm_epsilon,
+               .gated_mlp = o.gated_mlp,
+               .query_key_norm = o.query_key_norm,
+               .bias = o.bias},
+              encoding),
+        embedding_(scope.child("patch_embedding"), {o.patch * o.patch * o.image.channels, o.width}),
+        classifier_(scope.child("classifier"), {o.width, o.classes}) {
+    if (grid_.class_token) class_token_ = scope.parameter("class_token", {1, o.width}, init::normal(0.02));
+    scope.describe({{"model", "vision_transformer"},
+                    {"patch", o.patch},
+                    {"channels", o.image.channels},
+                    {"classes", o.classes},
+                    {"pooling", grid_.class_token ? "class_token" : "mean"}});
   }
 
   /// [images, classes]. `first_example` numbers the images for dropout.
@@ -86,13 +105,12 @@ class VisionTransformer {
     const auto embeddings = embed(tape, images);
     if (grid_.class_token) {
       const Indices first_rows(layout.key_offsets().begin(), layout.key_offsets().end() - 1);
-      return classifier_(tape, stack_({tape, layout}, embeddings, &first_rows));
+      return classifier_(tape, body_.forward(tape, embeddings, layout.select(first_rows)));
     }
     Indices image_of;
     for (Index row = 0; row < embeddings.rows(); ++row) image_of.push_back(row / tokens);
-    return classifier_(tape,
-                       segment_sum(stack_({tape, layout}, embeddings, nullptr), image_of, images.rows()) /
-                           static_cast<double>(tokens));
+    return classifier_(tape, segment_sum(body_.forward(tape, embeddings, layout), image_of, images.rows()) /
+                                 static_cast<double>(tokens));
   }
 
   template <class Derived>
@@ -112,18 +130,16 @@ class VisionTransformer {
   std::vector<Inspection<Scalar>> inspect(const Eigen::DenseBase<Derived>& image) const {
     require(image.rows() == 1, "inspect takes one image, got ", image.rows());
     Tape<Backend> tape(Gradients::off);
-    return stack_.inspect(tape, embed(tape, image));
+    return body_.inspect(embed(tape, image));
   }
 
   const VisionOptions& options() const { return options_; }
-  Parameters<Backend>& parameters() { return parameters_; }
-  const Parameters<Backend>& parameters() const { return parameters_; }
+  Parameters<Backend>& parameters() { return body_.parameters(); }
+  const Parameters<Backend>& parameters() const { return body_.parameters(); }
 
  private:
-  Scope<Backend> scope() { return {parameters_, options_.seed}; }
-
   template <class Derived>
-  detail::RowMajorMatrix<Scalar> cut_patches(const Eigen::DenseBase<Derived>& images) const {
+  RowMajorMatrix<Scalar> cut_patches(const Eigen::DenseBase<Derived>& images) const {
     const ImageShape& image = options_.image;
     require(images.cols() == image.size(), "VisionTransformer: an image of ", image, " has ", image.size(),
             " values, got ", images.cols());
@@ -131,13 +147,13 @@ class VisionTransformer {
     const Index side = options_.patch;
     const Index run = side * image.channels;  // one row of one patch
     const Index line = image.width * image.channels;
-    detail::RowMajorMatrix<Scalar> patches =
-        detail::RowMajorMatrix<Scalar>::Zero(images.rows() * grid_.rows * grid_.cols, side * run);
+    RowMajorMatrix<Scalar> patches =
+        RowMajorMatrix<Scalar>::Zero(images.rows() * grid_.rows * grid_.cols, side * run);
     for (Index n = 0; n < images.rows(); ++n) {
       for (Index y = 0; y < image.height; ++y) {
         for (Index col = 0; col < grid_.cols; ++col) {
           Scalar* to = &patches((n * grid_.rows + y / side) * grid_.cols + col, y % side * run);
-          for (Index c = col * run; c < detail::smaller(line, (col + 1) * run); ++c)
+          for (Index c = col * run; c < (std::min)(line, (col + 1) * run); ++c)
             *to++ = static_cast<Scalar>(pixels(n, y * line + c));
         }
       }
@@ -159,8 +175,7 @@ class VisionTransformer {
 
   VisionOptions options_;
   Grid grid_;
-  Parameters<Backend> parameters_;
-  detail::Stack<Backend> stack_;
+  Transformer<Encoding, Backend> body_;
   Linear<Backend> embedding_, classifier_;
   Parameter<Backend> class_token_;
 };

@@ -29,4 +29,9 @@ Tensor<Backend> gelu(const Tensor<Backend>& x) {
   return activate(x, Activation::gelu);
 }
 
+template <class Backend>
+Tensor<Backend> silu(const Tensor<Backend>& x) {
+  return activate(x, Activation::silu);
+}
+
 }  // namespace attnpos

@@ -21,6 +21,7 @@ template <class Backend>
 struct FusedAttention {
   Layout layout;
   Index heads;
+  Index head_size;
   Mask mask;
   double scale;
   Tensor<Backend> queries, keys, values;
@@ -33,7 +34,7 @@ struct FusedAttention {
       check(term);
       inputs.insert(inputs.end(), {term.table, term.queries, term.second});
     }
-    auto output = result(inputs, queries.shape());
+    auto output = result(inputs, {queries.rows(), heads * head_size});
     const auto workspace = workspace_of(output);
     Lowering forward{*this, workspace, false, seen};
     AttentionProblem<Backend> problem = forward.problem();
@@ -50,8 +51,6 @@ struct FusedAttention {
     return output;
   }
 
-  Index head_size() const { return queries.cols() / heads; }
-
  private:
   void check(const TermData<Backend>& term) const {
     const auto per_head = [&](const char* name, Index cols, Index size) {
@@ -62,8 +61,9 @@ struct FusedAttention {
       require(mask.causal, name, " is defined for causal attention only, but causal is false");
     };
     require(static_cast<bool>(term.table), "a term was given an absent tensor");
-    require(!term.queries || term.queries.shape() == queries.shape(), "a term's queries must be ",
-            queries.shape(), ", got ", term.queries.shape());
+    const Shape per_query{queries.rows(), heads * head_size};
+    require(!term.queries || term.queries.shape() == per_query, "a term's queries must be ", per_query,
+            ", got ", term.queries.shape());
     require(!term.pairs || (std::ssize(term.pairs->query_codes) == layout.query_rows() &&
                             std::ssize(term.pairs->key_codes) == layout.most_keys()),
             "a term's PairIndex was made for another batch");
@@ -71,7 +71,7 @@ struct FusedAttention {
       case TermKind::pair_table:
         return per_head("pair_table", term.table.rows(), 1);
       case TermKind::query_table:
-        return per_head("query_table", term.table.cols(), head_size());
+        return per_head("query_table", term.table.cols(), head_size);
       case TermKind::span_sum:
         causal("span_sum");
         require(term.table.rows() == keys.rows(), "span_sum: ", keys.rows(), " keys, but the steps are ",
@@ -79,7 +79,7 @@ struct FusedAttention {
         return per_head("span_sum", term.table.cols(), 1);
       case TermKind::counted_table:
         require(term.table.rows() > 0, "counted_table: the table has no rows");
-        per_head("counted_table", term.table.cols(), head_size());
+        per_head("counted_table", term.table.cols(), head_size);
         break;
       case TermKind::counted_slope:
         require(term.table.rows() == 1, "counted_slope: the slopes are one row, got ", term.table.shape());
@@ -87,7 +87,7 @@ struct FusedAttention {
         break;
     }
     causal("counting");
-    require(!term.second || term.second.shape() == keys.shape(), "gate keys must be ", keys.shape(),
+    require(!term.second || term.second.shape() == values.shape(), "gate keys must be ", values.shape(),
             " like the keys, got ", term.second.shape());
   }
 
@@ -102,7 +102,7 @@ struct FusedAttention {
     AttentionProblem<Backend> problem() {
       AttentionProblem<Backend> lowered{&call.layout,
                                         call.heads,
-                                        call.head_size(),
+                                        call.head_size,
                                         call.mask,
                                         scalar(call.scale),
                                         operand(call.queries),

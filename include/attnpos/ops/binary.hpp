@@ -42,6 +42,13 @@ struct Maximum {
   }
 };
 
+struct Minimum {
+  template <class S>
+  ATTNPOS_HOST_DEVICE ValueAndSlopes<S> operator()(S a, S b) const {
+    return b < a ? ValueAndSlopes<S>{b, 0, 1} : ValueAndSlopes<S>{a, 1, 0};
+  }
+};
+
 enum class Wanted { value, left_gradient, right_gradient };
 
 template <class Backend, class Function>
@@ -59,11 +66,7 @@ struct ApplyBinary {
 
 template <class Function, class Backend>
 Tensor<Backend> binary(const char* name, const Tensor<Backend>& a, const Tensor<Backend>& b) {
-  const auto fit = [](Index m, Index n) { return m == n || m == 1 || n == 1; };
-  require(fit(a.rows(), b.rows()) && fit(a.cols(), b.cols()), name, ": cannot broadcast ", a.shape(),
-          " with ", b.shape());
-  auto y =
-      result<Backend>({a, b}, {a.rows() == 1 ? b.rows() : a.rows(), a.cols() == 1 ? b.cols() : a.cols()});
+  auto y = result<Backend>({a, b}, broadcast(name, a.shape(), b.shape()));
   const auto apply = [a, b](Wanted wanted, View<Backend> out, ConstView<Backend> dy) {
     Backend::for_each(out.rows, out.cols,
                       ApplyBinary<Backend, Function>{wanted, out, {read(a)}, {read(b)}, dy});
@@ -115,6 +118,26 @@ Tensor<Backend> operator/(const Tensor<Backend>& a, const Tensor<Backend>& b) {
 template <class Backend>
 Tensor<Backend> maximum(const Tensor<Backend>& a, const Tensor<Backend>& b) {
   return detail::binary<detail::Maximum>("maximum", a, b);
+}
+
+template <class Backend>
+Tensor<Backend> minimum(const Tensor<Backend>& a, const Tensor<Backend>& b) {
+  return detail::binary<detail::Minimum>("minimum", a, b);
+}
+
+// clang-format off
+template <class B, detail::Number N> Tensor<B> maximum(const Tensor<B>& a, N b) { return maximum(a, detail::operand(b, a)); }
+template <class B, detail::Number N> Tensor<B> maximum(N a, const Tensor<B>& b) { return maximum(b, a); }
+template <class B, detail::Number N> Tensor<B> minimum(const Tensor<B>& a, N b) { return minimum(a, detail::operand(b, a)); }
+template <class B, detail::Number N> Tensor<B> minimum(N a, const Tensor<B>& b) { return minimum(b, a); }
+// clang-format on
+
+/// Each bound is a tensor or a number. At a bound, the gradient goes to `x`.
+template <class Backend, detail::OperandOf<Backend> Low, detail::OperandOf<Backend> High>
+Tensor<Backend> clamp(const Tensor<Backend>& x, const Low& low, const High& high) {
+  if constexpr (std::is_arithmetic_v<Low> && std::is_arithmetic_v<High>)
+    require(low <= high, "clamp: the lower bound ", low, " is above the upper one ", high);
+  return minimum(maximum(x, low), high);
 }
 
 }  // namespace attnpos

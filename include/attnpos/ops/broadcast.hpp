@@ -1,10 +1,30 @@
 #pragma once
 
-#include "attnpos/core/gradient.hpp"
+#include "attnpos/ops/rearrange.hpp"
 
 // Broadcasting, and the sums that are its gradient.
 namespace attnpos {
 namespace detail {
+
+inline Shape broadcast(const char* operation, Shape a, Shape b) {
+  const auto fit = [](Index m, Index n) { return m == n || m == 1 || n == 1; };
+  require(fit(a.rows, b.rows) && fit(a.cols, b.cols), operation, ": cannot broadcast ", a, " with ", b);
+  return {a.rows == 1 ? b.rows : a.rows, a.cols == 1 ? b.cols : a.cols};
+}
+
+template <class T, class Backend>
+concept OperandOf = Number<T> || std::is_same_v<T, Tensor<Backend>>;
+
+/// A number as a 1 x 1 constant, to go with the tensor `beside`.
+template <class Backend>
+Tensor<Backend> operand(double number, const Tensor<Backend>& beside) {
+  const auto value = static_cast<typename Backend::Scalar>(number);
+  return constant<Backend>(workspace_of(beside).upload(&value, 1, 1));
+}
+template <class Backend>
+Tensor<Backend> operand(const Tensor<Backend>& x, const Tensor<Backend>& /*beside*/) {
+  return x;
+}
 
 /// Reads a matrix as if a single row or column were repeated.
 template <class Backend>
@@ -27,9 +47,9 @@ struct SumColumns {
   View<Backend> out;
   ConstView<Backend> x;
   ATTNPOS_HOST_DEVICE void operator()(Index r, Index) const {
-    typename Backend::Scalar total = 0;
+    double total = 0;
     for (Index c = 0; c < x.cols; ++c) total += x(r, c);
-    out(r, 0) = total;
+    out(r, 0) = static_cast<typename Backend::Scalar>(total);
   }
 };
 
@@ -73,6 +93,27 @@ template <class Backend>
 Tensor<Backend> sum(const Tensor<Backend>& x, int axis) {
   require(axis == 0 || axis == 1, "sum: the axis is 0 or 1, got ", axis);
   return detail::sum_to(x, axis == 0 ? Shape{1, x.cols()} : Shape{x.rows(), 1});
+}
+
+/// [rows, heads]: the sum of each head's columns.
+template <class Backend>
+Tensor<Backend> sum_per_head(const Tensor<Backend>& x, Index heads) {
+  require(heads > 0 && x.cols() % heads == 0, "sum_per_head: ", x.cols(), " columns do not divide into ",
+          heads, " heads");
+  return reshape(sum(reshape(x, {x.rows() * heads, x.cols() / heads}), 1), {x.rows(), heads});
+}
+
+/// Repeats each run of `size` columns `times` times: a number per head for all its channels, or a key head
+/// for all the query heads that share it.
+template <class Backend>
+Tensor<Backend> repeat_columns(const Tensor<Backend>& x, Index times, Index size = 1) {
+  require(size > 0 && x.cols() % size == 0, "repeat_columns: ", x.cols(),
+          " columns do not divide into runs of ", size);
+  if (checked_size("repeat_columns: the count", times) == 1) return x;
+  const Index runs = x.size() / size;
+  Indices rows(static_cast<std::size_t>(runs * times));
+  for (Index n = 0; n < runs * times; ++n) rows[n] = n / times;
+  return reshape(take_rows(reshape(x, {runs, size}), rows), {x.rows(), x.cols() * times});
 }
 
 }  // namespace attnpos

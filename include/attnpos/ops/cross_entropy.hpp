@@ -76,8 +76,8 @@ Tensor<Backend> projected_cross_entropy(const Tensor<Backend>& x, const Tensor<B
   const auto if_tracked = [&](const Tensor<Backend>& tracked, Shape shape) {
     return tracked.tracked() ? workspace.allocate(shape.rows, shape.cols) : detail::Values<Backend>{};
   };
-  const Index chunks = detail::divide_up(x.rows(), detail::larger<Index>(1, most_logits / classes.rows()));
-  const auto logits = workspace.allocate(detail::divide_up(x.rows(), chunks), classes.rows());
+  const Index chunks = divide_up(x.rows(), detail::larger<Index>(1, most_logits / classes.rows()));
+  const auto logits = workspace.allocate(divide_up(x.rows(), chunks), classes.rows());
   const auto slopes = if_tracked(total, {logits.rows, logits.cols});
   const auto dx = if_tracked(x, x.shape());
   const auto dclasses = if_tracked(classes, classes.shape());

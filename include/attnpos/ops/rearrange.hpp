@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <utility>
 
 #include "attnpos/core/gradient.hpp"
 
@@ -22,6 +22,30 @@ struct Transpose {
   ConstView<Backend> x;
   ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const { out(r, c) = x(c, r); }
 };
+
+/// `first`, and `second` in the last rows and columns of `shape`.
+template <class Backend>
+Tensor<Backend> join_corners(const Tensor<Backend>& first, const Tensor<Backend>& second, Shape shape) {
+  auto y = result<Backend>({first, second}, shape);
+  const auto first_part = [own = first.shape()](View<Backend> all) {
+    return all.block({0, own.rows}, {0, own.cols});
+  };
+  const auto second_part = [own = second.shape()](View<Backend> all) {
+    return all.block({all.rows - own.rows, all.rows}, {all.cols - own.cols, all.cols});
+  };
+  Backend::copy(first_part(write(y)), read(first));
+  Backend::copy(second_part(write(y)), read(second));
+  on_backward(y,
+              [=, first = without_values(first), second = without_values(second)](const Values<Backend>& dy) {
+                for (const auto& [x, part] :
+                     {std::pair{first, first_part(dy.view())}, std::pair{second, second_part(dy.view())}}) {
+                  if (!x.tracked()) continue;
+                  const auto sum = gradient_sum(x);
+                  Backend::add(sum, sum, part);
+                }
+              });
+  return y;
+}
 
 }  // namespace detail
 
@@ -65,10 +89,10 @@ Tensor<Backend> segment_sum(const Tensor<Backend>& x, const Indices& segments, I
 /// The block of `shape` whose first element is (row, col).
 template <class Backend>
 Tensor<Backend> slice(const Tensor<Backend>& x, Index row, Index col, Shape shape) {
+  require(row >= 0 && col >= 0 && shape.rows <= x.rows() - row && shape.cols <= x.cols() - col,
+          "slice: ", shape, " from (", row, ", ", col, ") is outside ", x.shape());
   const detail::Range rows{row, row + shape.rows};
   const detail::Range cols{col, col + shape.cols};
-  require(row >= 0 && col >= 0 && rows.end <= x.rows() && cols.end <= x.cols(), "slice: ", shape, " from (",
-          row, ", ", col, ") is outside ", x.shape());
   auto y = detail::result<Backend>({x}, shape);
   Backend::copy(detail::write(y), detail::read(x).block(rows, cols));
   detail::on_backward(y, [=, x = detail::without_values(x)](const detail::Values<Backend>& dy) {
@@ -83,18 +107,7 @@ template <class Backend>
 Tensor<Backend> stack_rows(const Tensor<Backend>& top, const Tensor<Backend>& bottom) {
   require(top.cols() == bottom.cols(), "stack_rows: the widths of ", top.shape(), " and ", bottom.shape(),
           " differ");
-  auto y = detail::result<Backend>({top, bottom}, {top.rows() + bottom.rows(), top.cols()});
-  const std::vector<std::pair<Tensor<Backend>, detail::Range>> parts{{top, {0, top.rows()}},
-                                                                     {bottom, {top.rows(), y.rows()}}};
-  for (const auto& [x, rows] : parts) Backend::copy(detail::write(y).row_range(rows), detail::read(x));
-  detail::on_backward(y, [parts](const detail::Values<Backend>& dy) {
-    for (const auto& [x, rows] : parts) {
-      if (!x.tracked()) continue;
-      const auto sum = detail::gradient_sum(x);
-      Backend::add(sum, sum, dy.view().row_range(rows));
-    }
-  });
-  return y;
+  return detail::join_corners(top, bottom, {top.rows() + bottom.rows(), top.cols()});
 }
 
 template <class Backend>
@@ -112,13 +125,35 @@ Tensor<Backend> transpose(const Tensor<Backend>& x) {
 /// The same numbers, row by row, in another shape.
 template <class Backend>
 Tensor<Backend> reshape(const Tensor<Backend>& x, Shape shape) {
-  require(shape.rows >= 0 && shape.cols >= 0 && shape.rows * shape.cols == x.size(), "reshape: ", x.shape(),
-          " cannot become ", shape);
+  const bool fits = shape.cols > 0 ? x.size() % shape.cols == 0 && x.size() / shape.cols == shape.rows
+                                   : shape.cols == 0 && shape.rows >= 0 && x.size() == 0;
+  require(fits, "reshape: ", x.shape(), " cannot become ", shape);
   auto y = detail::derive<Backend>({x}, {detail_state(x).values.memory, shape.rows, shape.cols});
   detail::on_backward(y, [x = detail::without_values(x)](const detail::Values<Backend>& dy) {
     detail::add_gradient(x, {dy.memory, x.rows(), x.cols()});
   });
   return y;
+}
+
+/// The columns of `left`, then those of `right`. With `heads`, that within each head.
+template <class Backend>
+Tensor<Backend> join_columns(const Tensor<Backend>& left, const Tensor<Backend>& right, Index heads = 1) {
+  require(left.rows() == right.rows(), "join_columns: the heights of ", left.shape(), " and ", right.shape(),
+          " differ");
+  require(heads > 0 && left.cols() % heads == 0 && right.cols() % heads == 0, "join_columns: ", left.cols(),
+          " and ", right.cols(), " columns do not both divide into ", heads, " heads");
+  const Index rows = left.rows() * heads;
+  const Index cols = left.cols() + right.cols();
+  return reshape(detail::join_corners(reshape(left, {rows, left.cols() / heads}),
+                                      reshape(right, {rows, right.cols() / heads}), {rows, cols / heads}),
+                 {left.rows(), cols});
+}
+
+/// The same values as a constant: no gradient goes back through it.
+template <class Backend>
+Tensor<Backend> stop_gradient(const Tensor<Backend>& x) {
+  const auto& state = detail_state(x);
+  return Tensor<Backend>(detail::TensorState<Backend>{state.values, state.recording, {}, state.revision});
 }
 
 }  // namespace attnpos

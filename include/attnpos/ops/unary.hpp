@@ -159,6 +159,13 @@ template <class B> Tensor<B> operator-(const Tensor<B>& x, double a) { return x 
 template <class B> Tensor<B> operator-(const Tensor<B>& x) { return x * -1.0; }
 template <class B> Tensor<B> operator/(const Tensor<B>& x, double a) { return x * (1 / a); }
 template <class B> Tensor<B> operator/(double a, const Tensor<B>& x) { return pow(x, -1.0) * a; }
+template <class B> Tensor<B> sqrt(const Tensor<B>& x) { return pow(x, 0.5); }
 // clang-format on
+
+template <class Backend, detail::Number N>
+Tensor<Backend> pow(N base, const Tensor<Backend>& x) {
+  require(base > 0, "pow: a tensor as the exponent needs a positive base, got ", base);
+  return exp(x * std::log(static_cast<double>(base)));
+}
 
 }  // namespace attnpos

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,91 +24,90 @@ struct AdamOptions {
   std::function<bool(const std::string&)> muon = {};
   /// A factor on the rate of each parameter, by name; 0 freezes it.
   std::function<double(const std::string&)> rate_factor = {};
+  std::optional<double> muon_momentum = {};  // by default beta1
 };
 
-/// For `AdamOptions::muon`: the projections and MLP weights of a Decoder or VisionTransformer.
-inline bool is_block_matrix(const std::string& name) {
+/// For `AdamOptions::muon`: the projections and MLP weights in a Transformer's blocks.
+inline bool is_block_matrix(const std::string& full_name) {
+  const std::size_t block = full_name.rfind(".block.");
+  const std::string name = block == std::string::npos ? full_name : full_name.substr(block + 1);
   // A name with more dots, such as block.0.fire.output.weight, belongs to an encoding.
-  if (std::count(name.begin(), name.end(), '.') != 3) return false;
-  const auto endings = {".query.weight",  ".key.weight",    ".value.weight",
-                        ".output.weight", ".mlp_in.weight", ".mlp_out.weight"};
+  if (std::count(name.begin(), name.end(), '.') != (name.find(".cross.") == std::string::npos ? 3 : 4))
+    return false;
+  const auto endings = {".query.weight",  ".key.weight",     ".value.weight",   ".output.weight",
+                        ".mlp_in.weight", ".mlp_out.weight", ".mlp_gate.weight"};
   return std::any_of(endings.begin(), endings.end(),
                      [&](const char* ending) { return name.ends_with(ending); });
-}
-
-/// The norm of all the parameters' gradients together.
-template <class Backend>
-double gradient_norm(const Parameters<Backend>& parameters, const Tape<Backend>& tape) {
-  double squares = 0;
-  for (const auto& [name, parameter] : parameters) {
-    const auto gradient = tape.gradient(parameter);
-    squares += Backend::sum_squares(detail_workspace(tape), detail::read(gradient));
-  }
-  return std::sqrt(squares);
 }
 
 namespace detail {
 
 template <class Backend>
+double squared_gradient(const Parameter<Backend>& parameter, const Tape<Backend>& tape) {
+  return tape.reached(parameter)
+             ? Backend::sum_squares(detail_workspace(tape), read(tape.gradient(parameter)))
+             : 0;
+}
+
+template <class Backend>
 struct AdamState {
+  struct Slot {
+    Parameter<Backend> parameter;
+    double rate_factor;
+    Tensor<Backend> mean, square;
+    Index steps = 0;  // in which it had a gradient
+  };
+
   Index steps = 0;
-  std::map<std::string, Tensor<Backend>> mean, square;  // by parameter name
+  std::map<std::string, Slot> slots;  // by parameter name
 };
 
 }  // namespace detail
 
-/// Adam and AdamW (Kingma and Ba 2015; Loshchilov and Hutter 2019), with PyTorch's conventions.
+/// The norm of all the parameters' gradients together.
+template <class Backend>
+double gradient_norm(const Parameters<Backend>& parameters, const Tape<Backend>& tape) {
+  require(tape.records(), "gradient_norm: the tape records no gradients");
+  double squares = 0;
+  for (const auto& [name, parameter] : parameters) squares += detail::squared_gradient(parameter, tape);
+  return std::sqrt(squares);
+}
+
+/// Adam and AdamW (Kingma and Ba 2015; Loshchilov and Hutter 2019), with PyTorch's conventions: a parameter
+/// that got no gradient is left alone, and each counts its own steps.
 template <class Backend>
 class Adam {
  public:
-  explicit Adam(Parameters<Backend>& parameters, const AdamOptions& options = {}) : options_(options) {
+  explicit Adam(Parameters<Backend>& parameters, const AdamOptions& options = {})
+      : options_(options), parameters_(parameters.share()) {
     require(options.beta1 >= 0 && options.beta1 < 1 && options.beta2 >= 0 && options.beta2 < 1,
             "Adam: the betas must be at least 0 and below 1, got ", options.beta1, " and ", options.beta2);
+    require(muon_momentum() >= 0 && muon_momentum() < 1,
+            "Adam: muon_momentum must be at least 0 and below 1, got ", muon_momentum());
     require(options.epsilon > 0 && options.weight_decay >= 0,
             "Adam: epsilon must be positive and the decay not negative, got ", options.epsilon, " and ",
             options.weight_decay);
-    for (const auto& [name, parameter] : parameters) {
-      const double factor = options.rate_factor ? options.rate_factor(name) : 1;
-      require(detail::is_finite(factor) && factor >= 0, "Adam: the rate factor of ", name,
-              " must be finite and not negative, got ", factor);
-      parameters_.emplace_back(parameter, factor);
-      for (auto* moments : {&state_.mean, &state_.square}) {
-        (*moments)[name] = detail::constant<Backend>(
-            detail::Workspace<Backend>{}.zeros(parameter.shape().rows, parameter.shape().cols));
-      }
-    }
+    state();
   }
 
   Adam(Adam&&) noexcept = default;
   Adam& operator=(Adam&&) noexcept = default;
 
   /// Updates the parameters from the tape's gradients times `gradient_scale`.
-  void step(const Tape<Backend>& tape, double rate, double gradient_scale = 1) {
-    require(detail::is_finite(rate) && rate >= 0, "Adam: the rate must be finite and not negative, got ",
-            rate);
-    ++state_.steps;
-    std::vector<std::function<void()>> small_updates;
-    Index small_numbers = 0;
-    for (const auto& [p, factor] : parameters_) {
-      auto update = update_of(p, tape, factor * rate, gradient_scale);
-      if (p.value().size() > most_numbers_alone) {
-        update();
-      } else {
-        small_updates.push_back(std::move(update));
-        small_numbers += p.value().size();
-      }
-    }
-    const Index count = std::ssize(small_updates);
-    const Index adam_cycles = detail::AdamStep<typename Backend::Scalar>::cycles_per_number * small_numbers /
-                              detail::larger<Index>(count, 1);
-    Backend::side_by_side(count, options_.muon ? muon_cycles : adam_cycles,
-                          [&](Index n) { small_updates[n](); });
+  void step(const Tape<Backend>& tape, double rate, double gradient_scale = 1);
+
+  /// Of the parameters that are not frozen.
+  double gradient_norm(const Tape<Backend>& tape) const {
+    double squares = 0;
+    for (const auto& [name, slot] : state().slots)
+      squares += slot.rate_factor > 0 ? detail::squared_gradient(slot.parameter, tape) : 0;
+    return std::sqrt(squares);
   }
 
   Index steps() const { return state_.steps; }
 
-  friend detail::AdamState<Backend>& detail_state(Adam& adam) { return adam.state_; }
-  friend const detail::AdamState<Backend>& detail_state(const Adam& adam) { return adam.state_; }
+  friend detail::AdamState<Backend>& detail_state(Adam& adam) { return adam.state(); }
+  friend const detail::AdamState<Backend>& detail_state(const Adam& adam) { return adam.state(); }
 
  private:
   /// A larger parameter's update can keep several threads busy by itself.
@@ -115,26 +115,47 @@ class Adam {
   /// Roughly what Muon's 15 products cost for a smaller one.
   static constexpr Index muon_cycles = 100'000;
 
-  std::function<void()> update_of(const Parameter<Backend>& p, const Tape<Backend>& tape, double rate,
+  using Slot = typename detail::AdamState<Backend>::Slot;
+
+  double muon_momentum() const { return options_.muon_momentum.value_or(options_.beta1); }
+
+  /// With a slot for every parameter, those made after the optimiser included.
+  detail::AdamState<Backend>& state() const {
+    if (state_.slots.size() == detail_state(parameters_).by_name.size()) return state_;
+    for (const auto& [name, parameter] : parameters_) {
+      if (state_.slots.contains(name)) continue;
+      const double factor = options_.rate_factor ? options_.rate_factor(name) : 1;
+      require(is_finite(factor) && factor >= 0, "Adam: the rate factor of ", name,
+              " must be finite and not negative, got ", factor);
+      const auto zeros = [shape = parameter.shape()] {
+        return detail::constant<Backend>(detail::Workspace<Backend>{}.zeros(shape.rows, shape.cols));
+      };
+      state_.slots.emplace(name, Slot{parameter, factor, zeros(), zeros()});
+    }
+    return state_;
+  }
+
+  std::function<void()> update_of(const Slot& slot, const Tape<Backend>& tape, double rate,
                                   double gradient_scale) const {
-    const auto gradient = tape.gradient(p);
-    const auto& mean = state_.mean.at(p.name());
-    if (options_.muon && options_.muon(p.name())) {
-      return [=, &o = options_, &p, &tape] {
-        detail::muon_update(tape.constant(p.value()), gradient_scale * tape.constant(gradient),
-                            tape.constant(mean), o.beta1, 1 - rate * o.weight_decay, rate);
+    const auto gradient = tape.gradient(slot.parameter);
+    const auto weights = detail::revise(slot.parameter.value());
+    if (options_.muon && options_.muon(slot.parameter.name())) {
+      return [=, &slot, &tape, momentum = muon_momentum(), keep = 1 - rate * options_.weight_decay] {
+        detail::muon_update(tape.constant(slot.parameter.value()), gradient_scale * tape.constant(gradient),
+                            tape.constant(slot.mean), momentum, keep, rate);
       };
     }
-    return [=, &p, step = coefficients(rate, gradient_scale), &square = state_.square.at(p.name())] {
-      Backend::adam(step, detail::write(p.value()), detail::read(gradient), detail::write(mean),
-                    detail::write(square));
+    return [=, &slot, step = coefficients(slot.steps, rate, gradient_scale)] {
+      Backend::adam(step, weights, detail::read(gradient), detail::write(slot.mean),
+                    detail::write(slot.square));
     };
   }
 
-  detail::AdamStep<typename Backend::Scalar> coefficients(double rate, double gradient_scale) const {
+  detail::AdamStep<typename Backend::Scalar> coefficients(Index steps, double rate,
+                                                          double gradient_scale) const {
     using S = typename Backend::Scalar;
     const AdamOptions& o = options_;
-    const auto t = static_cast<double>(state_.steps);
+    const auto t = static_cast<double>(steps);
     return {S(gradient_scale),
             S(o.decoupled ? 0 : o.weight_decay),
             S(o.beta1),
@@ -146,8 +167,35 @@ class Adam {
   }
 
   AdamOptions options_;
-  std::vector<std::pair<Parameter<Backend>, double>> parameters_;  // with the factor on their rate
-  detail::AdamState<Backend> state_;
+  Parameters<Backend> parameters_;
+  mutable detail::AdamState<Backend> state_;
 };
+
+template <class Backend>
+void Adam<Backend>::step(const Tape<Backend>& tape, double rate, double gradient_scale) {
+  require(is_finite(rate) && rate >= 0, "Adam: the rate must be finite and not negative, got ", rate);
+  require(tape.records(), "Adam: the tape records no gradients");
+  require(!detail_state(parameters_).replaced,
+          "the model was assigned another after its optimiser or trainer was made; make a new one");
+  ++state().steps;
+  std::vector<std::function<void()>> small_updates;
+  Index small_numbers = 0;
+  for (auto& [name, slot] : state_.slots) {
+    if (slot.rate_factor == 0 || !tape.reached(slot.parameter)) continue;
+    ++slot.steps;
+    auto update = update_of(slot, tape, slot.rate_factor * rate, gradient_scale);
+    if (const Index size = slot.parameter.value().size(); size > most_numbers_alone) {
+      update();
+    } else {
+      small_updates.push_back(std::move(update));
+      small_numbers += size;
+    }
+  }
+  const Index count = std::ssize(small_updates);
+  const Index adam_cycles = detail::AdamStep<typename Backend::Scalar>::cycles_per_number * small_numbers /
+                            detail::larger<Index>(count, 1);
+  Backend::side_by_side(count, options_.muon ? muon_cycles : adam_cycles,
+                        [&](Index n) { small_updates[n](); });
+}
 
 }  // namespace attnpos

@@ -17,9 +17,11 @@ class BatchOrder {
       : examples_(examples), batch_size_(batch_size), random_(Random(seed).fork("batches")) {
     require(examples > 0 && batch_size > 0, "BatchOrder: examples and batch size must be positive, got ",
             examples, " and ", batch_size);
+    constexpr Index most = Index{1} << 32;  // their order is held in memory
+    require(examples <= most, "BatchOrder: ", examples, " examples are above the limit of ", most);
   }
 
-  Index steps_per_epoch() const { return detail::divide_up(examples_, batch_size_); }
+  Index steps_per_epoch() const { return divide_up(examples_, batch_size_); }
 
   Indices at(Index step) {
     require(step >= 0, "BatchOrder: the step must not be negative, got ", step);
@@ -30,7 +32,7 @@ class BatchOrder {
       epoch_ = epoch;
     }
     const Index first = step % steps_per_epoch() * batch_size_;
-    return {order_.begin() + first, order_.begin() + detail::smaller(first + batch_size_, examples_)};
+    return {order_.begin() + first, order_.begin() + first + detail::smaller(batch_size_, examples_ - first)};
   }
 
  private:

@@ -43,6 +43,22 @@ inline Indices entries_to_check(const HostMatrix<double>& gradient, Random& rand
   return entries;
 }
 
+inline HostMatrix<double> normal_noise(Index rows, Index cols, Random& random) {
+  HostMatrix<double> noise(rows, cols);
+  for (Index n = 0; n < noise.size(); ++n) noise.data()[n] = random.normal();
+  return noise;
+}
+
+/// Moves every parameter at random, since a table of zeros would hide errors.
+template <class Backend>
+void shake(Parameters<Backend>& parameters, Random& random) {
+  for (auto& entry : parameters) {
+    HostMatrix<double> values = entry.second.value().to_matrix();
+    for (Index n = 0; n < values.size(); ++n) values.data()[n] += 0.3 * random.normal();
+    entry.second.assign(values);
+  }
+}
+
 }  // namespace detail
 
 /// Compares the gradients of `loss` with central differences. The parameters end as they began.
@@ -77,30 +93,24 @@ GradientCheck check_gradients(Parameters<Backend>& parameters, const Loss& loss)
       size = std::hypot(size, numeric);
     }
     parameter.assign(original);
-    const double error = detail::is_finite(difference / size) ? difference / size : 1;
+    const double error = is_finite(difference / size) ? difference / size : 1;
     if (error >= check.error) check = {error, entry.first};
   }
   return check;
 }
 
 /// Checks an encoding inside a small attention layer: its own parameters, and what it passes on to the
-/// projections. Parameters are first moved at random, since a table of zeros would hide errors.
+/// projections. `check_encoding` checks more.
 template <class Encoding>
 GradientCheck check_gradients(const Encoding& encoding,
                               const AttentionOptions& options = {.width = 8, .heads = 2}) {
   Attention<Encoding, Cpu<double>> attention(options, encoding);
   Random random = Random(options.seed).fork("check_gradients");
-  const auto noise = [&](Index rows, Index cols) {
-    return HostMatrix<double>::NullaryExpr(rows, cols, [&] { return random.normal(); }).eval();
-  };
-  for (auto& entry : attention.parameters()) {
-    const HostMatrix<double> start = entry.second.value().to_matrix();
-    entry.second.assign(start + 0.3 * noise(start.rows(), start.cols()));
-  }
+  detail::shake(attention.parameters(), random);
   const Layout layout =
       Layout::packed(options.grid ? Indices{options.grid->tokens(), options.grid->tokens()} : Indices{9, 5});
-  const HostMatrix<double> x = noise(layout.key_rows(), attention.options().width);
-  const HostMatrix<double> direction = noise(x.rows(), x.cols());
+  const HostMatrix<double> x = detail::normal_noise(layout.key_rows(), attention.options().width, random);
+  const HostMatrix<double> direction = detail::normal_noise(x.rows(), x.cols(), random);
   return check_gradients(attention.parameters(), [&](Tape<Cpu<double>>& tape) {
     tape.enable_dropout(options.seed, 0);
     return sum(attention.forward(tape, tape.constant(x), layout) * tape.constant(direction));

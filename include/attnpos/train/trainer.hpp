@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <utility>
 
 #include "attnpos/train/adam.hpp"
+#include "attnpos/train/callback.hpp"
 #include "attnpos/train/ranks.hpp"
 #include "attnpos/train/schedule.hpp"
 
@@ -18,25 +20,18 @@ struct TrainOptions {
   std::uint64_t seed = 0;  // of dropout
 };
 
-struct StepReport {
-  Index step;  // the number of updates so far, this one included
-  double loss;
-  double gradient_norm;  // before clipping
-  double rate;
-};
-
 /// Thrown before the update, so the model and the optimiser are as the step before left them.
 class NonFiniteLoss : public Error {
  public:
   explicit NonFiniteLoss(const StepReport& report)
-      : Error(detail::text("training diverged at step ", report.step, ": the loss is ", report.loss,
-                           " and the gradient norm ", report.gradient_norm)),
+      : Error(to_text("training diverged at step ", report.step, ": the loss is ", report.loss,
+                      " and the gradient norm ", report.gradient_norm)),
         step(report.step) {}
   Index step;
 };
 
 /// The training loop. Dropout depends only on the seed and the step; if the batch does too, a trainer
-/// restored from a checkpoint goes on bit for bit. The parameters must outlive it.
+/// restored from a checkpoint goes on bit for bit. It follows a model that is moved.
 template <class Backend>
 class Trainer {
  public:
@@ -47,7 +42,7 @@ class Trainer {
   using AfterStep = std::function<bool(const StepReport&)>;
 
   Trainer(Parameters<Backend>& parameters, TrainOptions options)
-      : parameters_(parameters), options_(std::move(options)), optimizer_(parameters, options_.adam) {
+      : parameters_(parameters.share()), options_(std::move(options)), optimizer_(parameters, options_.adam) {
     require(options_.steps >= 0 && options_.clip >= 0, "Trainer: steps and clip must not be negative, got ",
             options_.steps, " and ", options_.clip);
   }
@@ -67,12 +62,7 @@ class Trainer {
     ranks.sum(totals);
     require(totals[0] > 0, "Trainer: no rank has a target at step ", steps_done() + 1);
     if (loss.targets > 0) tape_.backward(targets / totals[0] * loss.mean);
-    if (ranks.count > 1) {
-      std::vector<detail::View<Backend>> gradients;
-      for (const auto& [name, parameter] : parameters_)
-        gradients.push_back(detail::gradient_sum(tape_.use(parameter)));
-      detail::sum_over_ranks<Backend>(ranks, gradients, exchanged_);
-    }
+    if (ranks.count > 1) sum_gradients(ranks);
     return update(totals[1] / totals[0]);
   }
 
@@ -81,9 +71,10 @@ class Trainer {
     if (ranks.count == 1) return;
     auto& state = detail_state(optimizer_);
     state.steps = ranks.from_first(state.steps);
-    for (const auto& [name, parameter] : parameters_) {
-      const std::vector parts{detail::write(parameter.value()), detail::write(state.mean.at(name)),
-                              detail::write(state.square.at(name))};
+    for (auto& [name, slot] : state.slots) {
+      slot.steps = ranks.from_first(slot.steps);
+      const std::vector parts{detail::revise(slot.parameter.value()), detail::write(slot.mean),
+                              detail::write(slot.square)};
       for (const auto& part : parts) {
         if (ranks.rank > 0) Backend::zero(part);
       }
@@ -93,19 +84,25 @@ class Trainer {
 
   /// Steps until `options.steps` are done, or `after_step` says to stop.
   void run(const Loss& loss_of, const AfterStep& after_step = {}) {
-    while (steps_done() < options_.steps) {
-      const StepReport report = step(loss_of);
-      if (after_step && !after_step(report)) return;
-    }
+    run(loss_of, detail::CallFunction(after_step));
   }
 
-  /// The same on all ranks, from rank 0's state. Only rank 0 calls `after_step`.
+  /// The same with any number of such functions and TrainingCallbacks, which are called in their order.
+  template <class... Callbacks>
+  requires detail::CallbackList<Callbacks...>
+  void run(const Loss& loss_of, Callbacks&&... callbacks) {
+    loop({}, [&] { return step(loss_of); }, {detail::address(detail::as_callback(callbacks))...});
+  }
+
+  /// The same on all ranks, from rank 0's state. Only rank 0 calls the callbacks.
   void run(const Ranks& ranks, const LossOfShard& loss_of, const AfterStep& after_step = {}) {
-    follow_first(ranks);
-    for (bool going = true; ranks.from_first(going && steps_done() < options_.steps ? 1 : 0) == 1;) {
-      const StepReport report = step(ranks, loss_of);
-      going = ranks.rank > 0 || !after_step || after_step(report);
-    }
+    run(ranks, loss_of, detail::CallFunction(after_step));
+  }
+
+  template <class... Callbacks>
+  requires detail::CallbackList<Callbacks...>
+  void run(const Ranks& ranks, const LossOfShard& loss_of, Callbacks&&... callbacks) {
+    loop(ranks, [&] { return step(ranks, loss_of); }, {detail::address(detail::as_callback(callbacks))...});
   }
 
   Index steps_done() const { return optimizer_.steps(); }
@@ -122,17 +119,52 @@ class Trainer {
     return tape_;
   }
 
+  void loop(const Ranks& ranks, const std::function<StepReport()>& next,
+            std::vector<TrainingCallback*> callbacks) {
+    if (ranks.rank > 0) callbacks.clear();
+    const auto ended = [&] {
+      return steps_done() >= options_.steps ||
+             std::any_of(callbacks.begin(), callbacks.end(),
+                         [](const auto* callback) { return callback->wants_stop(); });
+    };
+    follow_first(ranks);
+    for (auto* callback : callbacks) callback->before_training(steps_done(), options_.steps);
+    for (bool last = ended(); ranks.from_first(last ? 0 : 1) == 1;) {
+      const StepReport report = next();
+      for (auto* callback : callbacks) callback->after_step(report);
+      last = ended();
+      for (auto* callback : callbacks) callback->between_steps(last);
+    }
+  }
+
+  /// Of the parameters that any rank's loss has reached.
+  void sum_gradients(const Ranks& ranks) {
+    std::vector<double> reached;
+    for (const auto& [name, parameter] : parameters_) reached.push_back(tape_.reached(parameter) ? 1 : 0);
+    ranks.sum(reached);
+    std::vector<detail::View<Backend>> gradients;
+    auto anywhere = reached.begin();
+    for (const auto& [name, parameter] : parameters_) {
+      if (*anywhere++ > 0) gradients.push_back(detail::gradient_sum(tape_.use(parameter)));
+    }
+    detail::sum_over_ranks<Backend>(ranks, gradients, exchanged_);
+  }
+
   StepReport update(double loss) {
-    const StepReport report{steps_done() + 1, loss, gradient_norm(parameters_, tape_),
+    require(
+        std::any_of(parameters_.begin(), parameters_.end(),
+                    [&](const auto& entry) { return tape_.reached(entry.second); }),
+        "Trainer: the loss depends on none of its ", parameters_.count(),
+        " learned numbers. It is another model's loss, or the model was replaced after the trainer was made");
+    const StepReport report{steps_done() + 1, loss, optimizer_.gradient_norm(tape_),
                             options_.rate(steps_done())};
-    if (!detail::is_finite(report.loss) || !detail::is_finite(report.gradient_norm))
-      throw NonFiniteLoss(report);
+    if (!is_finite(report.loss) || !is_finite(report.gradient_norm)) throw NonFiniteLoss(report);
     const bool clipped = options_.clip > 0 && report.gradient_norm > options_.clip;
     optimizer_.step(tape_, report.rate, clipped ? options_.clip / report.gradient_norm : 1);
     return report;
   }
 
-  Parameters<Backend>& parameters_;
+  Parameters<Backend> parameters_;
   TrainOptions options_;
   Adam<Backend> optimizer_;
   Tape<Backend> tape_;

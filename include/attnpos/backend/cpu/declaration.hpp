@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <functional>
 #include <new>
@@ -8,10 +9,22 @@
 
 #include "attnpos/backend/attention_problem.hpp"
 #include "attnpos/backend/cpu/huge_pages.hpp"
-#include "attnpos/backend/cpu/threads.hpp"
+#include "attnpos/backend/cpu/instruction_set.hpp"
 #include "attnpos/core/workspace.hpp"
 
-namespace attnpos::inline ATTNPOS_ISA {
+namespace attnpos {
+namespace detail {
+inline std::atomic<int> thread_limit{0};
+}
+
+/// Limits the threads of each CPU operation in this process; 0 leaves the number to OpenMP.
+/// The host's own OpenMP settings are not touched.
+inline void set_threads(int count) {
+  require(count >= 0, "set_threads: the count must not be negative, got ", count);
+  detail::thread_limit = count;
+}
+
+inline namespace ATTNPOS_ISA {
 
 /// The CPU backend. Its members are the seam that every backend fills; they are not for users.
 template <class S = float>
@@ -34,6 +47,8 @@ struct Cpu {
   static void release(void* address) noexcept { ::operator delete(address, alignment); }
   static void upload(void* to, const void* host, std::size_t bytes) { std::memcpy(to, host, bytes); }
   static void download(void* host, const void* from, std::size_t bytes) { std::memcpy(host, from, bytes); }
+
+  static int threads();
 
   /// Calls `element(r, c)` for every place, in any order. For work that needs no kernel of its own.
   template <class Element>
@@ -77,4 +92,8 @@ struct Cpu {
   static constexpr std::align_val_t alignment{64};
 };
 
-}  // namespace attnpos::inline ATTNPOS_ISA
+/// The most threads that a CPU operation uses: 1 without OpenMP.
+inline int thread_count() { return Cpu<float>::threads(); }
+
+}  // namespace ATTNPOS_ISA
+}  // namespace attnpos

@@ -20,6 +20,12 @@ void activate(Activation kind, Rows<S> y, ConstRows<S> input) {
   if (kind == Activation::relu)
     return map(
         y, 2, []<class V>(V x) { return if_less(x, V(0), V(0), x); }, input);
+  if (kind == Activation::silu)
+    return map(
+        y, 16, [](auto x) { return x * logistic(x); }, input);
+  if (kind == Activation::gelu_exact)
+    return map(
+        y, 200, [](auto x) { return x * x.lane_by_lane(normal_cdf<S>); }, input);
   map(
       y, 20,
       []<class V>(V x) { return x * logistic(x * multiply_add(x * x, S(gelu_cubic), S(gelu_linear))); },
@@ -36,6 +42,13 @@ void activate_backward(Activation kind, Rows<S> input_gradient, ConstRows<S> inp
     return dy * gate * multiply_add(x * (V(1) - gate), inner_slope, V(1));
   };
   if (kind == Activation::relu) return map(input_gradient, 3, relu, input, output_gradient);
+  const auto silu = []<class V>(V x, V dy) {
+    const V gate = logistic(x);
+    return dy * gate * multiply_add(x, V(1) - gate, V(1));
+  };
+  const auto exact = [](auto x, auto dy) { return dy * x.lane_by_lane(gelu_exact_slope<S>); };
+  if (kind == Activation::silu) return map(input_gradient, 20, silu, input, output_gradient);
+  if (kind == Activation::gelu_exact) return map(input_gradient, 300, exact, input, output_gradient);
   map(input_gradient, 24, gelu, input, output_gradient);
 }
 

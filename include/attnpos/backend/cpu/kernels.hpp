@@ -19,6 +19,11 @@ void Cpu<S>::for_each(Index rows, Index cols, const Element& element) {
 }
 
 template <class S>
+int Cpu<S>::threads() {
+  return detail::cpu::thread_count();
+}
+
+template <class S>
 void Cpu<S>::side_by_side(Index count, Index cycles_each, const std::function<void(Index)>& job) {
   detail::cpu::side_by_side(count, cycles_each, job);
 }

@@ -13,7 +13,11 @@ void layer_norm(const LayerNormArguments<Cpu<S>>& a, Rows<S> y) {
   const S per_column = 1 / static_cast<S>(width);
   parallel_for(y.rows, width + 30, [&](Index r) {
     const S* x = a.x.row(r);
-    const S mean = per_column * sweep_sum<S>(width, [=]<class V>(V, Index c) { return V::load(x + c); });
+    // Summed as differences from the first number, since a large common part would use up the digits.
+    const auto beyond_first = [=, first = width > 0 ? x[0] : S{0}]<class V>(V, Index c) {
+      return V::load(x + c) - first;
+    };
+    const S mean = a.centred && width > 0 ? x[0] + per_column * sweep_sum<S>(width, beyond_first) : S{0};
     const S variance = per_column * sweep_sum<S>(width, [=]<class V>(V, Index c) {
                          const V centred = V::load(x + c) - mean;
                          return centred * centred;
@@ -48,7 +52,7 @@ void layer_norm_backward(const Workspace<Cpu<S>>& workspace, const LayerNormArgu
         return (V::load(x + c) - mean) * inverse;
       };
       const auto scaled = [=]<class V>(V, Index c) { return V::load(from + c) * V::load(gain + c); };
-      const S shift = per_column * sweep_sum<S>(width, scaled);
+      const S shift = a.centred ? per_column * sweep_sum<S>(width, scaled) : S{0};
       const S tilt =
           per_column * sweep_sum<S>(width, [=](auto v, Index c) { return scaled(v, c) * normalised(v, c); });
       sweep<S>(width, [=, to = dx.row(r)]<class V>(V v, Index c) {

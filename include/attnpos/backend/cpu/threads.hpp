@@ -10,36 +10,20 @@
 #include <omp.h>
 #endif
 
+#include "attnpos/backend/cpu/declaration.hpp"
 #include "attnpos/backend/cpu/vector.hpp"
-#include "attnpos/core/error.hpp"
 
 namespace attnpos {
-namespace detail {
-inline std::atomic<int> thread_limit{0};
-}
+namespace detail::cpu::inline ATTNPOS_ISA {
 
-/// Limits the threads of each CPU operation in this process; 0 leaves the number to OpenMP.
-/// The host's own OpenMP settings are not touched.
-inline void set_threads(int count) {
-  require(count >= 0, "set_threads: the count must not be negative, got ", count);
-  detail::thread_limit = count;
-}
-
-inline namespace ATTNPOS_ISA {
-
-/// The most threads that a CPU operation uses: 1 without OpenMP.
 inline int thread_count() {
 #ifdef _OPENMP
-  const int limit = detail::thread_limit;
+  const int limit = thread_limit;
   return limit > 0 ? limit : omp_get_max_threads();
 #else
   return 1;
 #endif
 }
-
-}  // namespace ATTNPOS_ISA
-
-namespace detail::cpu::inline ATTNPOS_ISA {
 
 /// Waking a thread and moving data to its cache costs some microseconds, so each must get about this
 /// many cycles of work.

@@ -44,10 +44,14 @@ inline constexpr Index tile_vectors = Vector<float>::size == 16 ? 4 : 2;
 template <class S>
 inline constexpr Index tile_cols = tile_vectors* Vector<S>::size;
 
+template <class Body, Index... Is>
+[[gnu::always_inline]] inline void for_each_of(const Body& body, std::integer_sequence<Index, Is...>) {
+  (body(Is), ...);
+}
+
 template <Index Count, class Body>
 [[gnu::always_inline]] inline void unrolled(const Body& body) {
-  [&]<Index... Is>(std::integer_sequence<Index, Is...>) { (body(Is), ...); }
-  (std::make_integer_sequence<Index, Count>{});
+  for_each_of(body, std::make_integer_sequence<Index, Count>{});
 }
 
 template <class S, Index Height, Index Vectors>
@@ -64,7 +68,8 @@ template <class S, Index Height, Index Vectors>
   for (Index k = 0; k < depth; ++k) {
     V lanes[Vectors];
     unrolled<Vectors>([&](Index v) { lanes[v] = V::load(right + k * right_stride + v * V::size); });
-    unrolled<Height>([&](Index r) {
+    // Clang's `flatten` reaches only one level of calls.
+    unrolled<Height>([&](Index r) __attribute__((always_inline)) {
       const V factor(column[k * left.col_stride + r * left.row_stride]);
       unrolled<Vectors>(
           [&](Index v) { sums[r * Vectors + v] = multiply_add(factor, lanes[v], sums[r * Vectors + v]); });

@@ -7,28 +7,10 @@
 #include <utility>
 
 #include "attnpos/backend/arguments.hpp"
-
-// The CPU backend lives in an inline namespace per instruction set, so source files built with
-// different flags link without sharing kernels.
-#if defined(EIGEN_VECTORIZE_AVX512)
-#define ATTNPOS_ISA avx512
-#elif defined(EIGEN_VECTORIZE_AVX2) && defined(EIGEN_VECTORIZE_FMA)
-#define ATTNPOS_ISA avx2
-#elif defined(EIGEN_VECTORIZE_AVX)
-#define ATTNPOS_ISA avx
-#elif defined(EIGEN_VECTORIZE)
-#define ATTNPOS_ISA simd128
-#else
-#define ATTNPOS_ISA no_simd
-#endif
+#include "attnpos/backend/cpu/instruction_set.hpp"
+#include "attnpos/core/error.hpp"
 
 namespace attnpos {
-
-inline namespace ATTNPOS_ISA {
-template <class Scalar>
-struct Cpu;
-}
-
 namespace detail::cpu::inline ATTNPOS_ISA {
 
 template <class S>
@@ -132,6 +114,16 @@ class Vector {
           Eigen::internal::pselect(Eigen::internal::pcmp_lt(a.packet_, b.packet_), yes.packet_, no.packet_));
     }
   }
+
+  /// For the functions that Eigen has no vector form of.
+  template <class Function>
+  Vector lane_by_lane(const Function& function) const {
+    auto values = lanes();
+    for (S& value : values) value = function(value);
+    return load(values.data());
+  }
+
+  bool all_finite() const { return is_finite((*this * S{0}).sum()); }
 
   /// exp(x) up to exponent_limit, and exactly 0 below its negative.
   friend Vector flushed_exp(Vector x) { return if_less(x, -exponent_limit<S>, S{0}, moderate_exp(x)); }

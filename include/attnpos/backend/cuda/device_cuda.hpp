@@ -5,8 +5,9 @@
 #include <thrust/system/cuda/execution_policy.h>
 
 #include <map>
-#include <memory>
+#include <mutex>
 #include <type_traits>
+#include <utility>
 
 #include "attnpos/backend/cuda/declaration.hpp"
 #include "attnpos/backend/cuda/gemm_call.hpp"
@@ -22,7 +23,7 @@ inline void check(cudaError_t status, const char* action) {
       status == cudaErrorNoDevice || status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary;
   require(!absent, "there is no CUDA device to use (", cudaGetErrorString(status),
           "); use the CPU backend, or a machine with an NVIDIA GPU and its driver");
-  fail("CUDA failed while ", action, ": ", cudaGetErrorString(status));
+  throw_error("CUDA failed while ", action, ": ", cudaGetErrorString(status));
 }
 
 inline void check(cublasStatus_t status, const char* action) {
@@ -45,8 +46,8 @@ inline void* device_allocate(std::size_t bytes) {
     std::size_t unused = 0;
     std::size_t total = 0;
     check(cudaMemGetInfo(&unused, &total), "asking for the free memory");
-    fail("the GPU is out of memory: ", bytes >> 20, " MiB more are needed, and ", unused >> 20, " of ",
-         total >> 20, " are free; use a smaller batch or model");
+    throw_error("the GPU is out of memory: ", bytes >> 20, " MiB more are needed, and ", unused >> 20, " of ",
+                total >> 20, " are free; use a smaller batch or model");
   }
   check(status, "allocating memory");
   return address;
@@ -68,23 +69,53 @@ inline auto device_policy() { return thrust::cuda::par_nosync; }
 
 template <class S>
 ATTNPOS_HOST_DEVICE void atomic_add([[maybe_unused]] S* to, [[maybe_unused]] S value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+  static_assert(std::is_same_v<S, float>, "attnpos: Cuda<double> needs nvcc's -arch=sm_60 or later");
+#endif
 #ifdef __CUDA_ARCH__
   atomicAdd(to, value);
 #endif
 }
 
-/// One handle per thread and device, as cuBLAS advises.
-inline cublasHandle_t blas_handle() {
-  thread_local std::map<int, std::shared_ptr<cublasContext>> handles;
-  int device = 0;
-  check(cudaGetDevice(&device), "finding the device");
-  auto& handle = handles[device];
-  if (!handle) {
+/// One handle per thread and device, as cuBLAS advises. A thread that ends leaves its handles to later ones.
+/// None is ever destroyed: at exit the CUDA runtime may be gone first, and cublasDestroy would crash.
+class BlasHandles {
+ public:
+  BlasHandles() = default;
+  BlasHandles(const BlasHandles&) = delete;
+  BlasHandles& operator=(const BlasHandles&) = delete;
+  ~BlasHandles() {
+    const std::lock_guard lock(spare().mutex);
+    spare().by_device.merge(own_);
+  }
+
+  cublasHandle_t on(int device) {
+    if (const auto found = own_.find(device); found != own_.end()) return found->second;
+    const std::lock_guard lock(spare().mutex);
+    if (auto left = spare().by_device.extract(device)) return own_.insert(std::move(left))->second;
     cublasHandle_t created = nullptr;
     check(cublasCreate(&created), "starting");
-    handle.reset(created, cublasDestroy);
+    return own_.emplace(device, created)->second;
   }
-  return handle.get();
+
+ private:
+  struct Spare {
+    std::mutex mutex;
+    std::multimap<int, cublasHandle_t> by_device;
+  };
+  static Spare& spare() {
+    static Spare* const all = new Spare;  // outlives every thread
+    return *all;
+  }
+
+  std::multimap<int, cublasHandle_t> own_;
+};
+
+inline cublasHandle_t blas_handle() {
+  thread_local BlasHandles handles;
+  int device = 0;
+  check(cudaGetDevice(&device), "finding the device");
+  return handles.on(device);
 }
 
 template <class S>

@@ -44,6 +44,14 @@ struct Activate {
       out(r, c) = dy ? (x > 0 ? dy(r, c) : S{0}) : (x < 0 ? S{0} : x);
       return;
     }
+    if (kind == Activation::gelu_exact) {
+      out(r, c) = dy ? dy(r, c) * gelu_exact_slope(x) : x * normal_cdf(x);
+      return;
+    }
+    if (kind == Activation::silu) {
+      out(r, c) = dy ? dy(r, c) * logistic(x) * (1 + x * (1 - logistic(x))) : x * logistic(x);
+      return;
+    }
     const S gate = logistic(x * (x * x * S(gelu_cubic) + S(gelu_linear)));
     out(r, c) =
         dy ? dy(r, c) * gate * (1 + x * (1 - gate) * (x * x * S(3 * gelu_cubic) + S(gelu_linear))) : x * gate;

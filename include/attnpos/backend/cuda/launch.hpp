@@ -29,7 +29,7 @@ auto checked(const Algorithm& algorithm) {
   try {
     return algorithm();
   } catch (const thrust::system_error& error) {
-    fail("a CUDA kernel failed: ", error.what());
+    throw_error("a CUDA kernel failed: ", error.what());
   }
 }
 

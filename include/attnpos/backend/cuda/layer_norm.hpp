@@ -4,11 +4,23 @@
 
 namespace attnpos::detail::gpu {
 
+/// Summed in place of the row itself, whose large common part would use up the digits.
+template <class S>
+struct BeyondFirst {
+  ConstRows<S> x;
+  ATTNPOS_HOST_DEVICE S operator()(Index r, Index c) const { return x(r, c) - x(r, 0); }
+};
+
 template <class S>
 struct SquaredDeviation {
-  ConstRows<S> x, sums;
+  LayerNormArguments<Cuda<S>> a;
+  ConstRows<S> sums;
+
+  ATTNPOS_HOST_DEVICE S mean(Index r) const {
+    return a.centred ? a.x(r, 0) + sums(r, 0) / static_cast<S>(a.x.cols) : S{0};
+  }
   ATTNPOS_HOST_DEVICE S operator()(Index r, Index c) const {
-    const S centred = x(r, c) - sums(r, 0) / static_cast<S>(x.cols);
+    const S centred = a.x(r, c) - mean(r);
     return centred * centred;
   }
 };
@@ -20,7 +32,7 @@ struct Normalise {
   Rows<S> y;
 
   ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const {
-    const S mean = sums(r, 0) / static_cast<S>(y.cols);
+    const S mean = SquaredDeviation<S>{a, sums}.mean(r);
     const S inverse = 1 / std::sqrt(squares(r, 0) / static_cast<S>(y.cols) + a.epsilon);
     y(r, c) = (a.x(r, c) - mean) * inverse * a.gain[c] + a.bias[c];
     if (c > 0) return;
@@ -31,9 +43,9 @@ struct Normalise {
 
 template <class S>
 void layer_norm(const Workspace<Cuda<S>>& workspace, const LayerNormArguments<Cuda<S>>& a, Rows<S> y) {
-  const auto sums = fold_columns(workspace, Fold::sum, y.rows, y.cols, Read<S>{a.x});
+  const auto sums = fold_columns(workspace, Fold::sum, y.rows, y.cols, BeyondFirst<S>{a.x});
   const auto squares =
-      fold_columns(workspace, Fold::sum, y.rows, y.cols, SquaredDeviation<S>{a.x, sums.view()});
+      fold_columns(workspace, Fold::sum, y.rows, y.cols, SquaredDeviation<S>{a, sums.view()});
   launch(y.rows, y.cols, Normalise<S>{a, sums.view(), squares.view(), y});
 }
 
@@ -60,7 +72,8 @@ struct NormaliseBackward {
   Rows<S> dx;
 
   ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const {
-    dx(r, c) = (g(r, c) - (shifts(r, 0) + g.normalised(r, c) * tilts(r, 0)) / static_cast<S>(dx.cols)) *
+    const S shift = g.a.centred ? shifts(r, 0) : S{0};
+    dx(r, c) = (g(r, c) - (shift + g.normalised(r, c) * tilts(r, 0)) / static_cast<S>(dx.cols)) *
                g.a.statistics(r, 1);
   }
 };

@@ -15,7 +15,7 @@ class CountedTableStrips final : public StripTerm<S> {
       : last_(term.table.value.rows - 1),
         gates_(resources, term, static_cast<S>(last_)),
         queries_(resources, term.queries, term.scale, &content_queries),
-        table_(resources, term.table, PanelKind::table),
+        table_(resources, term.table, PanelKind::table, resources.problem.head_size),
         by_position_(resources.lanes(last_ + 2)),
         slopes_(resources.lanes(resources.backward() ? resources.most_keys : 0)),
         keeps_slopes_(resources.backward()) {}

@@ -21,7 +21,7 @@ class Gates {
         positions_(resources.lanes_per_key()) {
     if (!term.gate_keys) return;
     queries_.emplace(resources, term.queries, resources.problem.scale);
-    keys_.emplace(resources, term.gate_keys, PanelKind::keys);
+    keys_.emplace(resources, term.gate_keys, PanelKind::keys, resources.problem.head_size);
   }
 
   void begin(const Head& head) {
@@ -72,7 +72,7 @@ class Gates {
 
   void send_gradient(const Strip<S>& strip, Lanes<S> content_gradient) const {
     if (keys_ && queries_) {
-      keys_->dot_backward(strip.with_rows(open_), gates_, *queries_);
+      keys_->dot_backward(strip.with_keys(open_), gates_, *queries_);
       queries_->store_gradient();
     } else {
       add_rows<S>(content_gradient.view(open_, strip.width), gates_.view(open_, strip.width));

@@ -17,8 +17,8 @@ Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S>
                      const Head& head, const Strip<S>& strip, NextStrip next) {
   const AttentionProblem<Cpu<S>>& problem = resources.problem;
   Lookahead ahead;
-  const auto fetch = [&](ConstRows<S> m, const Head& of, Range rows) {
-    if (m) ahead.add(m.block(rows, resources.columns(of.number, m.cols, problem.head_size)));
+  const auto fetch = [&](ConstRows<S> m, const Head& of, Range rows, Index size) {
+    if (m) ahead.add(m.block(rows, resources.columns(of.number, m.cols, size)));
   };
   const auto after = [](Range all, Index skipped, Index count) {
     return Range{smaller(all.begin + skipped, all.end), smaller(all.begin + skipped + count, all.end)};
@@ -29,15 +29,18 @@ Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S>
   const Range part = share(head.key_rows.size(), head.strips, strip.number);
   if (problem.remembered && queries.size() > 0)
     ahead.add<S>(remembered_weights(resources, next.head, queries));
-  fetch(problem.queries.value, next.head, queries);
-  fetch(output_gradient, next.head, queries);
-  fetch(output ? output : problem.queries.gradient, next.head, queries);
+  const Index key_size = problem.key_size();
+  fetch(problem.queries.value, next.head, queries, key_size);
+  fetch(output_gradient, next.head, queries, problem.head_size);
+  fetch(output ? output : problem.queries.gradient, next.head, queries,
+        output ? problem.head_size : key_size);
   for (const auto* source : {&problem.keys, &problem.values}) {
-    fetch(source->value, next.head, keys);
+    const Index size = source == &problem.keys ? key_size : problem.head_size;
+    fetch(source->value, next.head, keys, size);
     if (head.in_place()) {
-      fetch(source->gradient, next.head, keys);
+      fetch(source->gradient, next.head, keys, size);
     } else {
-      fetch(source->gradient, head, after(head.key_rows, part.begin, part.size()));
+      fetch(source->gradient, head, after(head.key_rows, part.begin, part.size()), size);
     }
   }
   return ahead;

@@ -15,10 +15,10 @@ class Tile {
   Tile(Resources<S>& resources, const Operand<Cpu<S>>& source, S scale, const Tile* loaded_before = nullptr)
       : source_(source),
         scale_(scale),
-        size_(resources.problem.head_size),
+        size_(source.value.cols / resources.problem.heads),
         borrows_(loaded_before != nullptr && loaded_before->source_.value.data == source.value.data &&
                  loaded_before->source_.gradient.data == source.gradient.data &&
-                 loaded_before->scale_ == scale),
+                 loaded_before->size_ == size_ && loaded_before->scale_ == scale),
         lanes_(borrows_ ? loaded_before->lanes_ : resources.lanes(size_)),
         gradient_(borrows_ ? loaded_before->gradient_ : resources.lanes(size_)),
         rows_(borrows_ ? loaded_before->rows_
@@ -71,11 +71,11 @@ enum class PanelKind { keys, table };
 template <class S>
 class Panel {
  public:
-  Panel(Resources<S>& resources, const Operand<Cpu<S>>& source, PanelKind kind)
+  Panel(Resources<S>& resources, const Operand<Cpu<S>>& source, PanelKind kind, Index size)
       : resources_(resources),
         source_(source.value),
         kind_(kind),
-        size_(resources.problem.head_size),
+        size_(size),
         sums_(kind == PanelKind::keys ? resources.key_sums(source) : resources.table_sums(source)),
         one_row_(resources.scratch(1, size_)) {
     const Index rows = kind == PanelKind::keys ? resources.most_keys : source_.rows;
@@ -112,7 +112,7 @@ class Panel {
   }
 
   /// out[r][q] = panel[r] . tile[q]
-  void dot(Lanes<S> out, const Pairs& pairs, const Tile<S>& tile) const {
+  void dot(Lanes<S> out, const Pairs<S>& pairs, const Tile<S>& tile) const {
     const Index tiled = tiled_lanes<S>(pairs.queries);
     pairs.for_each_block(tiled, [&](Range rows, Range lanes) {
       multiply<S>(out.view(rows, tiled).col_range(lanes), as_stored(values_.row_range(rows)),
@@ -122,7 +122,9 @@ class Panel {
   }
 
   /// out[channel][q] += sum over r of weights[r][q] panel[r][channel]
-  void mix(Lanes<S> out, const Pairs& pairs, Lanes<S> weights) const {
+  void mix(Lanes<S> out, const Pairs<S>& pairs, Lanes<S> weights) const {
+    if (pairs.masked_by != nullptr && hides_non_finite(*pairs.masked_by))
+      return mix_visible(out, *pairs.masked_by, pairs.rows, weights);
     const Index tiled = tiled_lanes<S>(pairs.queries);
     pairs.for_each_block(tiled, [&](Range rows, Range lanes) {
       const Rows<S> sums = out.view({0, size_}, tiled).col_range(lanes);
@@ -137,7 +139,7 @@ class Panel {
   }
 
   /// gradient[r] += sum over q of weights[r][q] tile[q]
-  void add_gradient(const Pairs& pairs, Lanes<S> weights, const Tile<S>& tile) const {
+  void add_gradient(const Pairs<S>& pairs, Lanes<S> weights, const Tile<S>& tile) const {
     pairs.for_each_block(pairs.queries, [&](Range rows, Range lanes) {
       const Rows<S> out = gradient_.row_range(rows);
       multiply<S>(out, as_stored<S>(weights.view(rows, strip_lanes).col_range(lanes)),
@@ -145,12 +147,39 @@ class Panel {
     });
   }
 
-  void dot_backward(const Pairs& pairs, Lanes<S> out_gradient, const Tile<S>& tile) const {
+  void dot_backward(const Pairs<S>& pairs, Lanes<S> out_gradient, const Tile<S>& tile) const {
     mix(tile.gradient(), pairs, out_gradient);
     add_gradient(pairs, out_gradient, tile);
   }
 
  private:
+  /// A masked pair has the weight 0, but 0 times infinity is NaN.
+  bool hides_non_finite(const Strip<S>& strip) const {
+    Vector<S> wide(0);
+    S rest = 0;
+    for (const Range rows :
+         {Range{strip.keys.begin, strip.common.begin}, Range{strip.common.end, strip.keys.end}}) {
+      for (Index r = rows.begin; r < rows.end; ++r) {
+        const S* const row = values_.row(r);
+        Vector<S> sum(0);
+        Index c = 0;
+        for (; c + Vector<S>::size <= size_; c += Vector<S>::size) sum += Vector<S>::load(row + c);
+        for (; c < size_; ++c) rest += row[c];
+        wide += sum;
+      }
+    }
+    return !(wide + rest).all_finite();
+  }
+
+  [[gnu::cold]] void mix_visible(Lanes<S> out, const Strip<S>& strip, Range rows, Lanes<S> weights) const {
+    for (Index lane = 0; lane < strip.query_rows.size(); ++lane) {
+      const Range seen = strip.visible(lane);
+      for (Index key = larger(seen.begin, rows.begin); key < smaller(seen.end, rows.end); ++key) {
+        for (Index c = 0; c < size_; ++c) *out.at(c, lane) += *weights.at(key, lane) * values_(key, c);
+      }
+    }
+  }
+
   const Resources<S>& resources_;
   ConstRows<S> source_;
   PanelKind kind_;

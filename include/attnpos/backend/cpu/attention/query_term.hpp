@@ -13,13 +13,14 @@ class QueryStrips final : public StripTerm<S> {
  public:
   QueryStrips(Resources<S>& resources, const QueryTerm<Cpu<S>>& term, const Tile<S>& content_queries)
       : queries_(resources, term.queries, term.scale, &content_queries),
-        key_table_(resources, term.key_table, PanelKind::table),
+        key_table_(resources, term.key_table, PanelKind::table, resources.problem.head_size),
         by_row_(resources.lanes(term.key_table.value.rows)),
         lookup_(resources, term.codes, term.rows),
         lookups_(!term.value_table      ? 1
                  : resources.backward() ? 3
                                         : 2) {
-    if (term.value_table) value_table_.emplace(resources, term.value_table, PanelKind::table);
+    if (term.value_table)
+      value_table_.emplace(resources, term.value_table, PanelKind::table, resources.problem.head_size);
   }
 
   void begin(const Head& head) override {
@@ -68,7 +69,7 @@ class QueryStrips final : public StripTerm<S> {
   }
 
  private:
-  Pairs used(const Strip<S>& strip) const { return strip.with_rows(lookup_.used()); }
+  Pairs<S> used(const Strip<S>& strip) const { return strip.with_rows(lookup_.used()); }
 
   Tile<S> queries_;
   Panel<S> key_table_;

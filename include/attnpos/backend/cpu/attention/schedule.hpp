@@ -23,7 +23,7 @@ struct Schedule {
   Indices chunk_costs;
 
   explicit Schedule(const AttentionProblem<Cpu<S>>& problem)
-      : groups(problem.keys.value.cols / problem.head_size) {
+      : groups(problem.values.value.cols / problem.head_size) {
     const Layout& layout = *problem.layout;
     Index table_size = 1;
     for (const auto& term : problem.terms) {

@@ -44,12 +44,17 @@ struct Lanes {
   void zero(Range rows) const { std::fill(at(rows.begin, 0), at(rows.end, 0), S{0}); }
 };
 
+template <class S>
+struct Strip;
+
 /// What one product covers: a strip's queries with some keys or table rows.
+template <class S>
 struct Pairs {
   Range rows;
   Index queries;
   Lookahead* ahead;
   Range late{};  // the last rows, where the first half of the lanes is masked and so left out
+  const Strip<S>* masked_by = nullptr;  // present if the rows are keys
 
   /// Calls `body(rows, lanes)` on the one or two blocks that hold the pairs of the first `width` lanes.
   template <class Body>
@@ -98,8 +103,13 @@ struct Strip {
     if (query_rows.size() > half + 1 && keys.begin < beyond) late = {beyond, keys.end};
   }
 
-  Pairs with_keys() const { return {keys, query_rows.size(), &ahead, late}; }
-  Pairs with_rows(Range rows) const { return {rows, query_rows.size(), &ahead}; }
+  Pairs<S> with_keys() const { return {keys, query_rows.size(), &ahead, late, this}; }
+  Pairs<S> with_keys(Range some) const { return {some, query_rows.size(), &ahead, {}, this}; }
+  Pairs<S> with_rows(Range rows) const { return {rows, query_rows.size(), &ahead}; }
+
+  Range visible(Index lane) const {
+    return {static_cast<Index>(first_key[lane]), static_cast<Index>(last_key[lane]) + 1};
+  }
 
   /// Spare lanes stand in for the last query.
   Index query_row(Index lane) const { return smaller(query_rows.begin + lane, query_rows.end - 1); }
@@ -136,7 +146,7 @@ struct Strip {
   /// Copies what the queries see of `values` into their rows of `out`, [heads * query rows, keys].
   void reveal(Rows<S> out, Index first_row, const S* values) const {
     for (Index lane = 0; lane < query_rows.size(); ++lane) {
-      for (auto key = static_cast<Index>(first_key[lane]); key <= static_cast<Index>(last_key[lane]); ++key) {
+      for (Index key = visible(lane).begin; key < visible(lane).end; ++key) {
         out(first_row + query_row(lane), key) = values[key * strip_lanes + lane];
       }
     }

@@ -34,7 +34,8 @@ template <class S>
 class Tile {
  public:
   Tile(Resources<S>& resources, const Operand<Cuda<S>>& source, S scale)
-      : values(resources.take(source ? resources.lanes : 0, resources.problem.head_size)),
+      : values(resources.take(source ? resources.lanes : 0,
+                              larger(source.value.cols, source.gradient.cols) / resources.problem.heads)),
         sums(resources.take(source.gradient ? resources.lanes : 0, values.cols)),
         source_(source),
         scale_(scale) {}
@@ -115,6 +116,22 @@ struct SumLanes {
   }
 };
 
+/// A masked pair has the weight 0, but 0 times infinity is NaN: such a sum is taken again, without them.
+template <class S>
+struct MixVisible {
+  Strip<S> strip;
+  Matrices<S> sums, weights, panel;
+
+  ATTNPOS_HOST_DEVICE void operator()(Index n, Index c) const {
+    const Query q = strip.query(n / sums.rows, n % sums.rows);
+    S& sum = sums(q.matrix, q.lane, c);
+    if (sum * 0 == 0) return;
+    sum = 0;
+    for (Index key = q.keys.begin; key < q.keys.end; ++key)
+      sum += q.at(weights, key) * panel(q.matrix, key, c);
+  }
+};
+
 /// [row][channel]: keys, values or table rows of `size` channels, and their gradient.
 template <class S>
 class Panel {
@@ -145,9 +162,11 @@ class Panel {
     multiply(strip, rows, {out, rows}, {values, rows}, {tile.values, {0, strip.lanes}, true}, false);
   }
 
-  /// tile.sums[q] += sum over r of weights[r][q] panel[r]
+  /// tile.sums[q] += sum over r of weights[r][q] panel[r]. Keys and values come first in their tile.
   void mix(const Strip<S>& strip, const Tile<S>& tile, Range rows, const Matrices<S>& weights) const {
     multiply(strip, rows, {tile.sums, {0, strip.lanes}}, {weights, rows, true}, {values, rows}, true);
+    if (kind_ == PanelKind::keys)
+      launch(strip.matrices() * strip.lanes, values.cols, MixVisible<S>{strip, tile.sums, weights, values});
   }
 
   /// gradient[r] += sum over q of weights[r][q] tile[q]

@@ -22,7 +22,7 @@ class StripWorker {
         backward_(r.backward()),
         queries_(r, problem_.queries, problem_.scale),
         output_(r, {output_gradient, output}, 1),
-        keys_(r, problem_.keys, PanelKind::keys, problem_.head_size),
+        keys_(r, problem_.keys, PanelKind::keys, problem_.key_size()),
         values_(r, problem_.values, PanelKind::keys, problem_.head_size),
         weights_(r.lanes_per(r.most_keys)),
         kept_(problem_.dropout.row_keys ? r.lanes_per(r.most_keys) : weights_),

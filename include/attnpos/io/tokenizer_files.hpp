@@ -1,0 +1,213 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "attnpos/io/bpe_table.hpp"
+#include "attnpos/io/json_file.hpp"
+
+// Reads the tokenizer of a Hugging Face folder as transformers 5 does. A setting that would change the ids is
+// honoured, or refused by name.
+namespace attnpos::io::detail {
+
+inline constexpr std::string_view end_of_text = "<|endoftext|>";
+
+/// Found in a text before that is cut into words.
+struct AddedToken {
+  std::string text;
+  bool lstrip = false;  // it swallows the white space before it
+  bool rstrip = false;
+};
+
+struct TokenizerData {
+  BpeTable table;
+  std::map<Index, AddedToken> added = {};
+  bool prefix_space = false;
+  std::optional<Index> first = {}, last = {};  // put around every text
+  std::optional<Index> end = {};
+
+  Index size() const { return larger(table.size(), added.empty() ? 0 : added.rbegin()->first + 1); }
+
+  std::optional<Index> find(const std::string& text) const {
+    for (const auto& [id, token] : added) {
+      if (token.text == text) return id;
+    }
+    const auto found = table.ids.find(text);
+    return found == table.ids.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  /// `token` is a text, or an object with its `content`. With no `id` it keeps the one it has, or gets the
+  /// next.
+  Index add(const nlohmann::json& token, std::optional<Index> id = {}) {
+    const auto text = (token.is_object() ? token.at("content") : token).get<std::string>();
+    require(!text.empty(), "an added token is empty");
+    require_only(token, "single_word", false);
+    const Index expected = find(text).value_or(size());
+    require(id.value_or(expected) == expected, "the added token \"", text, "\" has the id ", id.value_or(0),
+            ", but its place is ", expected);
+    if (id || !added.contains(expected))
+      added[expected] = {text, field_of(token, "lstrip") == true, field_of(token, "rstrip") == true};
+    return expected;
+  }
+
+  void add_in_order(const std::map<Index, nlohmann::json>& tokens) {
+    for (const auto& [id, token] : tokens) add(token, id);
+  }
+};
+
+inline Index token_id(const nlohmann::json& id) {
+  require(is_whole(id), "the token id ", id, " is not a whole number");
+  return id.get<Index>();
+}
+
+inline BpeTable parse_vocabulary(const nlohmann::json& json) {
+  for (const auto& item : json.items())
+    require(is_whole(item.value()), "the id of \"", item.key(), "\" is ", item.value(),
+            ", not a whole number");
+  return BpeTable(json.get<std::unordered_map<std::string, Index>>());
+}
+
+inline void add_merges(TokenizerData& data, std::string_view contents, const std::filesystem::path& path) {
+  BpeTable& table = data.table;
+  if (contents.starts_with("\xEF\xBB\xBF")) contents.remove_prefix(3);
+  std::istringstream lines{std::string(contents)};
+  std::string line;
+  for (Index number = 1; std::getline(lines, line); ++number) {
+    line.erase(line.find_last_not_of(" \t\r") + 1);
+    if (line.empty() || line.starts_with("#version")) continue;
+    try {
+      table.add_merge(line);
+    } catch (const Error& error) {
+      throw_error(path.string(), ", line ", number, ": ", error.what(),
+                  ". Give the merges of this vocabulary");
+    }
+  }
+  std::vector<bool> merged(table.bytes.size());
+  for (const auto& merge : table.merges) merged[merge.second.result] = true;
+  for (Index id = 0; id < table.size(); ++id) {
+    const std::string& token = table.bytes[id];
+    const bool special = data.added.contains(id) || token.starts_with('<') || token.starts_with('[');
+    require(merged[id] || token.size() == 1 || special, path.string(), " has no merge for the token \"",
+            token, "\", so it is cut off or belongs to another vocabulary. Download it again");
+  }
+}
+
+inline void parse_post_processor(const nlohmann::json& json, TokenizerData& data) {
+  if (json.is_null() || json.at("type") == "ByteLevel") return;
+  if (json.at("type") == "Sequence") {
+    for (const auto& part : json.at("processors")) parse_post_processor(part, data);
+    return;
+  }
+  require(json.at("type") == "TemplateProcessing", "its post_processor is ", json.at("type"),
+          ", which is not supported");
+  std::optional<Index>* place = &data.first;
+  for (const auto& piece : json.at("single")) {
+    if (piece.contains("Sequence")) {
+      place = &data.last;
+      continue;
+    }
+    const auto& ids =
+        json.at("special_tokens").at(piece.at("SpecialToken").at("id").get<std::string>()).at("ids");
+    require(ids.size() == 1 && !*place,
+            "its post_processor puts several tokens at one end of a text, which is not supported");
+    *place = token_id(ids[0]);
+    require(*place >= 0 && *place < data.size(), "its post_processor has the unknown token ", ids[0]);
+  }
+}
+
+inline TokenizerData parse_tokenizer_json(const nlohmann::json& json) {
+  const nlohmann::json& splitter = json.at("pre_tokenizer");
+  const nlohmann::json& model = json.at("model");
+  require_only(json, "normalizer", nullptr);
+  require(field_of(splitter, "type") == "ByteLevel" && field_of(splitter, "use_regex") != false,
+          "its pre_tokenizer is ", splitter.dump().substr(0, 120),
+          ", but only GPT-2's ByteLevel is supported");
+  require_only(model, "type", "BPE");
+  require_only(model, "dropout", 0);
+  require_only(model, "ignore_merges", false);
+  require_only(model, "continuing_subword_prefix", "");
+  require_only(model, "end_of_word_suffix", "");
+  TokenizerData data{parse_vocabulary(model.at("vocab"))};
+  for (const auto& merge : model.at("merges"))
+    data.table.add_merge(merge.is_array()
+                             ? merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>()
+                             : merge.get<std::string>());
+  std::map<Index, nlohmann::json> added;
+  for (const auto& token : field_of(json, "added_tokens")) added[token_id(token.at("id"))] = token;
+  data.add_in_order(added);
+  data.prefix_space = field_of(splitter, "add_prefix_space") == true;
+  parse_post_processor(field_of(json, "post_processor"), data);
+  return data;
+}
+
+/// Every token that a configuration names is an added one.
+inline void add_special_tokens(const nlohmann::json& config, TokenizerData& data) {
+  for (const std::string role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
+    const nlohmann::json& token = field_of(config, role + "_token");
+    if (token.is_null()) continue;
+    const Index id = data.add(token);
+    if (role == "eos") data.end = id;
+  }
+  for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
+    for (const auto& token : field_of(config, list)) data.add(token);
+  }
+}
+
+/// Lays tokenizer_config.json, and the files that came before it, over the vocabulary.
+inline void configure(const std::filesystem::path& folder, nlohmann::json config, bool has_one_file,
+                      TokenizerData& data) {
+  const auto kind = field_of(config, "tokenizer_class");
+  const bool as_stored = kind == "PreTrainedTokenizerFast" || kind == "TokenizersBackend" ||
+                         (kind.is_null() && !config.contains("add_prefix_space") &&
+                          !std::filesystem::exists(folder / "config.json"));
+  require(as_stored || kind.is_null() || kind == "GPT2Tokenizer" || kind == "GPT2TokenizerFast",
+          "tokenizer_class is ", kind, ", but only GPT-2's and the generic one are supported");
+  require_only(config, "split_special_tokens", false);
+  if (!as_stored) data.prefix_space = field_of(config, "add_prefix_space") == true;
+
+  std::map<Index, nlohmann::json> added;
+  for (const auto& item : field_of(config, "added_tokens_decoder").items())
+    added[token_id(nlohmann::json::parse(item.key()))] = item.value();
+  if (!config.contains("added_tokens_decoder")) {
+    read_optional_json_object(folder / "added_tokens.json", [&](const nlohmann::json& json) {
+      for (const auto& item : json.items()) {
+        if (!data.added.contains(token_id(item.value()))) added[token_id(item.value())] = item.key();
+      }
+    });
+    read_optional_json_object(folder / "special_tokens_map.json",
+                              [&](const nlohmann::json& json) { config.update(json); });
+  }
+  data.add_in_order(added);
+
+  const bool stock = data.find(std::string(end_of_text)) && !(kind.is_string() && as_stored);
+  for (const char* role : {"bos_token", "eos_token", "unk_token"}) {
+    if (stock && !config.contains(role)) config[role] = end_of_text;
+  }
+  add_special_tokens(config, data);
+  if (has_one_file) return;  // its post-processor has said what goes around a text
+  for (const auto& [role, place] : {std::pair{"bos_token", &data.first}, {"eos_token", &data.last}}) {
+    if (field_of(config, to_text("add_", role)) != true) continue;
+    require(!field_of(config, role).is_null(), "add_", role, " is true, but there is no ", role);
+    *place = data.add(config[role]);
+  }
+}
+
+/// tokenizer.json comes first, as in transformers.
+inline TokenizerData read_tokenizer(const std::filesystem::path& folder) {
+  const bool has_one_file = std::filesystem::exists(folder / "tokenizer.json");
+  TokenizerData data = has_one_file
+                           ? read_json_object(folder / "tokenizer.json", parse_tokenizer_json)
+                           : TokenizerData{read_json_object(folder / "vocab.json", parse_vocabulary)};
+  read_optional_json_object(folder / "tokenizer_config.json", [&](const nlohmann::json& config) {
+    configure(folder, config, has_one_file, data);
+  });
+  if (!has_one_file) add_merges(data, read_description(folder / "merges.txt"), folder / "merges.txt");
+  return data;
+}
+
+}  // namespace attnpos::io::detail
