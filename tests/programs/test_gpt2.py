@@ -67,14 +67,18 @@ def test_a_name_is_downloaded_once_and_checked(tiny, mirror):
     (served / "requests").unlink()
     done = run(*command, env=env, input="Hello world")
     assert (done.stdout, done.stderr, (served / "requests").exists()) == ("15496 995\n", "", False)
-    by_name, by_folder = (run(GPT2, "perplexity", "--model", m, "-", input="a1b2", env=env) for m in ("some/model", tiny))
+    by_name, by_folder = (
+        run(GPT2, "perplexity", "--model", m, "-", input="a1b2", env=env) for m in ("some/model", tiny)
+    )
     assert by_name.stdout == by_folder.stdout
     assert "neither a folder nor a name" in run(GPT2, "tokenize", "--model", "../absent", env=env, ok=False).stderr
 
 
 def test_what_the_first_release_downloaded_is_still_found(tmp_path, vocabulary, mirror):
     served, env = mirror
-    shutil.copytree(vocabulary, tmp_path / "cache/attnpos/models/some/model", copy_function=shutil.copyfile).chmod(0o755)
+    shutil.copytree(vocabulary, tmp_path / "cache/attnpos/models/some/model", copy_function=shutil.copyfile).chmod(
+        0o755
+    )
     assert run(GPT2, "tokenize", "--model", "some/model", env=env, input="Hello").stdout == "15496\n"
     assert not (served / "requests").exists()
 
@@ -123,7 +127,9 @@ def test_a_token_beyond_the_tokenizer_has_no_text_and_an_infinite_perplexity_is_
     weights["transformer.wte.weight"][50259] = 100
     weights["transformer.ln_f.bias"][:] = 100
     save_file(weights, tiny / "model.safetensors")
-    (tiny / "config.json").write_text(json.dumps(json.loads((tiny / "config.json").read_text()) | {"vocab_size": 50260}))
+    (tiny / "config.json").write_text(
+        json.dumps(json.loads((tiny / "config.json").read_text()) | {"vocab_size": 50260})
+    )
     done = run(GPT2, "generate", "--model", tiny, "--prompt", "a", "--tokens", "2")
     assert done.stdout == "a\n" and "50259" in done.stderr
     assert "is inf" in run(GPT2, "perplexity", "--model", tiny, "-", input="a1b2", ok=False).stderr

@@ -83,7 +83,16 @@ def test_the_io_component_of_an_installed_package(tmp_path, sources):
 def test_one_cu_file_compiles_with_nvcc(tmp_path):
     if not shutil.which("nvcc"):
         pytest.skip("nvcc is not installed")
-    run("nvcc", *compile_flags(), "-arch=sm_75", "-DEIGEN_NO_CUDA", HOST / "device.cu", "-lcublas", "-o", tmp_path / "host")
+    run(
+        "nvcc",
+        *compile_flags(),
+        "-arch=sm_75",
+        "-DEIGEN_NO_CUDA",
+        HOST / "device.cu",
+        "-lcublas",
+        "-o",
+        tmp_path / "host",
+    )
     assert run(tmp_path / "host").stdout.startswith(("agrees with the CPU", "there is no CUDA device"))
 
 

@@ -26,7 +26,9 @@ def from_clone(folder):
 
 def contents(top):
     files = sorted(path for path in top.glob("**/*") if path.is_file() and ".git" not in path.relative_to(top).parts)
-    return tuple((path.relative_to(top), path.stat().st_mode & 0o100, hashlib.sha1(path.read_bytes()).digest()) for path in files)
+    return tuple(
+        (path.relative_to(top), path.stat().st_mode & 0o100, hashlib.sha1(path.read_bytes()).digest()) for path in files
+    )
 
 
 @pytest.fixture(scope="module")

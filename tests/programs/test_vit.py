@@ -60,5 +60,7 @@ def test_a_users_folder_has_its_own_name_and_a_photo_is_scaled_to_the_model(tmp_
     assert "on stripes" in done.stdout and "published" not in done.stdout.lower() and "mnist" not in done.stdout
     with Image.open(stripes(tmp_path / "small.png", "down", 12)) as small:
         small.resize((4032, 3024), Image.Resampling.NEAREST).save(tmp_path / "photo.jpg")
-    done = run(BUILD / "bin/vit", "--model", tmp_path / "out/decay_shared_vector_seed1", "--classify", tmp_path / "photo.jpg")
+    done = run(
+        BUILD / "bin/vit", "--model", tmp_path / "out/decay_shared_vector_seed1", "--classify", tmp_path / "photo.jpg"
+    )
     assert done.stdout.split("\t")[1] == "down" and "scaled" in done.stderr
