@@ -22,7 +22,7 @@ def check_numbers(folder, *flags):
     names, values = lines(run(folder / "a.out", folder).stdout)
     wanted_names, wanted = lines(PROGRAM.with_suffix(".txt").read_text())
     assert names == wanted_names and len(names) > 150
-    assert values == pytest.approx(wanted, rel=1e-7, abs=1e-9)
+    assert values == [x if isinstance(x, str) else pytest.approx(x, rel=1e-7, abs=1e-9) for x in wanted]
 
 
 def test_the_program_and_its_numbers_are_unchanged():

@@ -157,8 +157,9 @@ class Panel {
   bool hides_non_finite(const Strip<S>& strip) const {
     Vector<S> wide(0);
     S rest = 0;
-    for (const Range rows :
-         {Range{strip.keys.begin, strip.common.begin}, Range{strip.common.end, strip.keys.end}}) {
+    const Range hidden[] = {Range{strip.keys.begin, strip.common.begin},
+                            Range{strip.common.end, strip.keys.end}};
+    for (const Range rows : hidden) {
       for (Index r = rows.begin; r < rows.end; ++r) {
         const S* const row = values_.row(r);
         Vector<S> sum(0);
