@@ -61,7 +61,8 @@ def test_a_name_is_downloaded_once_and_checked(tiny, mirror):
     (files / "vocab.json.busy").touch()
     (files / "merges.txt.etag").write_text("0" * 64)
     assert "thrown away" in run(*command, env=env | {"HF_TOKEN": "hf_test"}, input="", ok=False).stderr
-    assert all(line.endswith("Bearer hf_test") for line in (served / "requests").read_text().splitlines())
+    asked = [line for line in (served / "requests").read_text().splitlines() if "/resolve/" in line]
+    assert asked and all(line.endswith("Bearer hf_test") for line in asked)
     (files / "merges.txt.etag").unlink()
     assert run(*command, env=env, input="Hello").stderr.count("Downloaded") == 1
     (served / "requests").unlink()

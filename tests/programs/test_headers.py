@@ -5,7 +5,7 @@ import pytest
 from conftest import ROOT, cached, compile_flags, run
 
 INCLUDE = ROOT / "include"
-FOLDERS = ["core", "backend", "ops", "attention", "encodings", "models", "train", "io"]
+FOLDERS = ["version.hpp", "core", "backend", "ops", "attention", "encodings", "models", "train", "io"]
 HEADERS = sorted(str(path.relative_to(INCLUDE)) for path in INCLUDE.glob("**/*.hpp"))
 HOST_HEADERS = [header for header in HEADERS if not re.search("backend/cuda|mpi.hpp", header)]  # need toolkits
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
