@@ -16,6 +16,12 @@ foreach(name attention_worker library_benchmark)
   endif()
 endforeach()
 
+add_library(user_rules OBJECT user_rules.cpp)
+target_include_directories(user_rules PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_compile_options(user_rules PRIVATE -O2)
+target_link_libraries(user_rules PRIVATE attnpos_declarations attnpos_fast)
+target_link_libraries(library_benchmark PRIVATE user_rules)
+
 add_executable(machine_worker machine_worker.cpp)
 target_link_libraries(machine_worker PRIVATE attnpos_fast attnpos_warnings)
 target_compile_features(machine_worker PRIVATE cxx_std_20)

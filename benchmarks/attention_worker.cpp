@@ -3,6 +3,8 @@
 #include "attnpos/encodings/cope.hpp"
 #include "attnpos/encodings/none.hpp"
 #include "attnpos/encodings/rope.hpp"
+#include "attnpos/encodings/soft_cap.hpp"
+#include "attnpos/encodings/stick_breaking.hpp"
 #include "attnpos/encodings/t5.hpp"
 #include "worker.hpp"
 
@@ -16,6 +18,8 @@ Job attention(Folder& folder) {
                                                               {"rope", RoPE<Halves>{}},
                                                               {"alibi", ALiBi{}},
                                                               {"t5", T5Bias<>{}},
+                                                              {"soft-cap", SoftCap{5}},
+                                                              {"stick-breaking", StickBreaking{}},
                                                               {"cope", CoPE<>{settings["table"][0]}}};
   const auto attend = std::make_shared<AttentionFunction<AnyEncoding<Backend>, Backend>>(
       AttentionOptions{.heads = heads, .head_size = size, .causal = settings["causal"]},

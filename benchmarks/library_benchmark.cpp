@@ -1,11 +1,15 @@
 // The benchmarks that need no PyTorch.
 #include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <map>
 #include <string>
 
 #include "attnpos/attnpos.hpp"
 #include "timing.hpp"
+#include "user_rules.hpp"
 
 using namespace attnpos;
 using namespace attnpos::benchmarks;
@@ -23,9 +27,8 @@ AttentionInputs normal_inputs(Index batch, Index tokens, Index width) {
   return {normal(), normal(), normal(), normal(), Layout::packed(Indices(batch, tokens))};
 }
 
-/// Each timing stands right beside one with no encoding, so a busy moment hits both.
-void encodings() {
-  const std::vector<std::pair<std::string, Encoding>> all{
+std::vector<std::pair<std::string, Encoding>> all_encodings() {
+  return {
       {"RoPE", RoPE<>{}},
       {"ALiBi", ALiBi{}},
       {"T5Bias", T5Bias<>{}},
@@ -50,13 +53,36 @@ void encodings() {
       {"DistanceDecay, vector, 64 rows", DistanceDecay<PerHead>{.max_distance = 63}},
       {"DistanceRatio, vector, 64 rows", DistanceRatio<PerHead>{.max_distance = 63}},
       {"DistanceDecay, vector, uncapped", DistanceDecay<>{}},
-      {"Fire (dense)", Fire<>{}}};
+      {"Fire", Fire<>{}},
+      {"DAPE", DAPE<>{}},
+      {"SoftCap", SoftCap{}},
+      {"Sink", Sink{}},
+      {"ScalableSoftmax", ScalableSoftmax{}},
+      {"StickBreaking", StickBreaking{}},
+      {"ThresholdRelative", ThresholdRelative{}},
+      {"XPos", XPos{}},
+      {"PoPE", PoPE{}},
+      {"SelectiveRoPE", SelectiveRoPE{}},
+      {"TransformerXL", TransformerXL{}},
+      {"DeBERTa", DeBERTa{}},
+      {"PaTH", PaTH{}},
+#ifndef ATTNPOS_EXAMPLES_ON_CUDA
+      {"A user's rule: soft cap", soft_cap_as_a_rule()},
+      {"A user's rule: a sum of sigmoids", fading_as_a_rule()},
+      {"A user's rule: CoPE, 64 rows", cope_as_a_rule()},
+#endif
+  };
+}
+
+/// Each timing stands right beside one with no encoding, so a busy moment hits both.
+void encodings(const std::string& only) {
   const AttentionInputs inputs = normal_inputs(8, 512, 256);
   const AttentionOptions options{.width = 256, .heads = 4};
   const AttentionFunction<Encoding, Backend> plain(options, NoEncoding{});
   Tape<Backend> tape;
   fmt::print("{:<44}{:>8}{:>14}\n", "8 x 4 x 512 x 64, forward + backward", "ms", "/ no encoding");
-  for (const auto& [name, encoding] : all) {
+  for (const auto& [name, encoding] : all_encodings()) {
+    if (name.find(only) == std::string::npos) continue;
     const AttentionFunction<Encoding, Backend> attend(options, encoding);
     std::vector<double> times;
     std::vector<double> ratios;
@@ -65,6 +91,35 @@ void encodings() {
       ratios.push_back(times.back() / milliseconds([&] { inputs.forward_and_backward(plain, tape); }));
     }
     fmt::print("{:<44}{:>8.1f}{:>14.2f}\n", name, median(times), median(ratios));
+  }
+}
+
+/// The peak above the idle process, measured in a child, since a peak never falls.
+double peak_megabytes(const Encoding& encoding, Index tokens) {
+  void* const shared =
+      mmap(nullptr, sizeof(double), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  require(shared != MAP_FAILED, "cannot share memory with a child process");
+  if (fork() == 0) {
+    const double idle = megabytes();
+    Tape<Backend> tape;
+    normal_inputs(1, tokens, 256)
+        .forward_and_backward(AttentionFunction<Encoding, Backend>({.width = 256, .heads = 4}, encoding),
+                              tape);
+    *static_cast<double*>(shared) = megabytes() - idle;
+    _exit(0);
+  }
+  int status = 1;
+  require(wait(&status) > 0 && status == 0, "the measurement at ", tokens, " tokens failed");
+  return *static_cast<double*>(shared);
+}
+
+void memory(const std::string& only) {
+  fmt::print("{:<44}{:>8}{:>8}{:>8}\n", "peak MB at 1 x 4 x tokens x 64", 512, 5120, "ratio");
+  for (const auto& [name, encoding] : all_encodings()) {
+    if (name.find(only) == std::string::npos) continue;
+    const double shorter = peak_megabytes(encoding, 512);
+    const double longer = peak_megabytes(encoding, 5120);
+    fmt::print("{:<44}{:>8.1f}{:>8.1f}{:>8.1f}\n", name, shorter, longer, longer / shorter);
   }
 }
 
@@ -144,13 +199,15 @@ void decode() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::map<std::string, void (*)()> suites{{"encodings", encodings},
-                                                 {"long", long_head},
-                                                 {"threads", threads},
-                                                 {"step", paper_step},
-                                                 {"decode", decode}};
-  require(argc == 2 && suites.contains(argv[1]),
-          "usage: library_benchmark encodings|long|threads|step|decode");
+  const std::string only = argc == 3 ? argv[2] : "";
+  const std::map<std::string, std::function<void()>> suites{{"encodings", [&] { encodings(only); }},
+                                                            {"memory", [&] { memory(only); }},
+                                                            {"long", long_head},
+                                                            {"threads", threads},
+                                                            {"step", paper_step},
+                                                            {"decode", decode}};
+  require((argc == 2 || argc == 3) && suites.contains(argv[1]),
+          "usage: library_benchmark encodings [NAME] | memory [NAME] | long | threads | step | decode");
   suites.at(argv[1])();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

@@ -127,6 +127,8 @@ SUITES = {
         attention("cope", (1, 4, 2048, 64), 64),
         attention("cope", (32, 4, 128, 16), 16),
         attention("cope", USUAL, 64, closed=True),
+        attention("soft-cap", USUAL),
+        attention("stick-breaking", USUAL),
         *(
             attention(name, USUAL, causal=causal)
             for causal in (True, False)

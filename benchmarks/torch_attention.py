@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import dropout
+from torch.nn.functional import dropout, softplus
 from torch.nn.functional import scaled_dot_product_attention as fused
 
 
@@ -22,6 +22,13 @@ def cope(q: Tensor, k: Tensor, v: Tensor, table: Tensor, hidden: Tensor, rate: f
     below = by_position.gather(-1, whole.long())
     above = by_position.gather(-1, positions.ceil().long())
     return dropout((scores + torch.lerp(below, above, positions - whole)).softmax(-1), rate) @ v
+
+
+def stick_breaking(q: Tensor, k: Tensor, v: Tensor, hidden: Tensor) -> Tensor:
+    scores = q * q.shape[-1] ** -0.5 @ k.mT
+    logarithms = scores - softplus(scores).masked_fill(hidden, 0).flip(-1).cumsum(-1).flip(-1)
+    # Weights that would be subnormal are dropped, as in attnpos; they would slow the product down.
+    return logarithms.clamp(min=-40).exp().masked_fill(hidden | (logarithms < -40), 0) @ v
 
 
 def t5_buckets(offsets: Tensor, causal: bool) -> Tensor:
@@ -42,6 +49,10 @@ def formula(encoding: str, shape: list[int], causal: bool, device: str) -> Calla
     hidden = (offsets < 0) & causal
     if encoding == "cope":
         return lambda q, k, v, table: cope(q, k, v, table, hidden)
+    if encoding == "soft-cap":
+        return lambda q, k, v, _: (5 * (q * size**-0.5 @ k.mT / 5).tanh()).masked_fill(hidden, -torch.inf).softmax(-1) @ v
+    if encoding == "stick-breaking":
+        return lambda q, k, v, _: stick_breaking(q, k, v, offsets <= 0)
     if encoding == "alibi":
         slopes = 2 ** (-8 * torch.arange(1, heads + 1, device=device) / heads)
         bias = (-slopes[:, None, None] * offsets.abs()).masked_fill(hidden, -torch.inf)[None]

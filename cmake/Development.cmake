@@ -33,7 +33,7 @@ endif()
 # Only the kernels are compiled for an instruction set, and no Eigen object passes into them. So all other
 # files are compiled once, whichever kernels they are linked with.
 add_library(attnpos_precompiled INTERFACE)
-target_compile_definitions(attnpos_precompiled INTERFACE ATTNPOS_PRECOMPILED ATTNPOS_ISA=precompiled)
+target_compile_definitions(attnpos_precompiled INTERFACE ATTNPOS_PRECOMPILED ATTNPOS_CPU_NAMESPACE=precompiled)
 target_link_libraries(attnpos_precompiled INTERFACE attnpos::attnpos attnpos_warnings)
 
 # For files that use tensors: they leave the tape, the operations and the layers to library.cpp.

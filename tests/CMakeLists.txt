@@ -48,7 +48,7 @@ function(attnpos_add_test_objects name)
   target_link_libraries(${name} PUBLIC test_settings)
 endfunction()
 
-add_library(test_oracle STATIC support/formulas.cpp support/oracle.cpp)
+add_library(test_oracle STATIC support/formulas.cpp support/more_formulas.cpp support/oracle.cpp)
 target_include_directories(test_oracle PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(test_oracle PRIVATE cxx_std_20)
 target_compile_options(test_oracle PRIVATE -O1)
@@ -61,14 +61,14 @@ set(backend_suites ops encodings reference positions models transformer train)
 
 attnpos_add_test_objects(test_backend_objects ${backend_sources})
 attnpos_add_test_objects(test_cpu_cases support/cases.cpp)
-attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
+attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
                          io/resume_test.cpp train/check_encoding_test.cpp examples/data_test.cpp examples/text_data_test.cpp)
 target_link_libraries(test_cpu_objects PRIVATE examples_flags PkgConfig::ATTNPOS_VIPS)
 
 add_executable(cpu_tests)
 target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_oracle examples_images
                       examples_text attnpos_cpu ZLIB::ZLIB)
-attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention check_encodings files resuming gpt2 tokenizer example_data
+attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention rules check_encodings files resuming gpt2 tokenizer example_data
                    text_data)
 
 if(ATTNPOS_TEST_VARIANTS)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnpos/ops/ops.hpp"
+#include "rules.hpp"
 
 // Instantiates a backend's kernels, and its `for_each` with every element function in ops/.
 // One that is missing here shows as an undefined reference to `for_each`.
@@ -10,6 +10,7 @@
 
 #define ATTNPOS_INSTANTIATE(B)                                     \
   template struct B;                                               \
+  ATTNPOS_RULES(template, B);                                      \
   ATTNPOS_INSTANTIATE_ELEMENT(B, ApplyUnary<B, detail::Exp>);      \
   ATTNPOS_INSTANTIATE_ELEMENT(B, ApplyUnary<B, detail::Log>);      \
   ATTNPOS_INSTANTIATE_ELEMENT(B, ApplyUnary<B, detail::Abs>);      \

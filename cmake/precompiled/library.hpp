@@ -5,6 +5,7 @@
 #include "attnpos/backend/cuda.hpp"
 #include "attnpos/models/stack.hpp"
 #include "attnpos/train/trainer.hpp"
+#include "rules.hpp"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
 #define ATTNPOS_LIBRARY(PREFIX, B)                                                                       \
@@ -71,6 +72,8 @@
 namespace attnpos {
 ATTNPOS_LIBRARY(extern template, Cpu<float>);
 ATTNPOS_LIBRARY(extern template, Cpu<double>);
+ATTNPOS_RULES(extern template, Cpu<float>);
+ATTNPOS_RULES(extern template, Cpu<double>);
 #ifdef ATTNPOS_PRECOMPILED_CUDA
 ATTNPOS_LIBRARY(extern template, Cuda<float>);
 ATTNPOS_LIBRARY(extern template, Cuda<double>);

@@ -58,12 +58,13 @@ CatalogueEntry cope(const std::string& name) {
   });
 }
 
-CatalogueEntry scaled_rope(const std::string& name, RopeScaling scaling) {
-  return {name, [scaling](const Variant&, const EncodingSizes& s) {
+CatalogueEntry scaled_rope(const std::string& name, RopeScaling scaling, bool truncate = true) {
+  return {name, [=](const Variant&, const EncodingSizes& s) {
             return RoPE<>{.scaling = scaling,
                           .factor = s.rope_factor,
                           .original_length =
-                              static_cast<Index>(std::ceil(static_cast<double>(s.tokens) / s.rope_factor))};
+                              static_cast<Index>(std::ceil(static_cast<double>(s.tokens) / s.rope_factor)),
+                          .truncate = truncate};
           }};
 }
 
@@ -81,6 +82,12 @@ Catalogue Catalogue::for_all() {
       of_distance<DistanceDecay>("decay"),
       of_distance<DistanceRatio>("ratio"),
       plain("alibi", ALiBi{}),
+      cope<KeyGates>("cope"),
+      cope<SeparateKeyGates>("cope-separate-keys"),
+      cope<ValueGates>("cope-value-gates"),
+      plain("soft-cap", SoftCap{5}),
+      plain("sink", Sink{}),
+      plain("scalable-softmax", ScalableSoftmax{}),
       shareable("kerple", PerHead::name,
                 []<class Sharing>(Sharing, const EncodingSizes&) { return Kerple<Sharing>{}; }),
       shareable("kerple-power", PerHead::name,
@@ -91,14 +98,13 @@ Catalogue Catalogue::for_all() {
 Catalogue Catalogue::for_grids() {
   Catalogue all = for_all();
   all.add(plain("rope", AxialRoPE<>{}));
+  all.add(plain("rope-mixed", RoPEMixed{}));
   return all;
 }
 
 Catalogue Catalogue::for_sequences() {
   Catalogue all = for_all();
-  all.add(cope<KeyGates>("cope"));
-  all.add(cope<SeparateKeyGates>("cope-separate-keys"));
-  all.add(cope<ValueGates>("cope-value-gates"));
+
   all.add({"cope-slope",
            [](const Variant&, const EncodingSizes& s) { return EveryKth<CoPESlope<>>{s.cope_every}; }});
   all.add(shareable("t5", PerHead::name,
@@ -115,7 +121,20 @@ Catalogue Catalogue::for_sequences() {
   all.add(scaled_rope("rope-linear", RopeScaling::linear));
   all.add(scaled_rope("rope-ntk", RopeScaling::ntk));
   all.add(scaled_rope("rope-yarn", RopeScaling::yarn));
+  all.add(scaled_rope("rope-yarn-unrounded", RopeScaling::yarn, false));
   all.add(scaled_rope("rope-llama3", RopeScaling::llama3));
+  all.add(plain("p-rope", RoPE<>{.turning_share = 0.75}));
+  all.add(plain("xpos", XPos{}));
+  all.add(plain("pope", PoPE{}));
+  all.add(plain("selective-rope", SelectiveRoPE{}));
+  all.add(plain("stick-breaking", StickBreaking{}));
+  all.add(plain("stick-breaking-remainder", StickBreaking{.remainder = true}));
+  all.add(plain("threshold", ThresholdRelative{}));
+  all.add(plain("path", PaTH{}));
+  all.add(plain("transformer-xl", TransformerXL{}));
+  all.add(plain("deberta", DeBERTa{}));
+  all.add(plain("dape", DAPE<>{}));
+  all.add(plain("dape-kerple", DAPE<Kerple<>>{}));
   return all;
 }
 

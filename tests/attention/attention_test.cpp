@@ -251,7 +251,7 @@ BOOST_AUTO_TEST_CASE(wrong_shapes_name_both_values) {
   BOOST_TEST(throws([] { Attention<CoPE<>>({.width = 10, .heads = 3}); }, {"10", "3"}));
   BOOST_TEST(
       throws([] { Attention<CoPE<>>({.width = 8, .heads = 4, .kv_heads = 3}); }, {"4 heads", "3 key"}));
-  BOOST_TEST(throws([] { Attention<CoPE<>>({.width = 8, .causal = false}); }, {"cope", "causal"}));
+  BOOST_TEST(throws([] { Attention<CoPESlope<>>({.width = 8, .causal = false}); }, {"cope_slope", "causal"}));
   BOOST_TEST(throws(
       [] {
         Attention<CoPE<>>({.width = 8})(Eigen::MatrixXf::Zero(5, 8), Layout::packed({2, 2}));

@@ -111,6 +111,71 @@ BOOST_AUTO_TEST_CASE(positions_pass_through_padding_and_the_cache) {
   BOOST_TEST(relative_error(Matrix(layer(padded, batch).bottomRows(3)), whole.topRows(3)) < 1e-12);
 }
 
+/// The first head's weights.
+Matrix weights_of(const Any& encoding, bool causal, const Matrix& x, const Batch& batch) {
+  AttentionFunction<Any, Precise> attend({.width = 4, .heads = 2, .causal = causal}, encoding);
+  shake(attend.parameters(), Random(1));
+  return attend.inspect(x, x, x, {.batch = batch}).weights[0];
+}
+
+BOOST_AUTO_TEST_CASE(tokens_at_given_positions_score_as_they_would_within_a_longer_text) {
+  const Matrix text = some_tokens(40);
+  const Indices kept{0, 1, 2, 5, 6, 11, 12, 13, 20, 27, 28, 39};
+  const std::vector<std::pair<Any, bool>> encodings{
+      {ALiBi{}, false},         {Kerple<>{}, false},      {T5Bias<>{}, false},
+      {Relative<>{9}, false},   {DistanceMlp<>{}, false}, {DistanceDecay<PerHead, ScalarForm>{7}, false},
+      {TransformerXL{}, false}, {DeBERTa{8, 24}, false},  {DAPE<>{3}, false},
+      {PoPE{}, false},          {Fire<>{3, 9}, true},     {XPos{.scale_base = 1}, true}};
+  for (std::size_t n = 0; n < encodings.size(); ++n) {
+    for (const bool causal : {true, encodings[n].second}) {
+      const Matrix among_all = weights_of(encodings[n].first, causal, text, {})(kept, kept);
+      const Matrix wanted = among_all.array().colwise() / among_all.rowwise().sum().array();
+      const Batch batch = Batch().with_positions(std::vector<double>(kept.begin(), kept.end()));
+      BOOST_TEST(relative_error(weights_of(encodings[n].first, causal, text(kept, Eigen::seqN(0, 4)), batch),
+                                wanted) < 1e-11,
+                 "encoding " << n);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(each_sequence_of_a_batch_has_its_own_positions_for_scores) {
+  const Matrix x = some_tokens(7);
+  for (const Any& encoding :
+       std::vector<Any>{ALiBi{}, Kerple<>{}, T5Bias<>{}, Relative<>{9}, DeBERTa{8, 24}}) {
+    const Layer layer = shaken(encoding);
+    const Matrix both =
+        layer(x, Batch(Layout::packed({3, 4}))
+                     .with_positions(std::vector<double>{0, 2, 3, 1e9, 1e9 + 4, 1e9 + 4, 1e9 + 9}));
+    const Matrix alone =
+        layer(Matrix(x.bottomRows(4)), Batch().with_positions(std::vector<double>{0, 4, 4, 9}));
+    BOOST_TEST(relative_error(Matrix(both.bottomRows(4)), alone) < 1e-12);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(real_distances_keep_their_digits_in_float_between_large_time_stamps) {
+  const Eigen::MatrixXf zeros = Eigen::MatrixXf::Zero(2, 8);
+  const auto weights = [&](const AnyEncoding<Tested<float>>& encoding) {
+    const AttentionFunction<AnyEncoding<Tested<float>>, Tested<float>> attend({.width = 8, .heads = 8},
+                                                                              encoding);
+    return attend
+        .inspect(zeros, zeros, zeros, {.batch = Batch().with_positions(std::vector{1.8e9, 1.8e9 + 0.25})})
+        .weights[0];
+  };
+  const Eigen::MatrixXf alibi = weights(ALiBi{});
+  BOOST_TEST(std::abs(std::log(alibi(1, 1) / alibi(1, 0)) - 0.5 * 0.25) < 1e-5);
+  const Eigen::MatrixXf power = weights(Kerple<PerHead, PowerKernel>{});
+  BOOST_TEST(std::abs(std::log(power(1, 1) / power(1, 0)) -
+                      std::log(2) * std::pow(0.25, 2 / (1 + std::exp(1)))) < 1e-5);
+}
+
+BOOST_AUTO_TEST_CASE(xpos_stays_finite_in_float_where_its_usual_split_overflows) {
+  const Eigen::MatrixXf x = some_tokens(4).cast<float>();
+  const Attention<AnyEncoding<Tested<float>>, Tested<float>> layer({.width = 4}, XPos{});
+  const Eigen::MatrixXf far = layer(x, Batch().with_positions(std::vector<double>{0, 1, 1e6, 1e6 + 1}));
+  BOOST_TEST(far.allFinite());
+  BOOST_TEST(relative_error(Eigen::MatrixXf(far.topRows(2)), layer(x.topRows(2)).cast<double>()) < 1e-5);
+}
+
 BOOST_AUTO_TEST_CASE(positions_that_an_encoding_cannot_use_are_refused_by_name) {
   const auto with = [](const Any& encoding, const std::vector<double>& positions) {
     return [=] { shaken(encoding)(some_tokens(2), Batch().with_positions(positions)); };
@@ -120,6 +185,8 @@ BOOST_AUTO_TEST_CASE(positions_that_an_encoding_cannot_use_are_refused_by_name) 
   BOOST_TEST(throws(with(LearnedAbsolute{9}, {0, -1}), {"negative", "-1"}));
   BOOST_TEST(throws(with(CoPE<>{}, {0, 1}), {"cope", "takes no positions"}));
   BOOST_TEST(throws(with(Combine<RoPE<>, Unturned>{}, {0, 1}), {"unturned", "takes no positions"}));
+  BOOST_TEST(throws(with(T5Bias<>{}, {0, 1.5}), {"t5", "whole", "1.5"}));
+  BOOST_TEST(throws(with(T5Bias<>{}, {0, 1e9}), {"4194304 apart"}));
   BOOST_TEST(throws(with(RoPE<>{}, {0}), {"1 positions for 2 rows"}));
   BOOST_TEST(throws(with(RoPE<>{}, {0, std::nan("")}), {"row 1", "nan"}));
 }

@@ -75,12 +75,49 @@ RoPE<Pairing> read_rope(CaseFile& c) {
           c.choice("truncate", {"true", "false"}) == 0};
 }
 
+/// PaTH's term on directions and strengths that arrive as the layer's input.
+struct GivenPaTH {
+  static constexpr std::string_view name = "path";
+  static constexpr Hooks hooks = PaTH::hooks;
+
+  template <class B>
+  struct Layer {
+    Layer(const GivenPaTH&, const EncodingScope<B>&) {}
+    Tensor<B> token_features(const Tensor<B>& x, const Tokens<B>&) const { return x; }
+    Terms<B> score_terms(const ScoreInputs<B>& in) const { return {householder_walk(in)}; }
+  };
+};
+
+/// A parameter's name in the files.
+std::string stored_name(const std::string& name) {
+  const std::map<std::string, std::string> names{
+      {"dape.hidden.weight", "dape_w1"},      {"dape.hidden.bias", "dape_b1"},
+      {"dape.output.weight", "dape_w2"},      {"deberta.key_table", "key_table"},
+      {"deberta.query_table", "query_table"}, {"rope_mixed.frequencies", "mixed_frequencies"}};
+  const std::size_t dot = name.find('.');
+  if (names.contains(name)) return names.at(name);
+  return (name.starts_with("transformer_xl") ? "xl" : name.substr(0, dot)) + "_" + name.substr(dot + 1);
+}
+
+Single in_shape(const Single& x, Shape shape) { return x.reshaped<Eigen::RowMajor>(shape.rows, shape.cols); }
+
 AnyEncoding<Backend> read_encoding(CaseFile& c, const std::string& name, bool causal) {
   if (const auto plus = name.find('+'); plus != std::string::npos)
     return Combine{read_encoding(c, name.substr(0, plus), causal),
                    read_encoding(c, name.substr(plus + 1), causal)};
+  const bool has_scale = c.file.metadata().contains("score_scale");
   if (name == "none") return NoEncoding{};
   if (name == "alibi") return ALiBi{};
+  if (name == "sink") return Sink{};
+  if (name == "path") return GivenPaTH{};
+  if (name == "rope_mixed") return RoPEMixed{};
+  if (name == "transformer_xl") return TransformerXL{};
+  if (name == "stick_breaking") return StickBreaking{};
+  if (name == "soft_cap") return SoftCap{c.number("cap", 50)};
+  if (name == "pope") return PoPE{c.number("base", 10000)};
+  if (name == "xpos") return XPos{c.number("base", 10000), c.number("scale_base", 512)};
+  if (name == "deberta") return DeBERTa{c.whole("buckets", 256), c.whole("max_distance", 512), !has_scale};
+  if (name == "dape" && c.choice("bias", {"alibi"}) == 0) return DAPE<>{c.file.shape("dape_w1")[1]};
   if (name == "relative")
     return Relative<>{causal ? c.file.shape("relative_table")[0] : c.file.shape("relative_table")[0] / 2 + 1};
   if (name == "t5") return T5Bias<>{c.whole("buckets", 32), c.whole("max_distance", 128)};
@@ -102,12 +139,19 @@ std::map<std::string, double> run_case(const std::filesystem::path& path) {
   CaseFile c(path);
   const Indices shape = c.file.shape("q");
   const bool causal = c.choice("causal", {"true", "false"}) == 0;
-  const AttentionOptions options{.heads = shape[1],
-                                 .kv_heads = c.file.shape("k")[1],
-                                 .head_size = shape[3],
-                                 .causal = causal,
-                                 .score_scale = c.number("score_scale", std::pow(shape[3], -0.5)),
-                                 .bias = false};
+  AttentionOptions options{.heads = shape[1],
+                           .kv_heads = c.file.shape("k")[1],
+                           .head_size = shape[3],
+                           .causal = causal,
+                           .window = c.whole("window", 0),
+                           .score_scale = c.number("score_scale", std::pow(shape[3], -0.5)),
+                           .bias = false};
+  if (const Index rows = c.whole("grid_rows", 0)) {
+    const Index cols = c.whole("grid_cols", 0);
+    options.grid = Grid{rows, cols, shape[2] > rows * cols};
+  }
+  const bool reflections = c.file.contains("directions");
+  if (reflections) options.width = options.kv_heads * (options.head_size + 1);
   AttentionFunction<AnyEncoding<Backend>, Backend> attend(options,
                                                           read_encoding(c, c.option("encoding", ""), causal));
 
@@ -115,13 +159,18 @@ std::map<std::string, double> run_case(const std::filesystem::path& path) {
       Layout::packed(Indices(shape[0], shape[2]), Indices(shape[0], c.file.shape("k")[2]))};
   if (c.file.contains("valid")) call.batch = Batch::padded(c.matrix("valid"));
   if (c.file.contains("position_ids")) call.batch = call.batch.with_positions(c.matrix("position_ids"));
+  if (reflections)
+    call.layer_input =
+        join_columns(Tensor<Backend>(c.matrix("directions")), Tensor<Backend>(c.matrix("strengths")));
   std::map<std::string, std::string> tables;
   for (auto& [name, parameter] : attend.parameters()) {
     if (name == "cope.gate_key.weight") {  // the case gives the gate keys themselves
       parameter.assign(Single::Identity(parameter.shape().rows, parameter.shape().cols));
       call.layer_input = Tensor<Backend>(c.matrix("gate_keys"));
     } else {
-      parameter.assign(c.matrix(tables[name] = name.substr(0, name.find('.')) + "_table"));
+      const Single stored = c.matrix(tables[name] = stored_name(name));
+      require(stored.size() == parameter.value().size(), tables[name], " does not fit ", parameter.shape());
+      parameter.assign(in_shape(stored, parameter.shape()));
     }
   }
 
@@ -131,8 +180,16 @@ std::map<std::string, double> run_case(const std::filesystem::path& path) {
                                      {"grad_q", gradients.queries},
                                      {"grad_k", gradients.keys},
                                      {"grad_v", gradients.values}};
-  if (call.layer_input) ours["grad_gate_keys"] = gradients.layer_input;
-  for (const auto& [name, stored] : tables) ours["grad_" + stored] = gradients.parameters.at(name);
+  if (reflections) {
+    ours["grad_directions"] = gradients.layer_input.leftCols(options.width - options.kv_heads);
+    ours["grad_strengths"] = gradients.layer_input.rightCols(options.kv_heads);
+  } else if (call.layer_input) {
+    ours["grad_gate_keys"] = gradients.layer_input;
+  }
+  for (const auto& [name, stored] : tables) {
+    const Single like = c.matrix(stored);
+    ours["grad_" + stored] = in_shape(gradients.parameters.at(name), {like.rows(), like.cols()});
+  }
   std::map<std::string, double> errors;
   for (const auto& [name, value] : ours) errors[name] = relative_error(value, c.matrix(name).cast<double>());
   c.finish();

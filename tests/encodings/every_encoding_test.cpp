@@ -144,6 +144,7 @@ BOOST_AUTO_TEST_CASE(strips_that_end_in_their_second_half_match_the_oracle) {
     if (c.name == "learned" || (c.domain & causal) == 0) continue;
     for (const Layout& layout :
          {Layout::packed({18, 25, 34, 49}), Layout::with_positions({40}, {60}, positions)}) {
+      if (c.own_token && layout.sequences() == 1) continue;
       for (const Index window : {0, 5}) {
         Scenario s =
             causal_scenario(c, {.width = 3, .heads = 1, .kv_heads = 1, .head_size = 3}, layout, random);

@@ -8,6 +8,13 @@ INCLUDE = ROOT / "include"
 FOLDERS = ["version.hpp", "core", "backend", "ops", "attention", "encodings", "models", "train", "io"]
 HEADERS = sorted(str(path.relative_to(INCLUDE)) for path in INCLUDE.glob("**/*.hpp"))
 HOST_HEADERS = [header for header in HEADERS if not re.search("backend/cuda|mpi.hpp", header)]  # need toolkits
+COMMON_HEADERS = [
+    "attnpos/attention/encoding.hpp",
+    "attnpos/attention/policy.hpp",
+    "attnpos/backend/cpu/attention/operands.hpp",
+    "attnpos/core/gradient.hpp",
+    "Eigen/Core",
+]
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 # What <windows.h>, <X11/Xlib.h>, <complex.h> and <termios.h> define.
@@ -48,12 +55,17 @@ static_assert(PositionEncoding<Mine, Cpu<float>> == FOLLOWS_THE_RULES);
 
 
 @pytest.fixture(scope="module")
-def eigen_first(tmp_path_factory):
-    """Precompiled Eigen, which is most of the time that a header takes."""
-    header = tmp_path_factory.mktemp("precompiled") / "eigen.hpp"
-    header.write_text("#include <Eigen/Core>\n")
-    run("g++", *compile_flags(), "-x", "c++-header", header, "-o", f"{header}.gch")
-    return ["-include", header]
+def precompiled(tmp_path_factory):
+    """The flags that take a header from its precompiled form."""
+
+    @functools.cache
+    def flags(name):
+        header = tmp_path_factory.mktemp("precompiled") / "first.hpp"
+        header.write_text(f"#include <{name}>\n")
+        run("g++", *compile_flags(), *WARNINGS, "-x", "c++-header", header, "-o", f"{header}.gch")
+        return ["-Winvalid-pch", "-include", header]
+
+    return flags
 
 
 def syntax(source, *flags, ok=True):
@@ -65,13 +77,17 @@ def own_includes(header):
 
 
 @functools.cache
-def reaches_eigen(header):
-    return "<Eigen/Core>" in (INCLUDE / header).read_text() or any(map(reaches_eigen, own_includes(header)))
+def reaches(header, other):
+    return f"<{other}>" in (INCLUDE / header).read_text() or any(
+        used == other or reaches(used, other) for used in own_includes(header)
+    )
 
 
 @pytest.mark.parametrize("header", HOST_HEADERS)
-def test_a_header_compiles_alone(header, eigen_first):
-    syntax(f"#include <{header}>\n", *WARNINGS, *(eigen_first if reaches_eigen(header) else []))
+def test_a_header_compiles_alone(header, precompiled):
+    """What it includes anyway is precompiled."""
+    common = next((other for other in COMMON_HEADERS if reaches(header, other)), None)
+    syntax(f"#include <{header}>\n", *WARNINGS, *(precompiled(common) if common else []))
 
 
 def test_a_folder_includes_only_from_those_above_it():
@@ -116,8 +132,8 @@ def test_two_files_with_every_header_and_other_instruction_sets_link(tmp_path):
     run(tmp_path / "a.out")
 
 
-def test_a_policy_that_follows_the_rules_compiles(eigen_first):
-    syntax(POLICY, "-DFOLLOWS_THE_RULES=true", "-DATTNPOS_PRECOMPILED", *eigen_first)
+def test_a_policy_that_follows_the_rules_compiles(precompiled):
+    syntax(POLICY, "-DFOLLOWS_THE_RULES=true", "-DATTNPOS_PRECOMPILED", *precompiled("Eigen/Core"))
 
 
 @pytest.mark.parametrize(
@@ -130,9 +146,35 @@ def test_a_policy_that_follows_the_rules_compiles(eigen_first):
         ("Hooks hooks", "Hooks hook", "Hooks hooks"),
     ],
 )
-def test_a_broken_policy_gives_one_short_error_that_names_the_hook(eigen_first, right, wrong, named):
+def test_a_broken_policy_gives_one_short_error_that_names_the_hook(precompiled, right, wrong, named):
     message = syntax(
-        POLICY.replace(right, wrong), "-DFOLLOWS_THE_RULES=false", "-DATTNPOS_PRECOMPILED", *eigen_first, ok=False
+        POLICY.replace(right, wrong), "-DFOLLOWS_THE_RULES=false", "-DATTNPOS_PRECOMPILED", *precompiled("Eigen/Core"), ok=False
     ).stderr
     (error,) = [line for line in message.splitlines() if "error" in line]
     assert named in error and len(message.splitlines()) < 20, message
+
+
+RULE = """
+#include <attnpos/attention/encoding.hpp>
+using namespace attnpos;
+struct Rule {
+  auto step(auto pair, auto) const { return sigmoid(pair.content); }
+  auto score(auto pair, auto sum, auto rate) const { auto s = pair.score - sum; return s * rate; }
+};
+auto term(const Tensor<Cpu<float>>& rate) { return score_rule(Rule{}, per_head(rate)); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "named"),
+    [
+        ("step(auto pair, auto)", "step(auto pair)", "a rule's step is"),
+        ("auto sum, auto rate) const {", "auto rate) const { auto sum = 1;", "`sum` only if it has a step"),
+        ("return s * rate;", "s = s * rate; return s;", "give it a new name"),
+        ("return s * rate;", "if (s < 0) {} return s * rate;", "cannot branch"),
+    ],
+)
+def test_a_mistake_in_a_rule_gives_one_short_error(precompiled, right, wrong, named):
+    message = syntax(RULE.replace(right, wrong), *precompiled("attnpos/attention/encoding.hpp"), ok=False).stderr
+    errors = [line for line in message.splitlines() if "error" in line]
+    assert errors and all(named in error for error in errors) and len(message.splitlines()) < 30, message

@@ -28,7 +28,7 @@ def test_the_suites_pass_with_neon_under_emulation(tmp_path):
         "#define BOOST_TEST_MODULE neon\n#include <boost/test/included/unit_test.hpp>\n#include <Eigen/Core>\n"
         "#ifndef EIGEN_VECTORIZE_NEON\n#error no NEON\n#endif\n"
     )
-    oracle = [ROOT / f"tests/support/{name}.cpp" for name in ("formulas", "oracle")]
+    oracle = [ROOT / f"tests/support/{name}.cpp" for name in ("formulas", "more_formulas", "oracle")]
     run(*compiler, "-O1", "-c", *oracle, cwd=tmp_path)
     sources = [ROOT / f"tests/{name}.cpp" for name in SUITES]
     run(*compiler, "-static", "main.cpp", *sources, *tmp_path.glob("*.o"), cwd=tmp_path)

@@ -5,6 +5,7 @@
 
 #include "attnpos/attnpos.hpp"
 #include "support/formulas.hpp"
+#include "support/probe_rules.hpp"
 
 namespace attnpos::testing {
 namespace {
@@ -38,16 +39,83 @@ oracle::Formula dense_probe() {
   }};
 }
 
+/// Makes the encodings beside it work on the fewest queries at a time.
+struct SmallBlocks {
+  static constexpr std::string_view name = "small_blocks";
+  static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Positions::unused;
+
+  template <class Backend>
+  struct Layer {
+    Layer(const SmallBlocks&, const EncodingScope<Backend>&) {}
+    Blocks blocks(const ScoreInputs<Backend>&) const { return {.pairs = 1}; }
+    Terms<Backend> score_terms(const ScoreInputs<Backend>&) const { return {}; }
+  };
+};
+
+/// Two rules of a user's own, one after the other.
+struct RuleProbe {
+  static constexpr std::string_view name = "rules";
+  static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Positions::real;
+
+  template <class Backend>
+  struct Layer {
+    Parameter<Backend> rate;
+
+    Layer(const RuleProbe&, const EncodingScope<Backend>& scope)
+        : rate(scope.parameter("rate", {1, scope.attention.heads}, init::constant(-2))) {}
+    Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
+      return {score_rule(Everything{}, per_query(sum_per_head(in.queries, in.attention.heads)),
+                         per_key(sum_per_head(in.values, in.attention.kv_heads)),
+                         pair_product(in.queries, in.values, 0.5)),
+              score_rule(Fading{}, per_head(softplus(in.use(rate))))};
+    }
+  };
+};
+
+oracle::Formula rule_probe() {
+  using oracle::Dual;
+  return {.rescore = [](const oracle::Query& q, oracle::Scores& scores) {
+    const auto sum_to = [&](int j, const oracle::Scores& steps) {
+      Dual sum;
+      for (const auto& [k, step] : steps)
+        sum += (j <= k && k <= q.position) || (q.position < k && k <= j) ? step : 0;
+      return sum;
+    };
+    const oracle::Row ones(q.q.size(), 1);
+    const Dual of_query = dot(q.q, ones);
+    oracle::Scores steps;
+    for (const auto& [k, score] : scores)
+      steps[k] = tanh(score * dot(q.values[k], ones) + dot(q.q, q.values[k]) / 2) / (1 + of_query * of_query);
+    scores.erase(q.position - 2);
+    scores.erase(q.position + 5);
+    for (auto& [j, score] : scores) {
+      const Dual product = dot(q.q, q.values[j]) / 2;
+      const Dual bounded = log(softplus(of_query) + std::abs(q.position - j)) -
+                           max(-max(sum_to(j, steps), -2), -exp(tanh(dot(q.values[j], ones))));
+      score =
+          (q.position - j >= 4 ? bounded : q.content[j] - bounded) + sqrt(1 + product * product) + score / 2;
+    }
+    steps.clear();
+    for (const auto& [k, score] : scores) steps[k] = sigmoid(q.content[k]);
+    for (auto& [j, score] : scores) score += -softplus(q.own("rules.rate")) * sum_to(j, steps);
+  }};
+}
+
 double plain(double k, double r) { return std::pow(10000, -2 * k / r); }
+double fastest_half(double k, double r) { return k + 1 <= r / 4 ? plain(k, r) : 0; }
 double linear(double k, double r) { return plain(k, r) / 4; }
 double ntk(double k, double r) { return std::pow(10000 * std::pow(4, r / (r - 2)), -2 * k / r); }
 
+template <bool Rounded>
 double yarn(double k, double r) {
   const auto c = [&](double b) {
     return r * std::log(512 / (2 * std::numbers::pi * b)) / (2 * std::log(10000));
   };
-  const double low = std::max(std::floor(c(32)), 0.0);
-  const double t = std::clamp((k - low) / (std::min(std::ceil(c(1)), r - 1) - low), 0.0, 1.0);
+  const double low = std::max(Rounded ? std::floor(c(32)) : c(32), 0.0);
+  const double t =
+      std::clamp((k - low) / (std::min(Rounded ? std::ceil(c(1)) : c(1), r - 1) - low), 0.0, 1.0);
   return (1 - t) * plain(k, r) + t * linear(k, r);
 }
 
@@ -101,7 +169,7 @@ std::vector<EncodingCase<Backend>> encoding_cases() {
       {"rope, ntk", RoPE<>{.scaling = RopeScaling::ntk, .factor = 4}, {o::rope(true, 0, ntk)}, sequences, 4},
       {"rope, yarn",
        RoPE<>{.scaling = RopeScaling::yarn, .factor = 4, .original_length = 512},
-       {o::rope(true, 0, yarn, 1 + 0.1 * std::log(4))},
+       {o::rope(true, 0, yarn<true>, 1 + 0.1 * std::log(4))},
        sequences,
        4},
       {"rope, llama3",
@@ -141,6 +209,41 @@ std::vector<EncodingCase<Backend>> encoding_cases() {
        {o::forgetting(), o::cope(Gates::separate_keys), dense_probe()},
        causal},
       {"dense", DenseProbe{}, {dense_probe()}, sequences},
+      {"rope, yarn, unrounded",
+       RoPE<>{.scaling = RopeScaling::yarn, .factor = 4, .original_length = 512, .truncate = false},
+       {o::rope(true, 0, yarn<false>, 1 + 0.1 * std::log(4))},
+       sequences,
+       4},
+      {"p-rope", RoPE<>{.turning_share = 0.5}, {o::rope(true, 0, fastest_half)}, sequences, 2},
+      {"cope, both ways", CoPE<PerHead>{5}, {o::two_way_cope(Gates::keys)}, unmasked},
+      {"cope, both ways, separate keys",
+       CoPE<SharedHeads, SeparateKeyGates>{9},
+       {o::two_way_cope(Gates::separate_keys)},
+       unmasked},
+      {"soft cap + alibi", Combine<SoftCap, ALiBi>{{1.5}, {}}, {o::soft_cap(1.5), o::alibi()}, anywhere},
+      {"sink", Sink{}, {o::sink()}, anywhere},
+      {"stick-breaking", StickBreaking{}, {o::stick_breaking(false)}, causal},
+      {"stick-breaking, remainder", StickBreaking{true}, {o::stick_breaking(true)}, causal, 1, false, true},
+      {"threshold", ThresholdRelative{}, {o::threshold()}, causal, 2, false, true},
+      {"path", PaTH{2}, {o::path()}, causal, 3},
+      {"xpos", XPos{.scale_base = 0.5}, {o::xpos(0.5)}, causal, 2},
+      {"pope", PoPE{}, {o::pope()}, sequences},
+      {"rope-mixed", RoPEMixed{}, {o::rope_mixed()}, grid, 4},
+      {"selective rope", SelectiveRoPE{.rank = 2}, {o::selective_rope()}, causal, 2, false, true},
+      {"scalable softmax", ScalableSoftmax{}, {o::scalable_softmax()}, anywhere},
+      {"transformer-xl", TransformerXL{}, {o::transformer_xl()}, sequences},
+      {"deberta", DeBERTa{8, 24}, {o::deberta(8, 24)}, sequences},
+      {"dape", DAPE<>{3}, {o::dape(false)}, sequences},
+      {"dape, kerple, in blocks", Combine<DAPE<Kerple<>>, SmallBlocks>{{3}, {}}, {o::dape(true)}, sequences},
+      {"fire + cope, in blocks",
+       Combine<Fire<>, CoPE<>, SmallBlocks>{{3, 20}, {7}, {}},
+       {o::fire(20), o::cope(Gates::keys)},
+       causal},
+      {"a user's rules", RuleProbe{}, {rule_probe()}, anywhere},
+      {"a user's rules + t5 + sink",
+       Combine<RuleProbe, T5Bias<>, Sink>{},
+       {rule_probe(), o::t5(32, 128), o::sink()},
+       sequences},
   };
 }
 

@@ -10,7 +10,7 @@
 
 namespace attnpos::testing {
 
-enum Domain : unsigned { causal = 1, bidirectional = 2, grid = 4, sequences = 3, anywhere = 7 };
+enum Domain : unsigned { causal = 1, bidirectional = 2, grid = 4, sequences = 3, unmasked = 6, anywhere = 7 };
 
 /// An encoding, its definition, and where it applies.
 template <class Backend>
@@ -20,7 +20,8 @@ struct EncodingCase {
   oracle::Formulas formulas;
   Domain domain;
   Index head_size_step = 1;
-  bool absolute = false;  // it acts on the embeddings
+  bool absolute = false;   // it acts on the embeddings
+  bool own_token = false;  // a query reads the key at its own place
 };
 
 /// The same list for every backend.
@@ -44,7 +45,8 @@ template <class Case, class Check>
 void for_each_scenario(const Case& c, int count, const Check& check) {
   for (const Domain domain : {causal, bidirectional, grid}) {
     for (int seed = 0; seed < count && (c.domain & domain) != 0; ++seed) {
-      const Scenario scenario(domain, c.head_size_step, c.absolute, Random(seed).fork(c.name).fork(domain));
+      const Scenario scenario(domain, c.head_size_step, c.absolute || c.own_token,
+                              Random(seed).fork(c.name).fork(domain));
       BOOST_TEST_CONTEXT(c.name << ", seed " << seed << ": " << scenario) { check(scenario); }
     }
   }

@@ -24,6 +24,9 @@ inline Dual& operator+=(Dual& a, Dual b) { return a = a + b; }
 
 inline Dual exp(Dual x) { return {std::exp(x.value), x.slope * std::exp(x.value)}; }
 inline Dual log(Dual x) { return {std::log(x.value), x.slope / x.value}; }
+inline Dual sin(Dual x) { return {std::sin(x.value), x.slope * std::cos(x.value)}; }
+inline Dual cos(Dual x) { return {std::cos(x.value), -x.slope * std::sin(x.value)}; }
+inline Dual sqrt(Dual x) { return exp(log(x) / 2); }
 inline Dual abs(Dual x) { return x.value < 0 ? -x : x; }
 inline Dual max(Dual a, Dual b) { return a.value < b.value ? b : a; }
 inline Dual sigmoid(Dual x) { return 1 / (1 + exp(-x)); }

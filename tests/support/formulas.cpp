@@ -142,6 +142,45 @@ Formula cope(Gates gates, bool scaled) {
   });
 }
 
+Formula two_way_cope(Gates gates) {
+  return {.scores = [=](const Query& q) {
+    const Table& table = q.parameter("cope.table");
+    const int last = static_cast<int>(table.size()) - 1;
+    const auto z = [&](int n) { return q.setup.scale * dot(q.q, q.own(table.at(n), q.setup.head_size)); };
+    Row open(q.content.size());
+    for (const int k : q.seen) open[k] = gate("cope", gates)(q, k);
+    Row row(open.size());
+    for (const int j : q.seen) {
+      Dual p = last / 2.0;
+      for (const int k : q.seen)
+        p += j <= k && k <= q.position ? open[k] : q.position < k && k <= j ? -open[k] : 0;
+      const int n = std::clamp(static_cast<int>(p.value), 0, last);
+      row[j] = p.value <= 0 || n == last ? z(n) : (p - n) * z(n + 1) + (1 - (p - n)) * z(n);
+    }
+    return row;
+  }};
+}
+
+Formula dape(bool with_kerple) {
+  return pairwise([=](const Query& q, int j) {
+    const Setup& s = q.setup;
+    const Row queries = affine(s, "query", q.input);
+    const Row keys = affine(s, "key", q.key_inputs[j]);
+    Row both(2 * static_cast<std::size_t>(s.heads));
+    for (int h = 0; h < s.heads; ++h) {
+      const Query other{s, h, q.position, {}, q.key_inputs, q.values, {}, q.keys, q.input};
+      const double x = offset(q, j).distance();
+      both[h] = s.scale * dot(part(queries, h, s.head_size), part(keys, other.key_head(), s.head_size));
+      both[s.heads + h] =
+          with_kerple ? -softplus(other.own("dape.gain")) * log(1 + softplus(other.own("dape.shape")) * x)
+                      : -slope(other) * x;
+    }
+    Row hidden = affine(s, "dape.hidden", both);
+    for (Dual& unit : hidden) unit = max(unit, 0.01 * unit);
+    return both[s.heads + q.head] + affine(s, "dape.output", hidden)[q.head];
+  });
+}
+
 Formula cope_slope(Gates gates) {
   return running(gate("cope_slope", gates), true, [](const Query& q, Dual p) { return -slope(q) * p; });
 }

@@ -13,6 +13,7 @@ Formula learned();
 Formula sinusoidal();
 Formula relative(int positions, bool with_values);
 Formula cope(Gates gates, bool scaled = true);
+Formula two_way_cope(Gates gates);
 Formula cope_slope(Gates gates);
 Formula alibi();
 Formula t5(int buckets, int max_distance);
@@ -27,5 +28,21 @@ Formula axial_rope(bool interleaved);
 
 /// `name` is "decay", "general" or "ratio".
 Formula of_distance(const std::string& name, bool vector, double limit = 0);
+
+Formula dape(bool with_kerple);
+
+// In more_formulas.cpp.
+Formula soft_cap(double cap);
+Formula sink();
+Formula stick_breaking(bool remainder);
+Formula threshold();
+Formula path();
+Formula xpos(double scale_base);
+Formula pope();
+Formula rope_mixed();
+Formula selective_rope();
+Formula scalable_softmax();
+Formula transformer_xl();
+Formula deberta(int buckets, int max_distance);
 
 }  // namespace oracle

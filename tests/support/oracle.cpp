@@ -5,11 +5,6 @@
 namespace oracle {
 namespace {
 
-Row part(const Row& row, int index, int size) {
-  const auto first = row.begin() + static_cast<long>(index) * size;
-  return {first, first + size};
-}
-
 Row rotated(const Setup& setup, const Formulas& formulas, Row head, int position) {
   for (const Formula& formula : formulas) {
     if (formula.rotate) formula.rotate(setup, head, position);
@@ -17,30 +12,46 @@ Row rotated(const Setup& setup, const Formulas& formulas, Row head, int position
   return head;
 }
 
-Row attend(const Query& query, const Formulas& formulas) {
+Row softmax(const Query& query, const Scores& scores) {
+  Dual peak = -1e300;
+  for (const auto& [j, score] : scores) peak = max(peak, score);
+  Dual total;
+  for (const auto& [j, score] : scores) total += exp(score - peak);
+  Row weights(query.content.size());
+  for (const auto& [j, score] : scores) weights[j] = exp(score - peak) / total;
+  return weights;
+}
+
+Row attend(Query query, const Formulas& formulas) {
   const Setup& setup = query.setup;
-  std::vector<int> seen;
   for (int j = 0; j < std::ssize(query.content); ++j) {
     if ((!setup.causal || j <= query.position) &&
         (setup.window == 0 || std::abs(query.position - j) < setup.window))
-      seen.push_back(j);
+      query.seen.push_back(j);
   }
   Row output(setup.head_size);
-  if (seen.empty()) return output;
+  if (query.seen.empty()) return output;
 
-  Row scores = query.content;
+  Scores scores;
+  for (const int j : query.seen) {
+    for (const Formula& formula : formulas)
+      query.content[j] = formula.content ? formula.content(query, j) : query.content[j];
+    scores[j] = query.content[j];
+  }
   for (const Formula& formula : formulas) {
     if (!formula.scores) continue;
     const Row addition = formula.scores(query);
-    for (const int j : seen) scores[j] += addition.at(j);
+    for (const int j : query.seen) scores[j] += addition.at(j);
   }
-  Dual peak = scores[seen[0]];
-  for (const int j : seen) peak = max(peak, scores[j]);
-  Dual total;
-  for (const int j : seen) total += exp(scores[j] - peak);
-  for (const int j : seen) {
-    const auto add = [&, weight = exp(scores[j] - peak) / total](const Row& value) {
-      for (int c = 0; c < setup.head_size; ++c) output[c] += weight * value[c];
+  for (const Formula& formula : formulas) {
+    if (formula.rescore) formula.rescore(query, scores);
+  }
+  Row weights = softmax(query, scores);
+  for (const Formula& formula : formulas)
+    weights = formula.weights ? formula.weights(query, scores) : weights;
+  for (const int j : query.seen) {
+    const auto add = [&](const Row& value) {
+      for (int c = 0; c < setup.head_size; ++c) output[c] += weights[j] * value[c];
     };
     add(query.values[j]);
     for (const Formula& formula : formulas) {
@@ -52,6 +63,11 @@ Row attend(const Query& query, const Formulas& formulas) {
 
 }  // namespace
 
+Row part(const Row& row, int index, int size) {
+  const auto first = row.begin() + static_cast<long>(index) * size;
+  return {first, first + size};
+}
+
 Row Query::own(const Row& row, int size) const { return part(row, std::ssize(row) == size ? 0 : head, size); }
 
 Dual dot(const Row& a, const Row& b) {
@@ -62,7 +78,8 @@ Dual dot(const Row& a, const Row& b) {
 
 Row affine(const Setup& setup, const std::string& name, const Row& x) {
   const Table& weight = setup.parameters.at(name + ".weight");
-  Row y = setup.parameters.at(name + ".bias")[0];
+  Row y = setup.parameters.contains(name + ".bias") ? setup.parameters.at(name + ".bias")[0]
+                                                    : Row(weight[0].size());
   for (std::size_t in = 0; in < x.size(); ++in) {
     for (std::size_t out = 0; out < y.size(); ++out) y[out] += x[in] * weight[in][out];
   }
@@ -78,17 +95,18 @@ Table attention(const Setup& setup, const Formulas& formulas, Table x, const std
   Table joined(x.size());
   for (int head = 0; head < setup.heads; ++head) {
     const int group = head * setup.kv_heads / setup.heads;
+    Table plain_keys;
     Table keys;
     Table values;
     for (int j = 0; j < std::ssize(context); ++j) {
-      keys.push_back(
-          rotated(setup, formulas, part(affine(setup, "key", context[j]), group, setup.head_size), j));
+      plain_keys.push_back(part(affine(setup, "key", context[j]), group, setup.head_size));
+      keys.push_back(rotated(setup, formulas, plain_keys.back(), j));
       values.push_back(part(affine(setup, "value", context[j]), group, setup.head_size));
     }
     for (int i = 0; i < std::ssize(x); ++i) {
-      Query query{
-          setup,  head, positions[i], part(affine(setup, "query", x[i]), head, setup.head_size), context,
-          values, {}};
+      Query query{setup,   head,   positions[i], part(affine(setup, "query", x[i]), head, setup.head_size),
+                  context, values, {},           plain_keys,
+                  x[i]};
       const Row turned = rotated(setup, formulas, query.q, positions[i]);
       for (const Row& key : keys) query.content.push_back(setup.scale * dot(turned, key));
       for (const Dual channel : attend(query, formulas)) joined[i].push_back(channel);

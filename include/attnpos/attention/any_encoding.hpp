@@ -25,6 +25,7 @@ struct EncodingPart {
   virtual Tensor<Backend> on_tokens(Hooks hook, const Tensor<Backend>& x,
                                     const Tokens<Backend>& tokens) const = 0;
   virtual Terms<Backend> score_terms(const ScoreInputs<Backend>& inputs) const = 0;
+  virtual Blocks blocks(const ScoreInputs<Backend>& inputs) const = 0;
 };
 
 template <class Backend>
@@ -55,6 +56,14 @@ class PartOf final : public EncodingPart<Backend> {
       return layer_.score_terms(inputs);
     } else {
       return {};
+    }
+  }
+
+  Blocks blocks([[maybe_unused]] const ScoreInputs<Backend>& inputs) const override {
+    if constexpr (AsksForBlocks<Layer, Backend>) {
+      return layer_.blocks(inputs);
+    } else {
+      return Blocks::when(false);
     }
   }
 

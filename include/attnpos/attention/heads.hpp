@@ -6,8 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "attnpos/attention/any_encoding.hpp"
-#include "attnpos/attention/hook_call.hpp"
+#include "attnpos/attention/scoring.hpp"
 #include "attnpos/ops/layers.hpp"
 
 namespace attnpos::detail {
@@ -220,37 +219,16 @@ Tensor<Backend> Heads<Backend>::attend(const Pass<Backend>& pass, Tensor<Backend
     keys = (*key_norm_)(pass.tape, keys);
   }
   const Features features = token_features(pass, input);
-  ScoreInputs<Backend> inputs{{pass.tape, options_},
-                              pass.layout,
-                              scale(),
-                              queries,
-                              with_cached(pass, "keys", encode_heads(pass, keys, Role::keys, features)),
-                              with_cached(pass, "values", values),
-                              {},
-                              encode_heads(pass, queries, Role::queries, features)};
-  const Index query_size = inputs.encoded_queries.cols() / options_.heads;
-  const Index key_size = inputs.keys.cols() / options_.kv_heads;
+  const auto all_keys = with_cached(pass, "keys", encode_heads(pass, keys, Role::keys, features));
+  const auto all_values = with_cached(pass, "values", values);
+  const auto encoded = encode_heads(pass, queries, Role::queries, features);
+  const Index query_size = encoded.cols() / options_.heads;
+  const Index key_size = all_keys.cols() / options_.kv_heads;
   require(query_size == key_size, "encode_heads made query heads of size ", query_size,
           ", but key heads of size ", key_size);
-
-  Terms<Backend> terms;
-  for (std::size_t n = 0; n < parts_.size(); ++n) {
-    HookCall<Backend> call(pass, parts_[n]->name, slot(parts_[n]->name), false, features[n], keys);
-    inputs.features = features[n].all;
-    inputs.detail_source = &call;
-    for (auto& term : parts_[n]->score_terms(inputs)) terms.push_back(std::move(term));
-  }
-  return FusedAttention<Backend>{pass.layout,
-                                 options_.heads,
-                                 options_.head_size,
-                                 {options_.causal, options_.window},
-                                 scale(),
-                                 inputs.encoded_queries,
-                                 inputs.keys,
-                                 inputs.values,
-                                 std::move(terms),
-                                 {pass.tape, workspace_of(queries), dropout_, pass.layout}}
-      .run(pass.seen ? &pass.seen->emplace_back() : nullptr);
+  return Scoring<Backend>{pass,    options_, parts_, features, slot(""),
+                          queries, encoded,  keys,   all_keys, all_values}
+      .run(dropout_);
 }
 
 }  // namespace attnpos::detail

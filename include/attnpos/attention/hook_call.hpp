@@ -21,21 +21,34 @@ class HookCall final : public HookSource<Backend> {
  public:
   /// `slot` names the call in the cache. With `every_token`, the hook's rows are all the fresh tokens.
   HookCall(const Pass<Backend>& pass, const std::string& encoding, std::string slot, bool every_token,
-           PerKey<Backend> features = {}, Tensor<Backend> fresh_keys = {})
+           PerKey<Backend> features = {}, Tensor<Backend> fresh_keys = {},
+           Positions takes = Positions::places)
       : pass_(pass),
         encoding_(encoding),
         slot_(std::move(slot)),
         every_token_(every_token),
         features_(std::move(features)),
-        keys_{std::move(fresh_keys)} {}
+        keys_{std::move(fresh_keys)},
+        takes_(takes) {}
 
   Tensor<Backend> features(Role role) override {
     require(static_cast<bool>(features_.all), encoding_,
             " asks for its features, but has no token_features before this hook");
-    if (role != Role::queries) return features_.fresh;
+    return role == Role::queries ? query_rows(features_.all) : features_.fresh;
+  }
+
+  Tensor<Backend> query_rows(const Tensor<Backend>& per_key) const override {
     require(pass_.queries_among_keys, encoding_,
-            " reads the features of its queries, so it is for self-attention only");
-    return pass_.query_rows(features_.all, 0);
+            " reads its queries' own tokens, so it is for self-attention only");
+    require(per_key.rows() == pass_.layout.key_rows(), encoding_, " asks for the queries' rows of ",
+            per_key.shape(), ", but there are ", pass_.layout.key_rows(), " keys");
+    return pass_.query_rows(per_key, 0);
+  }
+
+  bool has_positions() const override { return pass_.key_positions || pass_.query_positions; }
+  bool takes_real_positions() const override { return takes_ == Positions::real; }
+  std::vector<double> positions(Role role) const override {
+    return role == Role::queries ? pass_.positions_of_queries() : pass_.positions_of_keys();
   }
 
   Tensor<Backend> plain_keys() override {
@@ -87,6 +100,7 @@ class HookCall final : public HookSource<Backend> {
   bool every_token_;
   PerKey<Backend> features_;
   PerKey<Backend> keys_;
+  Positions takes_;
   Index calls_ = 0;
 };
 

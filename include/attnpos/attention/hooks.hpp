@@ -109,6 +109,10 @@ class HookSource {
  public:
   virtual Tensor<Backend> features(Role role) = 0;
   virtual Tensor<Backend> plain_keys() = 0;
+  virtual bool has_positions() const = 0;
+  virtual bool takes_real_positions() const = 0;
+  virtual std::vector<double> positions(Role role) const = 0;
+  virtual Tensor<Backend> query_rows(const Tensor<Backend>& per_key) const = 0;
   virtual Tensor<Backend> running_sum(const Tensor<Backend>& x) = 0;
   virtual Tensor<Backend> earlier(const Tensor<Backend>& x, Index steps) = 0;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <map>
 
@@ -41,6 +42,42 @@ inline PairIndex map_offsets(const Layout& layout, const std::function<Index(Ind
   return share_map(std::move(map));
 }
 
+/// Given positions, each counted from the least among its sequence's keys.
+struct WholePositions {
+  static constexpr Index most_offsets = Index{1} << 22;  // each gets a code
+
+  Indices of_queries, of_keys;
+  Range offsets{0, 1};
+  bool fit = true;  // false if one is not whole, or if they lie too far apart
+
+  WholePositions(const Layout& layout, const std::vector<double>& queries, const std::vector<double>& keys) {
+    for (Index s = 0; s < layout.sequences(); ++s) {
+      const auto own = keys.begin() + layout.key_offsets()[s];
+      const double least = layout.key_count(s) > 0 ? *std::min_element(own, own + layout.key_count(s)) : 0;
+      const auto counted = [&](double position) {
+        const double from_least = layout.key_count(s) > 0 ? position - least : 0;
+        fit = fit && std::floor(from_least) == from_least && std::abs(from_least) < most_offsets;
+        return fit ? static_cast<Index>(from_least) : 0;
+      };
+      for (Index j = 0; j < layout.key_count(s); ++j) of_keys.push_back(counted(own[j]));
+      for (Index q = layout.query_offsets()[s]; q < layout.query_offsets()[s + 1]; ++q)
+        of_queries.push_back(counted(queries[q]));
+    }
+    if (of_queries.empty() || of_keys.empty()) return;
+    const auto [least, most] = std::minmax_element(of_queries.begin(), of_queries.end());
+    offsets = {*least - *std::max_element(of_keys.begin(), of_keys.end()), *most + 1};
+  }
+
+  PairIndex map(const std::function<Index(Index)>& row_of) const {
+    require(fit, "a table by offset needs whole positions that lie less than ", most_offsets,
+            " apart within a sequence");
+    PairMap made{of_queries, of_keys, {}, offsets.size(), true};
+    for (Index& code : made.key_codes) code += offsets.begin;
+    for (Index offset = offsets.begin; offset < offsets.end; ++offset) made.rows.push_back(row_of(offset));
+    return share_map(std::move(made));
+  }
+};
+
 /// Patch (y, x) has the code y (2 cols - 1) + x, so that a difference of codes tells both offsets.
 /// A class token's codes send its pairs beyond those of the patches.
 inline PairIndex map_grid_offsets(const Layout& layout, const Grid& grid,
@@ -65,19 +102,29 @@ inline PairIndex map_grid_offsets(const Layout& layout, const Grid& grid,
   return share_map(std::move(map));
 }
 
-/// With `by_position`, queries at one position share their rows across the batch.
-inline PairList list_pairs(const Layout& layout, bool by_position) {
+/// How many of a sequence's first keys any of its queries can see.
+inline Index keys_in_reach(const Layout& layout, Index sequence, bool causal) {
+  Index reach = 0;
+  for (Index q = layout.query_offsets()[sequence]; q < layout.query_offsets()[sequence + 1]; ++q)
+    reach = larger(reach, causal ? layout.query_positions()[q] + 1 : layout.key_count(sequence));
+  return smaller(reach, layout.key_count(sequence));
+}
+
+/// With `by_position`, queries at one position share their rows across the batch. With `causal`, keys beyond
+/// all the queries of a sequence are left out.
+inline PairList list_pairs(const Layout& layout, bool by_position, bool causal = false) {
   PairList list;
   PairMap map;
   std::map<Index, Index> starts;  // by position
   for (Index j = 0; j < layout.most_keys(); ++j) map.key_codes.push_back(-j);
   for (Index s = 0; s < layout.sequences(); ++s) {
+    const Index keys = by_position ? layout.most_keys() : keys_in_reach(layout, s, causal);
     for (Index q = layout.query_offsets()[s]; q < layout.query_offsets()[s + 1]; ++q) {
       const Index position = layout.query_positions()[q];
       const auto [start, fresh] =
           starts.try_emplace(by_position ? position : q, std::ssize(list.key_positions));
       map.query_codes.push_back(start->second);
-      for (Index j = 0; fresh && j < (by_position ? layout.most_keys() : layout.key_count(s)); ++j) {
+      for (Index j = 0; fresh && j < keys; ++j) {
         list.query_positions.push_back(position + layout.first_position);
         list.key_positions.push_back(j + layout.first_position);
         if (by_position) continue;

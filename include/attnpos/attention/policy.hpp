@@ -41,6 +41,9 @@ template <class L, class B> concept EncodesHeads = requires(const L layer, const
 template <class L, class B> concept MakesTerms = requires(const L layer, const ScoreInputs<B> inputs) {
   { layer.score_terms(inputs) } -> std::convertible_to<Terms<B>>;
 };
+template <class L, class B> concept AsksForBlocks = requires(const L layer, const ScoreInputs<B> inputs) {
+  { layer.blocks(inputs) } -> std::same_as<Blocks>;
+};
 // clang-format on
 
 template <class L, class B>

@@ -10,7 +10,8 @@
 namespace attnpos {
 
 /// `gelu` is the tanh form, as in GPT-2, and `gelu_exact` the one with erf. silu(x) = x sigmoid(x).
-enum class Activation { relu, gelu, gelu_exact, silu };
+/// `softplus` is faster than the function of that name, and exactly 0 below -40.
+enum class Activation { relu, gelu, gelu_exact, silu, softplus };
 
 namespace detail {
 
@@ -32,6 +33,10 @@ ATTNPOS_HOST_DEVICE S gelu_exact_slope(S x) {
 /// above its subnormals, which would let masked keys leak and make the next product very slow.
 template <class Scalar>
 inline constexpr Scalar exponent_limit = sizeof(Scalar) == 4 ? 40 : 300;
+
+/// Where the exponential of a rule stops growing, just short of infinity.
+template <class Scalar>
+inline constexpr Scalar largest_exponent = sizeof(Scalar) == 4 ? 88 : 709;
 
 template <class Backend>
 struct Factor {

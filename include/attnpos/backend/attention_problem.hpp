@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "attnpos/backend/arguments.hpp"
+#include "attnpos/backend/rules/call.hpp"
 #include "attnpos/core/layout.hpp"
 
 // What a backend's fused attention kernel is asked to compute. i is a query, j a key, h a head.
@@ -18,11 +19,17 @@ struct Operand {
   ATTNPOS_HOST_DEVICE explicit operator bool() const { return static_cast<bool>(value); }
 };
 
-/// code(i, j) = query[row of i] - key[j]: valid for every pair of a sequence, masked or not.
+/// code(i, j) = query[row of i] - key[j]: valid for every pair of a sequence up to the last key that any of
+/// its queries sees, masked or not.
 template <class Backend>
 struct PairCodes {
   IndexView<Backend> query;
   IndexView<Backend> key;
+  bool by_row = false;  // `key` has a code for each key row, not for each place
+
+  ATTNPOS_HOST_DEVICE const Index* keys_from(Index first_row) const {
+    return key.data + (by_row ? first_row : 0);
+  }
 };
 
 /// score += table[h, code(i, j)]
@@ -62,8 +69,44 @@ struct SpanTerm {
   Operand<Backend> steps;  // [key rows, groups]
 };
 
+/// score += table[j, h * table rows + rows[code(i, j)]]
 template <class Backend>
-using KernelTerm = std::variant<PairTerm<Backend>, QueryTerm<Backend>, CountTerm<Backend>, SpanTerm<Backend>>;
+struct KeyTerm {
+  Operand<Backend> table;
+  PairCodes<Backend> codes;
+  IndexView<Backend> rows;
+};
+
+/// In place of the content score: from the query's own key outward, score = x . k_j, then
+/// x -= (x . reads_j) writes_j, starting from x = scale q. It comes before all other terms.
+template <class Backend>
+struct WalkTerm {
+  Operand<Backend> reads, writes;  // laid out like the keys
+};
+
+/// output_i += (1 - the sum of i's weights) values_i
+template <class Backend>
+struct LeftoverTerm {
+  Operand<Backend> values;  // laid out like the output
+};
+
+template <class Backend>
+struct RuleTerm {
+  struct Input {
+    RuleInputKind kind;
+    Operand<Backend> first;   // a number per head, or queries
+    Operand<Backend> second;  // with queries: keys, or a table
+    typename Backend::Scalar scale;
+  };
+  const CompiledRule<typename Backend::Scalar>* rule;
+  std::vector<Input> inputs;
+  ConstView<Backend> query_positions, key_positions;  // [2, rows], if they are not the places
+};
+
+template <class Backend>
+using KernelTerm =
+    std::variant<PairTerm<Backend>, QueryTerm<Backend>, CountTerm<Backend>, SpanTerm<Backend>,
+                 KeyTerm<Backend>, WalkTerm<Backend>, LeftoverTerm<Backend>, RuleTerm<Backend>>;
 
 struct Mask {
   static constexpr Index endless = Index{1} << 26;  // beyond any two places of a Layout
@@ -95,6 +138,9 @@ struct AttentionProblem {
   View<Backend> weights_seen;    // for inspection, zeroed beforehand: [heads * query rows, most keys]
   View<Backend> remembered =
       {};  // if present, the backend's own notes from the forward for the backward pass
+
+  Weights weights = Weights::softmax;
+  Operand<Backend> sink = {};  // [1, groups]: a logit that joins the softmax, and has no value
 
   /// The head size, unless an encoding has widened the queries and keys.
   Index key_size() const { return queries.value.cols / heads; }

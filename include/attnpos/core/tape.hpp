@@ -67,7 +67,13 @@ class Tape {
     auto& steps = recording_->backward_steps;
     require(!steps.empty(), "backward: nothing is recorded; each forward pass allows one backward pass");
     detail::add_gradient(output, detail_state(gradient).values);
-    for (; !steps.empty(); steps.pop_back(), ++recording_->forgotten) steps.back()();
+    while (!steps.empty()) {
+      // A step may record more of them, to compute something again.
+      const auto step = std::move(steps.back());
+      steps.pop_back();
+      ++recording_->forgotten;
+      step();
+    }
     recording_->forget();
   }
 

@@ -21,18 +21,32 @@ Tensor<Backend> negative_alibi_slopes(const HookContext<Backend>& in) {
                      [&](Index, Index head) { return -alibi_slope(head, in.attention.heads); });
 }
 
+struct AlibiRule {
+  static constexpr bool additive = true;
+  ATTNPOS_HOST_DEVICE auto score(auto pair, auto negative_slope) const {
+    return pair.score + negative_slope * abs(pair.distance);
+  }
+};
+
 /// score -= slope_h distance (Press, Smith and Lewis 2022). Nothing is learned.
 struct ALiBi {
   static constexpr std::string_view name = "alibi";
   static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Positions::real;
 
   template <class Backend>
   struct Layer {
     Layer(const ALiBi&, const EncodingScope<Backend>&) {}
 
+    Tensor<Backend> bias(const HookContext<Backend>& in, const Tensor<Backend>& distances) const {
+      return distances * negative_alibi_slopes(in);
+    }
+
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
+      if (in.has_positions() && !in.attention.grid)
+        return {score_rule(AlibiRule{}, per_head(negative_alibi_slopes(in)))};
       const auto distances = in.distances();
-      return {pair_table(distances.table(distances.values * negative_alibi_slopes(in)), distances.index)};
+      return {pair_table(distances.table(bias(in, distances.values)), distances.index)};
     }
   };
 };

@@ -4,9 +4,24 @@
 
 namespace attnpos {
 
+/// CoPE in both directions: later keys count downward from the table's middle row.
+struct TwoWayCopeRule {
+  double middle;
+
+  static constexpr bool additive = true;
+  ATTNPOS_HOST_DEVICE auto step(auto pair, auto /*z*/) const { return sigmoid(pair.content); }
+  ATTNPOS_HOST_DEVICE auto step(auto /*pair*/, auto /*z*/, auto gate_score) const {
+    return sigmoid(gate_score);
+  }
+  ATTNPOS_HOST_DEVICE auto score(auto pair, auto sum, auto z, auto... /*gate_score*/) const {
+    return pair.score + z(middle + where(pair.offset < 0, -sum, sum));
+  }
+};
+
 /// Contextual Position Encoding (Golovneva, Wang, Weston and Sukhbaatar 2024, arXiv 2405.18719).
 ///   g_ij = sigmoid(s_ij),  p_ij = min(g_ij + ... + g_ii, positions - 1),
 ///   score += scale q_i . table[p_ij], interpolated between rows.
+/// Without a causal mask, a later key has p_ij = -(g_i,i+1 + ... + g_ij), and the table 2 positions - 1 rows.
 template <class Sharing = SharedHeads, class GateSource = KeyGates>
 struct CoPE {
   Index positions = 64;
@@ -32,12 +47,22 @@ struct CoPE {
     Layer(const CoPE& options, const EncodingScope<Backend>& scope)
         : GateKeys<GateSource, Backend>(scope), scaled(options.scale_position_term) {
       require(options.positions > 0, "CoPE: positions must be positive, got ", options.positions);
-      const Shape shape{options.positions, Sharing::sets(scope.attention.heads) * scope.attention.head_size};
+      const Shape shape{scope.attention.causal ? options.positions
+                                               : 2 * checked_size("CoPE: positions", options.positions) - 1,
+                        Sharing::sets(scope.attention.heads) * scope.attention.head_size};
       table = scope.model_wide_if(options.share_layers).parameter("table", shape, init::constant(0));
     }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
-      return {counted_table(in.queries, in.use(table), scaled ? in.scale : 1, this->gate_keys(in))};
+      const double scale = scaled ? in.scale : 1;
+      if (in.attention.causal) return {counted_table(in.queries, in.use(table), scale, this->gate_keys(in))};
+      const TwoWayCopeRule rule{static_cast<double>(table.shape().rows - 1) / 2};
+      const auto z = query_curve(in.queries, in.use(table), scale);
+      if constexpr (std::is_same_v<GateSource, KeyGates>) {
+        return {score_rule(rule, z)};
+      } else {
+        return {score_rule(rule, z, pair_product(in.queries, this->gate_keys(in), in.scale))};
+      }
     }
   };
 };

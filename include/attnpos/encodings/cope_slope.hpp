@@ -15,7 +15,9 @@ struct CoPESlope {
 
   template <class Backend>
   struct Layer : GateKeys<GateSource, Backend> {
-    Layer(const CoPESlope&, const EncodingScope<Backend>& scope) : GateKeys<GateSource, Backend>(scope) {}
+    Layer(const CoPESlope&, const EncodingScope<Backend>& scope) : GateKeys<GateSource, Backend>(scope) {
+      scope.require_causal();
+    }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
       return {counted_slope(in.queries, negative_alibi_slopes(in), this->gate_keys(in))};

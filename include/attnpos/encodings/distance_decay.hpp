@@ -11,6 +11,7 @@ struct DistanceDecay {
 
   static constexpr std::string_view name = "decay";
   static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Form::takes;
   Settings settings() const {
     return {{"sharing", Sharing::name}, {"form", Form::name}, {"max_distance", max_distance}};
   }

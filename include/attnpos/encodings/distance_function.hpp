@@ -11,10 +11,12 @@ namespace attnpos {
 /// score += scale q_i . f_key(x_ij), and output_i += sum over j of weight_ij f_value(x_ij).
 struct VectorForm {
   static constexpr std::string_view name = "vector";
+  static constexpr Positions takes = Positions::whole;
 };
 /// score += gain f(x_ij), with a learned gain > 0.
 struct ScalarForm {
   static constexpr std::string_view name = "scalar";
+  static constexpr Positions takes = Positions::real;
 };
 
 /// The columns of a function: `sets` groups (one, or one per head) of `channels` outputs.
@@ -52,6 +54,8 @@ class DistanceLayer {
     }
     if (!vector) gain_ = scope.parameter("gain", {1, shape.sets}, init::constant(4));
   }
+
+  Blocks blocks(const ScoreInputs<Backend>& in) const { return Blocks::when(!vector && in.has_positions()); }
 
   Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
     const auto distances = in.distances(max_distance_);

@@ -12,6 +12,7 @@ struct DistanceMlp {
 
   static constexpr std::string_view name = "general";
   static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Form::takes;
   Settings settings() const {
     return {
         {"sharing", Sharing::name}, {"form", Form::name}, {"hidden", hidden}, {"max_distance", max_distance}};

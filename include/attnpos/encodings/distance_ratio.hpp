@@ -14,6 +14,7 @@ struct DistanceRatio {
 
   static constexpr std::string_view name = "ratio";
   static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Form::takes;
   Settings settings() const {
     return {{"sharing", Sharing::name},
             {"form", Form::name},

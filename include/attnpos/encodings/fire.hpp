@@ -5,7 +5,7 @@
 namespace attnpos {
 
 /// score += MLP(psi(i - j) / psi(max(i, L))), psi(x) = ln(|c x| + 1) (Li et al. 2024).
-/// It depends on i as well as on i - j, so it is a dense term: memory is quadratic in the tokens.
+/// It depends on i as well as on i - j, so it is a dense term, computed by blocks.
 template <class Sharing = PerHead>
 struct Fire {
   Index hidden = 32;
@@ -13,6 +13,7 @@ struct Fire {
 
   static constexpr std::string_view name = "fire";
   static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Positions::real;
   Settings settings() const {
     return {{"sharing", Sharing::name}, {"hidden", hidden}, {"threshold", threshold}};
   }
@@ -33,12 +34,21 @@ struct Fire {
       require(threshold > 0, "Fire: the threshold must be positive, got ", threshold);
     }
 
+    /// Without given positions, all sequences share their pairs.
+    Blocks blocks(const ScoreInputs<Backend>& in) const {
+      return in.has_positions() ? Blocks{}
+                                : Blocks{(Index{1} << 18) * std::max<Index>(in.layout.sequences(), 1)};
+    }
+
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
-      const PairList pairs = in.position_pairs();
+      const bool given = in.has_positions();
+      const PairList pairs = given ? in.pairs_in_reach() : in.position_pairs();
       const auto psi = [&](const Tensor<Backend>& x) { return log(abs(in.use(c) * x) + 1); };
-      const auto i = in.column(pairs.query_positions);
+      const auto i = given ? take_rows(in.column(in.query_positions()), pairs.query_rows)
+                           : in.column(pairs.query_positions);
+      const auto distance = given ? in.pair_distances(pairs) : i - in.column(pairs.key_positions);
       const auto span = psi(maximum(i, abs(in.use(threshold_factor) * threshold)));
-      const auto progress = psi(i - in.column(pairs.key_positions)) / maximum(span, in.filled({1, 1}, 1e-6));
+      const auto progress = psi(distance) / maximum(span, in.filled({1, 1}, 1e-6));
       return {pair_table(output(in.tape, relu(hidden(in.tape, progress))), pairs.index)};
     }
   };

@@ -30,7 +30,6 @@ struct GateKeys {
   std::optional<Linear<Backend>> projection;
 
   explicit GateKeys(const EncodingScope<Backend>& scope) {
-    scope.require_causal();
     const AttentionOptions& a = scope.attention;
     if (separate)
       projection.emplace(scope.child("gate_key"), LinearOptions{a.width, a.kv_heads * a.head_size, a.bias});

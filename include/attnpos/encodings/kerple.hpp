@@ -20,8 +20,8 @@ struct PowerKernel {
   template <class Backend>
   static Tensor<Backend> at(const Tensor<Backend>& x, const Tensor<Backend>& shape,
                             const HookContext<Backend>& in) {
-    // x x^(p - 1): a distance is 0 or at least 1, and this form has a gradient at 0.
-    return x * exp((2 * sigmoid(shape) - 1) * log(maximum(x, in.filled({1, 1}, 1))));
+    // x x^(p - 1): this form has a gradient at 0.
+    return x * exp((2 * sigmoid(shape) - 1) * log(maximum(x, in.filled({1, 1}, 1e-20))));
   }
 };
 
@@ -30,6 +30,7 @@ template <class Sharing = PerHead, class Kernel = LogKernel>
 struct Kerple {
   static constexpr std::string_view name = "kerple";
   static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Positions::real;
   Settings settings() const { return {{"sharing", Sharing::name}, {"kernel", Kernel::name}}; }
 
   template <class Backend>
@@ -42,10 +43,15 @@ struct Kerple {
       shape = scope.parameter("shape", {1, sets}, init::constant(-1));
     }
 
+    Tensor<Backend> bias(const HookContext<Backend>& in, const Tensor<Backend>& distances) const {
+      return -softplus(in.use(gain)) * Kernel::at(distances, in.use(shape), in);
+    }
+
+    Blocks blocks(const ScoreInputs<Backend>& in) const { return Blocks::when(in.has_positions()); }
+
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
       const auto distances = in.distances();
-      const auto bias = -softplus(in.use(gain)) * Kernel::at(distances.values, in.use(shape), in);
-      return {pair_table(distances.table(bias), distances.index)};
+      return {pair_table(distances.table(bias(in, distances.values)), distances.index)};
     }
   };
 };

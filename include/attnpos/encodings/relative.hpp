@@ -25,6 +25,7 @@ struct Relative {
 
   static constexpr std::string_view name = "relative";
   static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Positions::whole;
   Settings settings() const {
     return {{"sharing", Sharing::name},
             {"values", Tables::values},

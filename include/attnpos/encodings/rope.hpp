@@ -29,6 +29,7 @@ struct RoPE {
   double low_frequency_factor = 1;   // for llama3
   double high_frequency_factor = 4;  // for llama3
   bool truncate = true;              // for yarn: round the ends of its ramp to whole pairs
+  double turning_share = 1;  // p-RoPE (Barbero et al. 2024): only this share of the pairs, the fastest, turns
 
   static constexpr std::string_view name = "rope";
   static constexpr Hooks hooks = Hooks::encode_heads;
@@ -44,7 +45,8 @@ struct RoPE {
             {"original_length", original_length},
             {"low_frequency_factor", low_frequency_factor},
             {"high_frequency_factor", high_frequency_factor},
-            {"truncate", truncate}};
+            {"truncate", truncate},
+            {"turning_share", turning_share}};
   }
 
   template <class Backend>
@@ -71,11 +73,14 @@ struct RoPE {
             "RoPE: the rotary size must be even and at most the head size ", head_size, ", got ", size);
     require(factor >= 1 && (factor == 1 || scaling != RopeScaling::none),
             "RoPE: a factor must be at least 1 and needs a scaling, got ", factor);
+    require(0 <= turning_share && turning_share <= 1, "RoPE: turning_share must be 0 to 1, got ",
+            turning_share);
     const auto r = static_cast<double>(size);
     const bool ntk = scaling == RopeScaling::ntk && size > 2;
     std::vector<double> w = geometric_frequencies(ntk ? base * std::pow(factor, r / (r - 2)) : base, size);
     for (Index k = 0; k < std::ssize(w); ++k)
       w[k] *= 1 - stretched_share(static_cast<double>(k), w[k], r) * (1 - 1 / factor);
+    std::fill(w.begin() + static_cast<Index>(turning_share * r / 2 + 1e-9), w.end(), 0);
     return w;
   }
 

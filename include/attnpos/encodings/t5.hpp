@@ -18,6 +18,7 @@ struct T5Bias {
 
   static constexpr std::string_view name = "t5";
   static constexpr Hooks hooks = Hooks::score_terms;
+  static constexpr Positions takes = Positions::whole;
   Settings settings() const {
     return {{"sharing", Sharing::name},
             {"buckets", buckets},

@@ -80,8 +80,9 @@ inline nlohmann::json gpt2_config_json(const Gpt2Config& config) {
               o.score_scale.value_or(1) == 1,
           "a GPT-2 folder cannot describe post-norm, a window, grouped heads or a score scale other than 1; "
           "use io::save");
-  require(!o.rms_norm && !o.gated_mlp && !o.query_key_norm && o.bias,
-          "a GPT-2 folder cannot describe rms_norm, gated_mlp, query_key_norm or layers with no bias; use "
+  require(!o.rms_norm && !o.gated_mlp && !o.query_key_norm && o.bias && o.activation != Activation::softplus,
+          "a GPT-2 folder cannot describe softplus, rms_norm, gated_mlp, query_key_norm or layers with no "
+          "bias; use "
           "io::save");
   const Indices ends =
       config.end_token ? Indices{*config.end_token} : o.end_tokens.value_or(Indices{o.vocabulary - 1});
@@ -89,7 +90,7 @@ inline nlohmann::json gpt2_config_json(const Gpt2Config& config) {
                              : ends.size() == 1 ? nlohmann::json(ends[0])
                                                 : nlohmann::json(ends);
   const nlohmann::json begin = o.begin_token ? nlohmann::json(*o.begin_token) : o.end_tokens ? nullptr : end;
-  constexpr const char* activations[] = {"relu", "gelu_new", "gelu", "silu"};
+  constexpr const char* activations[] = {"relu", "gelu_new", "gelu", "silu", "softplus"};
   return {{"architectures", {"GPT2LMHeadModel"}},
           {"model_type", "gpt2"},
           {"vocab_size", o.vocabulary},

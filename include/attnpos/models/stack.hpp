@@ -66,7 +66,7 @@ Stack<Backend>::Stack(const Scope<Backend>& scope, TransformerOptions options,
   for (Index layer = 0; layer < options.layers; ++layer)
     blocks_.emplace_back(scope.child(to_text("block.", layer)), options, layer, encoding);
   if (options.norm == Norm::pre) final_norm_.emplace(scope.child("final_norm"), options);
-  constexpr const char* activations[] = {"relu", "gelu", "gelu_exact", "silu"};
+  constexpr const char* activations[] = {"relu", "gelu", "gelu_exact", "silu", "softplus"};
   scope.describe({{"layers", options.layers},
                   {"mlp_width", options.mlp_width},
                   {"norm", options.norm == Norm::pre ? "pre" : "post"},

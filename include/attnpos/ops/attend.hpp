@@ -1,12 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "attnpos/backend/attention_problem.hpp"
+#include "attnpos/ops/binary.hpp"
+#include "attnpos/ops/broadcast.hpp"
 #include "attnpos/ops/dropout.hpp"
-#include "attnpos/ops/terms.hpp"
+#include "attnpos/ops/linear.hpp"
+#include "attnpos/ops/term_checks.hpp"
 
 namespace attnpos::detail {
 
@@ -27,12 +31,14 @@ struct FusedAttention {
   Tensor<Backend> queries, keys, values;
   Terms<Backend> terms;
   DropoutKeys<Backend> dropout;
+  Values<Backend> query_positions = {}, key_positions = {};  // for rules, as in RuleTerm
 
   Tensor<Backend> run(Seen<Backend>* seen) && {
+    prepare_terms();
     std::vector<Tensor<Backend>> inputs{queries, keys, values};
     for (const auto& [term] : terms) {
-      check(term);
       inputs.insert(inputs.end(), {term.table, term.queries, term.second});
+      for (const auto& input : term.inputs) inputs.insert(inputs.end(), {input.first, input.second});
     }
     auto output = result(inputs, {queries.rows(), heads * head_size});
     const auto workspace = workspace_of(output);
@@ -52,43 +58,70 @@ struct FusedAttention {
   }
 
  private:
-  void check(const TermData<Backend>& term) const {
-    const auto per_head = [&](const char* name, Index cols, Index size) {
-      require(cols == size || cols == heads * size, name, ": the table needs ", size, " columns, or ",
-              heads * size, " for ", heads, " heads; got ", cols);
-    };
-    const auto causal = [&](const char* name) {
-      require(mask.causal, name, " is defined for causal attention only, but causal is false");
-    };
-    require(static_cast<bool>(term.table), "a term was given an absent tensor");
-    const Shape per_query{queries.rows(), heads * head_size};
-    require(!term.queries || term.queries.shape() == per_query, "a term's queries must be ", per_query,
-            ", got ", term.queries.shape());
-    require(!term.pairs || (std::ssize(term.pairs->query_codes) == layout.query_rows() &&
-                            std::ssize(term.pairs->key_codes) == layout.most_keys()),
-            "a term's PairIndex was made for another batch");
-    switch (term.kind) {
-      case TermKind::pair_table:
-        return per_head("pair_table", term.table.rows(), 1);
-      case TermKind::query_table:
-        return per_head("query_table", term.table.cols(), head_size);
-      case TermKind::span_sum:
-        causal("span_sum");
-        require(term.table.rows() == keys.rows(), "span_sum: ", keys.rows(), " keys, but the steps are ",
-                term.table.shape());
-        return per_head("span_sum", term.table.cols(), 1);
-      case TermKind::counted_table:
-        require(term.table.rows() > 0, "counted_table: the table has no rows");
-        per_head("counted_table", term.table.cols(), head_size);
-        break;
-      case TermKind::counted_slope:
-        require(term.table.rows() == 1, "counted_slope: the slopes are one row, got ", term.table.shape());
-        per_head("counted_slope", term.table.cols(), 1);
-        break;
+  /// The walk makes the scores, then terms add to them, and then the other rules follow as they are listed.
+  static int stage(const TermData<Backend>& term) {
+    if (term.kind == TermKind::walk) return 0;
+    if (term.kind == TermKind::sink || term.kind == TermKind::leftover) return 3;
+    return term.rule && !term.rule->additive ? 2 : 1;
+  }
+
+  /// Checks the terms, puts them in order, and does with ordinary operations what needs no kernel.
+  void prepare_terms() {
+    const TermChecks<Backend> check{layout,          heads,        head_size,     mask.causal,
+                                    queries.shape(), keys.shape(), values.shape()};
+    Terms<Backend> ordered;
+    Index walks = 0;
+    Index sinks = 0;
+    for (int next = 0; next <= 3; ++next) {
+      for (auto& [term] : terms) {
+        if (stage(term) != next) continue;
+        check(term);
+        walks += term.kind == TermKind::walk ? 1 : 0;
+        sinks += term.kind == TermKind::sink ? 1 : 0;
+        if (term.kind == TermKind::factors) {
+          queries = scaled(queries, term.table);
+          keys = scaled(keys, term.second);
+        } else {
+          ordered.push_back({term.kind == TermKind::key_table ? with_products(term) : term});
+        }
+      }
     }
-    causal("counting");
-    require(!term.second || term.second.shape() == values.shape(), "gate keys must be ", values.shape(),
-            " like the keys, got ", term.second.shape());
+    terms = std::move(ordered);
+    require(walks <= 1 && sinks <= 1, "attention takes one rank_one_walk and one sink_logit at most, got ",
+            walks, " and ", sinks);
+    require(sinks == 0 || weights() == Weights::softmax,
+            "sink_logit needs a softmax, but a rule has Weights::exp");
+  }
+
+  Weights weights() const {
+    const auto exponential = [](const Term<Backend>& term) {
+      return term.data.rule && term.data.rule->weights == Weights::exp;
+    };
+    return std::any_of(terms.begin(), terms.end(), exponential) ? Weights::exp : Weights::softmax;
+  }
+
+  static Tensor<Backend> scaled(const Tensor<Backend>& x, const Tensor<Backend>& factor) {
+    if (!factor) return x;
+    return x *
+           (factor.cols() == 1 ? factor : repeat_columns(factor, x.cols() / factor.cols(), factor.cols()));
+  }
+
+  /// A key_table with each key's products in place of the table: [key rows, heads * the rows in use].
+  TermData<Backend> with_products(const TermData<Backend>& term) const {
+    PairMap map = *term.pairs;
+    const Index first = *std::min_element(map.rows.begin(), map.rows.end());
+    const Index count = *std::max_element(map.rows.begin(), map.rows.end()) + 1 - first;
+    for (Index& row : map.rows) row -= first;
+    const Index sets = term.table.cols() / head_size;
+    Indices channels;
+    for (Index n = 0; n < head_size * heads; ++n)
+      channels.push_back(n % heads % sets * head_size + n / heads);
+    const auto used = transpose(slice(term.table, first, 0, {count, term.table.cols()}) * term.scale);
+    const auto by_head = repeat_columns(term.second, heads * head_size / term.second.cols(), head_size);
+    return {.kind = TermKind::key_table,
+            .table = linear(by_head, reshape(take_rows(used, channels), {head_size, heads * count}),
+                            Tensor<Backend>{}, heads),
+            .pairs = std::make_shared<const PairMap>(std::move(map))};
   }
 
   /// Turns tensors into a backend's views, and owns what they need for one pass.
@@ -111,16 +144,34 @@ struct FusedAttention {
                                         {},
                                         call.dropout.mask(),
                                         window(&Seen<Backend>::weights)};
-      for (const auto& [term] : call.terms) lowered.terms.push_back(lower(term));
+      lowered.weights = call.weights();
+      for (const auto& [term] : call.terms) {
+        if (term.kind == TermKind::sink) {
+          lowered.sink = operand(term.table);
+        } else {
+          lowered.terms.push_back(lower(term));
+        }
+      }
       return lowered;
     }
 
     KernelTerm<Backend> lower(const TermData<Backend>& term) {
+      if (term.rule) {
+        RuleTerm<Backend> rule{term.rule.get(), {}, call.query_positions.view(), call.key_positions.view()};
+        for (const auto& input : term.inputs)
+          rule.inputs.push_back(
+              {input.kind, operand(input.first), operand(input.second), scalar(input.scale)});
+        return rule;
+      }
       const Operand<Backend> table = operand(term.table);
+      if (term.kind == TermKind::walk) return WalkTerm<Backend>{table, operand(term.second)};
+      if (term.kind == TermKind::leftover) return LeftoverTerm<Backend>{table};
       if (term.kind == TermKind::span_sum) return SpanTerm<Backend>{table};
       if (term.pairs) {
         const PairCodes<Backend> codes{keep(workspace.upload(term.pairs->query_codes)),
-                                       keep(workspace.upload(term.pairs->key_codes))};
+                                       keep(workspace.upload(term.pairs->key_codes)), term.pairs->by_row};
+        if (term.kind == TermKind::key_table)
+          return KeyTerm<Backend>{table, codes, keep(workspace.upload(term.pairs->rows))};
         if (term.kind == TermKind::pair_table) return PairTerm<Backend>{table, codes};
         return QueryTerm<Backend>{operand(term.queries),
                                   table,

@@ -13,6 +13,7 @@
 #include "attnpos/ops/rearrange.hpp"
 #include "attnpos/ops/rotate.hpp"
 #include "attnpos/ops/running_sum.hpp"
+#include "attnpos/ops/score_rule.hpp"
 #include "attnpos/ops/select.hpp"
 #include "attnpos/ops/softmax.hpp"
 #include "attnpos/ops/terms.hpp"

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "attnpos/backend/rules/call.hpp"
 #include "attnpos/ops/rearrange.hpp"
 
 // Terms: what an encoding hands to the fused kernel. i is a query, j a key.
@@ -18,19 +19,50 @@ struct PairMap {
   Indices key_codes;
   Indices rows;  // empty: the code itself
   Index codes = 0;
+  bool by_row = false;  // there is a key code for each key row, not for each place
 };
 
-enum class TermKind { pair_table, query_table, counted_table, counted_slope, span_sum };
+enum class TermKind {
+  pair_table,
+  query_table,
+  counted_table,
+  counted_slope,
+  span_sum,
+  key_table,
+  walk,
+  leftover,
+  sink,
+  factors,
+  rule
+};
+
+template <class Backend>
+struct RuleInputData {
+  RuleInputKind kind;
+  Tensor<Backend> first;
+  Tensor<Backend> second = {};
+  double scale = 1;
+};
 
 template <class Backend>
 struct TermData {
   TermKind kind;
   Tensor<Backend> table;
   Tensor<Backend> queries = {};
-  Tensor<Backend> second = {};  // the value table, or the gate keys
+  Tensor<Backend> second = {};  // the value table, the gate keys, or what else goes with the keys
   std::shared_ptr<const PairMap> pairs = {};
   double scale = 1;
+  std::shared_ptr<const CompiledRule<typename Backend::Scalar>> rule = {};
+  std::vector<RuleInputData<Backend>> inputs = {};
 };
+
+inline void check_rows(const char* term, const PairMap& map, Index table_rows) {
+  require(!map.rows.empty(), term,
+          ": the index must go by offset or distance; a dense one serves pair_table only");
+  for (const Index row : map.rows)
+    require(0 <= row && row < table_rows, term, ": row ", row, " is outside a table of ", table_rows,
+            " rows");
+}
 
 }  // namespace detail
 
@@ -58,19 +90,24 @@ Term<Backend> pair_table(const Tensor<Backend>& table, const PairIndex& index) {
            .pairs = index.map}};
 }
 
-/// score += scale queries_i . key_table[index(i, j)], and with a value table
+/// score += scale queries_i . table[index(i, j)], and with a value table
 /// output_i += sum over j of weight_ij value_table[index(i, j)]. Tables are [rows, (1 or heads) * head size].
 template <class Backend>
-Term<Backend> query_table(const Tensor<Backend>& queries, const Tensor<Backend>& key_table,
+Term<Backend> query_table(const Tensor<Backend>& queries, const Tensor<Backend>& table,
                           const PairIndex& index, double scale, const Tensor<Backend>& value_table = {}) {
-  require(!index.map->rows.empty(),
-          "query_table: the index must go by offset or distance; a dense one serves pair_table only");
-  require(!value_table || value_table.shape() == key_table.shape(), "query_table: the key table is ",
-          key_table.shape(), ", but the value table is ", value_table.shape());
-  for (const Index row : index.map->rows)
-    require(0 <= row && row < key_table.rows(), "query_table: row ", row, " is outside a table of ",
-            key_table.rows(), " rows");
-  return {{detail::TermKind::query_table, key_table, queries, value_table, index.map, scale}};
+  detail::check_rows("query_table", *index.map, table.rows());
+  require(!value_table || value_table.shape() == table.shape(), "query_table: the key table is ",
+          table.shape(), ", but the value table is ", value_table.shape());
+
+  return {{detail::TermKind::query_table, table, queries, value_table, index.map, scale}};
+}
+
+/// score += scale keys_j . table[index(i, j)]: the twin of `query_table`, with a table of the same shape.
+template <class Backend>
+Term<Backend> key_table(const Tensor<Backend>& keys, const Tensor<Backend>& table, const PairIndex& index,
+                        double scale) {
+  detail::check_rows("key_table", *index.map, table.rows());
+  return {{detail::TermKind::key_table, table, {}, keys, index.map, scale}};
 }
 
 /// score += scale queries_i . table[p_ij], interpolated and capped at the last row. p_ij sums the gates
@@ -92,6 +129,32 @@ Term<Backend> counted_slope(const Tensor<Backend>& queries, const Tensor<Backend
 template <class Backend>
 Term<Backend> span_sum(const Tensor<Backend>& steps) {
   return {{detail::TermKind::span_sum, steps}};
+}
+
+/// Multiplies the queries and the keys of the content scores, after `encode_heads` and the cache. Each factor
+/// is absent, or has a row for each and columns for one channel, one head or all.
+template <class Backend>
+Term<Backend> content_factors(const Tensor<Backend>& of_queries, const Tensor<Backend>& of_keys = {}) {
+  return {{.kind = detail::TermKind::factors, .table = of_queries, .second = of_keys}};
+}
+
+/// In place of the content score: x starts as scale q_i and walks from key i outward. Key j scores x . k_j,
+/// and then x -= (x . reads_j) writes_j. Both are shaped like the keys.
+template <class Backend>
+Term<Backend> rank_one_walk(const Tensor<Backend>& reads, const Tensor<Backend>& writes) {
+  return {{.kind = detail::TermKind::walk, .table = reads, .second = writes}};
+}
+
+/// The logits [1, 1 or heads] join the softmax's denominator, and have no value.
+template <class Backend>
+Term<Backend> sink_logit(const Tensor<Backend>& logits) {
+  return {{detail::TermKind::sink, logits}};
+}
+
+/// output_i += (1 - the sum of i's weights) values_i, with the values shaped like the output.
+template <class Backend>
+Term<Backend> leftover_weight(const Tensor<Backend>& values) {
+  return {{detail::TermKind::leftover, values}};
 }
 
 }  // namespace attnpos

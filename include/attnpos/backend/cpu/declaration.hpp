@@ -24,7 +24,7 @@ inline void set_threads(int count) {
   detail::thread_limit = count;
 }
 
-inline namespace ATTNPOS_ISA {
+inline namespace ATTNPOS_CPU_NAMESPACE {
 
 /// The CPU backend. Its members are the seam that every backend fills; they are not for users.
 template <class S = float>
@@ -82,6 +82,10 @@ struct Cpu {
                             IndexView targets);
   static void adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square);
 
+  /// Runs a score rule, for `attend`.
+  template <class Bound>
+  static void sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls);
+
   /// How many numbers of `AttentionProblem::remembered` would save work; perhaps 0.
   static Index worth_remembering(const detail::AttentionProblem<Cpu>& problem);
   static void attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output);
@@ -95,5 +99,5 @@ struct Cpu {
 /// The most threads that a CPU operation uses: 1 without OpenMP.
 inline int thread_count() { return Cpu<float>::threads(); }
 
-}  // namespace ATTNPOS_ISA
+}  // namespace ATTNPOS_CPU_NAMESPACE
 }  // namespace attnpos

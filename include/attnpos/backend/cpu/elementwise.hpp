@@ -20,6 +20,10 @@ void activate(Activation kind, Rows<S> y, ConstRows<S> input) {
   if (kind == Activation::relu)
     return map(
         y, 2, []<class V>(V x) { return if_less(x, V(0), V(0), x); }, input);
+  const auto softplus = []<class V>(V x) {
+    return maximum(x, V(0)) + log_of_one_plus(flushed_exp(minimum(x, V(0) - x)));
+  };
+  if (kind == Activation::softplus) return map(y, 30, softplus, input);
   if (kind == Activation::silu)
     return map(
         y, 16, [](auto x) { return x * logistic(x); }, input);
@@ -47,6 +51,8 @@ void activate_backward(Activation kind, Rows<S> input_gradient, ConstRows<S> inp
     return dy * gate * multiply_add(x, V(1) - gate, V(1));
   };
   const auto exact = [](auto x, auto dy) { return dy * x.lane_by_lane(gelu_exact_slope<S>); };
+  const auto softplus = [](auto x, auto dy) { return dy * logistic(x); };
+  if (kind == Activation::softplus) return map(input_gradient, 16, softplus, input, output_gradient);
   if (kind == Activation::silu) return map(input_gradient, 20, silu, input, output_gradient);
   if (kind == Activation::gelu_exact) return map(input_gradient, 300, exact, input, output_gradient);
   map(input_gradient, 24, gelu, input, output_gradient);

@@ -6,8 +6,9 @@
 #include "attnpos/backend/cpu/layer_norm.hpp"
 #include "attnpos/backend/cpu/product.hpp"
 #include "attnpos/backend/cpu/reductions.hpp"
+#include "attnpos/backend/cpu/rule_sweep.hpp"
 
-namespace attnpos::inline ATTNPOS_ISA {
+namespace attnpos::inline ATTNPOS_CPU_NAMESPACE {
 
 template <class S>
 template <class Element>
@@ -114,4 +115,4 @@ void Cpu<S>::attend_backward(const Workspace& workspace, const detail::Attention
   detail::cpu::attend<S>(workspace, problem, {}, output_gradient);
 }
 
-}  // namespace attnpos::inline ATTNPOS_ISA
+}  // namespace attnpos::inline ATTNPOS_CPU_NAMESPACE

@@ -2,6 +2,7 @@
 
 #include <Eigen/Core>
 #include <array>
+#include <cmath>
 #include <numbers>
 #include <type_traits>
 #include <utility>
@@ -35,6 +36,7 @@ class Vector {
   using Packet = std::conditional_t<W == Width::one, S, std::conditional_t<W == Width::half, Half, Full>>;
 
  public:
+  using Scalar = S;
   static constexpr Index size = Eigen::internal::unpacket_traits<Packet>::size;
 
   Vector() = default;
@@ -51,7 +53,7 @@ class Vector {
   }
 
   /// Lane l gets from[rows[l] * Stride + l]; `rows` holds whole numbers.
-  template <int Stride>
+  template <int Stride = 1>
   static Vector gather(const S* from, Vector rows) {
 #ifdef EIGEN_VECTORIZE_AVX2
     if constexpr (std::is_same_v<S, float> && size >= 8) {
@@ -73,6 +75,19 @@ class Vector {
     std::array<int, size> places;  // in a loop of their own, so that they are converted together
     for (Index l = 0; l < size; ++l) places[l] = static_cast<int>(whole[l]) * Stride;
     for (Index l = 0; l < size; ++l) to[places[l] + l] = values[l];
+  }
+
+  /// Adds lane l of `first` to to[offsets[l] + l], and that of `second` a `gap` later.
+  static void add_to_two(S* to, Index gap, Vector offsets, Vector first, Vector second) {
+    const auto whole = offsets.lanes();
+    const auto firsts = first.lanes();
+    const auto seconds = second.lanes();
+    std::array<int, size> places;
+    for (Index l = 0; l < size; ++l) places[l] = static_cast<int>(whole[l]);
+    for (Index l = 0; l < size; ++l) {
+      to[places[l] + l] += firsts[l];
+      to[places[l] + l + gap] += seconds[l];
+    }
   }
 
   /// to[c][r] = from[r][c] over a square of `size`. The pragmas above reach only code that is inlined.
@@ -127,6 +142,29 @@ class Vector {
 
   /// exp(x) up to exponent_limit, and exactly 0 below its negative.
   friend Vector flushed_exp(Vector x) { return if_less(x, -exponent_limit<S>, S{0}, moderate_exp(x)); }
+
+  friend Vector logarithm(Vector x) {
+    if constexpr (std::is_same_v<S, float>) {
+      return wrap(Eigen::internal::plog(x.packet_));
+    } else {
+      return x.lane_by_lane([](S value) { return std::log(value); });
+    }
+  }
+
+  /// ln(1 + x) for x from 0 to 1. For floats it is 2 atanh(z) with z = x / (2 + x) <= 1/3, by its series.
+  friend Vector log_of_one_plus(Vector x) {
+    if constexpr (std::is_same_v<S, float>) {
+      const Vector z = x / (x + S{2});
+      const Vector s = z * z;
+      const Vector fourth = s * s;
+      const Vector high = multiply_add(multiply_add(s, 2.0F / 13, 2.0F / 11), s, 2.0F / 9);
+      const Vector low =
+          multiply_add(multiply_add(s, 2.0F / 7, 2.0F / 5), fourth, multiply_add(s, 2.0F / 3, 2));
+      return z * multiply_add(high, fourth * fourth, low);
+    } else {
+      return x.lane_by_lane([](S value) { return std::log1p(value); });
+    }
+  }
 
   friend Vector logistic(Vector x) {
     return if_less(x, -exponent_limit<S>, S{0}, Vector(1) / (Vector(1) + flushed_exp(S{0} - x)));

@@ -77,6 +77,9 @@ struct Cuda {
                             IndexView targets);
   static void adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square);
 
+  template <class Bound>
+  static void sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls);
+
   static Index worth_remembering(const detail::AttentionProblem<Cuda>&) { return 0; }
   static void attend(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem, View output);
   static void attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem,

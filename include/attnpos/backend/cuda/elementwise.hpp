@@ -48,6 +48,10 @@ struct Activate {
       out(r, c) = dy ? dy(r, c) * gelu_exact_slope(x) : x * normal_cdf(x);
       return;
     }
+    if (kind == Activation::softplus) {
+      out(r, c) = dy ? dy(r, c) * logistic(x) : larger(x, S{0}) + std::log1p(flushed_exp(x < 0 ? x : -x));
+      return;
+    }
     if (kind == Activation::silu) {
       out(r, c) = dy ? dy(r, c) * logistic(x) * (1 + x * (1 - logistic(x))) : x * logistic(x);
       return;

@@ -111,6 +111,13 @@ void Cuda<S>::adam(const detail::AdamStep<S>& step, View weights, ConstView grad
 }
 
 template <class S>
+template <class Bound>
+void Cuda<S>::sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls) {
+  for_each(calls.count, calls.lanes,
+           detail::gpu::SweepLane<S, Bound>{*static_cast<const Bound*>(rule), direction, calls.each});
+}
+
+template <class S>
 void Cuda<S>::attend(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem, View output) {
   detail::gpu::attend<S>(workspace, problem, output, {});
 }

@@ -111,6 +111,9 @@ class Panel {
     if (gradient_.data != target_.data) add_rows<S>(target_.row_range({0, ready_}), gradient_);
   }
 
+  const S* row(Index r) const { return values_.row(r); }
+  S* gradient_row(Index r) const { return gradient_.row(r); }
+
   /// out[r][q] = panel[r] . tile[q]
   void dot(Lanes<S> out, const Pairs<S>& pairs, const Tile<S>& tile) const {
     const Index tiled = tiled_lanes<S>(pairs.queries);

@@ -15,6 +15,7 @@ class PairStrips final : public StripTerm<S> {
   void begin(const Head& head) override {
     const Index group = group_of(head.number, heads_, term_.table.value.rows);
     table_ = term_.table.value.row(group);
+    key_codes_ = term_.codes.keys_from(head.key_rows.begin);
     if (term_.table.gradient) gradient_ = sums_.slot(head.chunk).row(group);
   }
 
@@ -36,7 +37,7 @@ class PairStrips final : public StripTerm<S> {
   template <Index KeyStep, class Body>
   void for_each_pair(const Strip<S>& strip, const Body& body) const {
     const Index* query_codes = term_.codes.query.data + strip.query_rows.begin;
-    const Index* key_codes = term_.codes.key.data;
+    const Index* key_codes = key_codes_;
     const Range keys = strip.keys;
     for (Index lane = 0; lane < strip.query_rows.size();) {
       const Index code = query_codes[lane];
@@ -61,6 +62,7 @@ class PairStrips final : public StripTerm<S> {
   const PartialSums<S>& sums_;
   const S* table_ = nullptr;
   S* gradient_ = nullptr;
+  const Index* key_codes_ = nullptr;
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -34,7 +34,7 @@ class QueryStrips final : public StripTerm<S> {
 
   void read_content(const Head& head, const Strip<S>& strip, Lanes<S>) override {
     queries_.load(head, strip);
-    lookup_.begin(strip);
+    lookup_.begin(head, strip);
   }
 
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {

@@ -8,13 +8,18 @@
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
 /// Of short sequences the weights are kept for the backward pass, in [strip][head][key][query]. Of long ones
-/// they are computed again, which keeps memory linear. So are CoPE's: its gates would have to be kept too.
+/// they are computed again, which keeps memory linear. So are those with CoPE, a rule, a walk or a sink:
+/// more than the weights would have to be kept.
 template <class S>
 Index weights_worth_remembering(const AttentionProblem<Cpu<S>>& problem) {
   constexpr Index most_keys = 128;
   const Layout& layout = *problem.layout;
-  const auto counts = [](const auto& term) { return std::holds_alternative<CountTerm<Cpu<S>>>(term); };
-  if (layout.most_keys() > most_keys || std::any_of(problem.terms.begin(), problem.terms.end(), counts))
+  const auto has_state = [](const auto& term) {
+    return std::holds_alternative<CountTerm<Cpu<S>>>(term) ||
+           std::holds_alternative<RuleTerm<Cpu<S>>>(term) || std::holds_alternative<WalkTerm<Cpu<S>>>(term);
+  };
+  if (layout.most_keys() > most_keys || problem.sink ||
+      std::any_of(problem.terms.begin(), problem.terms.end(), has_state))
     return 0;
   const Index most_strips = layout.query_rows() / strip_lanes + layout.sequences();
   return most_strips * problem.heads * layout.most_keys() * strip_lanes;

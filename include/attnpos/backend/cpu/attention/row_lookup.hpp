@@ -32,15 +32,17 @@ class RowLookup {
     }
   }
 
-  void begin(const Strip<S>& strip) {
+  void begin(const Head& head, const Strip<S>& strip) {
+    const Index* const key_codes = codes_.keys_from(head.key_rows.begin);
     ahead_ = &strip.ahead;
     map_ = &maps_[strip.number % std::ssize(maps_)];
     std::array<Index, strip_lanes> codes;
     for (Index lane = 0; lane < strip_lanes; ++lane) codes[lane] = codes_.query[strip.query_row(lane)];
-    if (codes == map_->query_codes && strip.keys.begin == map_->keys.begin &&
+    if (codes == map_->query_codes && key_codes == map_->key_codes && strip.keys.begin == map_->keys.begin &&
         strip.keys.end == map_->keys.end && strip.query_rows.size() == map_->queries)
       return;
     map_->query_codes = codes;
+    map_->key_codes = key_codes;
     map_->keys = strip.keys;
     map_->queries = strip.query_rows.size();
     fill(*map_);
@@ -77,6 +79,7 @@ class RowLookup {
 
   struct Map {
     std::array<Index, strip_lanes> query_codes{};
+    const Index* key_codes = nullptr;
     Range keys;
     Index queries = 0;
     Range used;
@@ -93,7 +96,7 @@ class RowLookup {
       return row;
     };
     for (Index key = map.keys.begin; key < map.keys.end; ++key) {
-      const Index code = codes_.key[key];
+      const Index code = map.key_codes[key];
       const bool common = run_ends_[least - code] >= most - code;
       map.common_rows[key] = common ? note(rows_[least - code]) : -1;
       for (Index lane = 0; !common && lane < map.queries; ++lane)

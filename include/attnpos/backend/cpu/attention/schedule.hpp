@@ -29,6 +29,14 @@ struct Schedule {
     for (const auto& term : problem.terms) {
       if (const auto* span = std::get_if<SpanTerm<Cpu<S>>>(&term))
         groups = std::gcd(groups, span->steps.value.cols);
+      if (const auto* rule = std::get_if<RuleTerm<Cpu<S>>>(&term)) {
+        for (const auto& input : rule->inputs) {
+          if (input.kind == RuleInputKind::per_query || input.kind == RuleInputKind::per_key)
+            groups = std::gcd(groups, input.first.value.cols);
+          if (input.kind == RuleInputKind::pair_product)
+            groups = std::gcd(groups, input.second.value.cols * problem.heads / input.first.value.cols);
+        }
+      }
       if (const auto* pair = std::get_if<PairTerm<Cpu<S>>>(&term))
         table_size += pair->table.gradient.rows * pair->table.gradient.cols;
     }

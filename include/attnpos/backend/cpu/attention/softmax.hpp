@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <limits>
 
 #include "attnpos/backend/cpu/attention/strip.hpp"
 #include "attnpos/backend/cpu/tile.hpp"
@@ -17,36 +16,48 @@ template <Index Count, class S, class Body>
     unrolled<Count>([&](Index v) { body(v, key * strip_lanes + lane + v * Vector<S>::size); });
 }
 
+/// A logit that joins each query's softmax.
+template <class S>
+struct Sink {
+  S logit = hidden_score<S>;
+  std::array<S, strip_lanes> weights{};
+};
+
 /// Turns scores into weights in place. Masked weights are exactly 0, also for a query that sees no key.
 template <class S>
-[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores) {
+[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores, Sink<S>& sink) {
   using V = Vector<S>;
-  constexpr S lowest = std::numeric_limits<S>::lowest() / 2;  // finite, for hosts that use -ffast-math
+  constexpr S lowest = hidden_score<S>;
   strip.fill_masked(scores, lowest);
   strip.for_each_pair_of_vectors([&, x = scores.data]<Index Count>(Index lane) {
     V peak[Count];
     V total[Count];
-    unrolled<Count>([&](Index v) { peak[v] = lowest / 2; });
+    unrolled<Count>([&](Index v) { peak[v] = larger(lowest / 2, sink.logit); });
     for_each_key<Count>(strip, lane, [&](Index v, Index at) { peak[v] = maximum(peak[v], V::load(x + at)); });
-    unrolled<Count>([&](Index v) { total[v] = S{0}; });
+    unrolled<Count>([&](Index v) { total[v] = flushed_exp(V(sink.logit) - peak[v]); });
     for_each_key<Count>(strip, lane, [&](Index v, Index at) {
-      const V odds = flushed_exp(V::load(x + at) - peak[v]);
-      odds.store(x + at);
-      total[v] += odds;
+      const V exponential = flushed_exp(V::load(x + at) - peak[v]);
+      exponential.store(x + at);
+      total[v] += exponential;
     });
     V inverse[Count];
     unrolled<Count>([&](Index v) { inverse[v] = V(1) / if_less(total[v], S{0.5}, V(1), total[v]); });
+    unrolled<Count>([&](Index v) {
+      (flushed_exp(V(sink.logit) - peak[v]) * inverse[v]).store(&sink.weights[lane + v * V::size]);
+    });
     for_each_key<Count>(strip, lane,
                         [&](Index v, Index at) { (V::load(x + at) * inverse[v]).store(x + at); });
   });
 }
 
-/// Turns the weights' gradient g into the scores' in place: w (g - sum of w g).
+/// Turns the weights' gradient g into the scores' in place: w (g - sum of w g). Returns the sink's.
 template <class S>
-[[gnu::flatten]] void softmax_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient) {
+[[gnu::flatten]] S softmax_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient,
+                                    const Sink<S>& sink) {
   using V = Vector<S>;
   // Masked pairs are dropped, not multiplied by 0: a huge masked value may have made g infinite.
   strip.fill_masked(gradient, V(0));
+  V of_sink(0);
   strip.for_each_pair_of_vectors([&, w = weights.data, g = gradient.data]<Index Count>(Index lane) {
     V mean[Count];
     unrolled<Count>([&](Index v) { mean[v] = S{0}; });
@@ -55,7 +66,32 @@ template <class S>
     for_each_key<Count>(strip, lane, [&](Index v, Index at) {
       (V::load(w + at) * (V::load(g + at) - mean[v])).store(g + at);
     });
+    unrolled<Count>([&](Index v) { of_sink += V::load(&sink.weights[lane + v * V::size]) * mean[v]; });
   });
+  return -of_sink.sum();
+}
+
+/// For Weights::exp: each weight is its score's exponential.
+template <class S>
+[[gnu::flatten]] void exponentiate(const Strip<S>& strip, Lanes<S> scores) {
+  using V = Vector<S>;
+  strip.fill_masked(scores, hidden_score<S>);
+  for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
+    for (Index lane = 0; lane < strip.width; lane += V::size) {
+      const V score = scores.load(key, lane);
+      flushed_exp(if_less(V(largest_exponent<S>), score, V(largest_exponent<S>), score))
+          .store(scores.at(key, lane));
+    }
+  }
+}
+
+template <class S>
+void exponentiate_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient) {
+  strip.fill_masked(gradient, S{0});
+  for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
+    for (Index lane = 0; lane < strip.width; lane += Vector<S>::size)
+      (weights.load(key, lane) * gradient.load(key, lane)).store(gradient.at(key, lane));
+  }
 }
 
 /// out = in times the dropout mask. `out` may be `in`.

@@ -5,11 +5,15 @@
 #include <vector>
 
 #include "attnpos/backend/cpu/attention/count_term.hpp"
+#include "attnpos/backend/cpu/attention/key_term.hpp"
+#include "attnpos/backend/cpu/attention/leftover_term.hpp"
 #include "attnpos/backend/cpu/attention/next_strip.hpp"
 #include "attnpos/backend/cpu/attention/pair_term.hpp"
 #include "attnpos/backend/cpu/attention/query_term.hpp"
+#include "attnpos/backend/cpu/attention/rule_term.hpp"
 #include "attnpos/backend/cpu/attention/softmax.hpp"
 #include "attnpos/backend/cpu/attention/span_term.hpp"
+#include "attnpos/backend/cpu/attention/walk_term.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
@@ -30,12 +34,14 @@ class StripWorker {
         weights_(problem_.remembered ? Lanes<S>{} : resources.lanes_per_key()),
         kept_(problem_.dropout.row_keys ? resources.lanes_per_key() : weights_),
         sums_(resources.lanes(problem_.head_size)),
-        gradient_(resources.backward() ? resources.lanes_per_key() : Lanes<S>{}) {
+        gradient_(resources.backward() ? resources.lanes_per_key() : Lanes<S>{}),
+        sink_sums_(resources.table_sums(problem_.sink)) {
     for (const auto& term : problem_.terms)
       std::visit([&](const auto& t) { terms_.push_back(this->make_term(resources, t)); }, term);
   }
 
   void begin(const Head& head) {
+    if (problem_.sink) sink_.logit = problem_.sink.value[sink_column(head)];
     keys_.begin(head);
     values_.begin(head);
     for (auto& term : terms_) term->begin(head);
@@ -79,6 +85,23 @@ class StripWorker {
     return std::make_unique<CountedSlopeStrips<S>>(r, t);
   }
 
+  static Term make_term(Resources<S>& r, const KeyTerm<Cpu<S>>& t) {
+    return std::make_unique<KeyStrips<S>>(r, t);
+  }
+  static Term make_term(Resources<S>& r, const LeftoverTerm<Cpu<S>>& t) {
+    return std::make_unique<LeftoverStrips<S>>(r, t);
+  }
+  Term make_term(Resources<S>& r, const WalkTerm<Cpu<S>>& t) {
+    return std::make_unique<WalkStrips<S>>(r, t, queries_, keys_);
+  }
+  Term make_term(Resources<S>& r, const RuleTerm<Cpu<S>>& t) const {
+    return std::make_unique<RuleStrips<S>>(r, t, queries_);
+  }
+
+  Index sink_column(const Head& head) const {
+    return group_of(head.number, problem_.heads, problem_.sink.value.cols);
+  }
+
   void weigh(const Head& head, const Strip<S>& strip) {
     queries_.load(head, strip);
     keys_.reach(strip.keys);
@@ -88,7 +111,7 @@ class StripWorker {
     for (auto& term : terms_) term->read_content(head, strip, weights_);
     if (!known) {
       for (auto& term : terms_) term->add_scores(strip, weights_);
-      softmax(strip, weights_);
+      problem_.weights == Weights::exp ? exponentiate(strip, weights_) : softmax(strip, weights_, sink_);
     }
     if (problem_.weights_seen)
       strip.reveal(problem_.weights_seen, head.number * problem_.layout->query_rows(), weights_.data);
@@ -110,8 +133,13 @@ class StripWorker {
     values_.dot(gradient_, strip.with_keys(), incoming_);
     for (auto& term : terms_) term->add_output_backward(strip, kept_, incoming_, gradient_);
     if (problem_.dropout.row_keys) drop(problem_.dropout, head.number, strip, gradient_, gradient_);
-    softmax_backward(strip, weights_, gradient_);
-    for (auto& term : terms_) term->add_scores_backward(strip, gradient_);
+    if (problem_.weights == Weights::exp) {
+      exponentiate_backward(strip, weights_, gradient_);
+    } else if (const S of_sink = softmax_backward(strip, weights_, gradient_, sink_); problem_.sink) {
+      sink_sums_.slot(head.chunk)[sink_column(head)] += of_sink;
+    }
+    for (auto term = terms_.rbegin(); term != terms_.rend(); ++term)
+      (*term)->add_scores_backward(strip, gradient_);
     for (auto& term : terms_) term->read_content_backward(strip, gradient_);
     keys_.dot_backward(strip.with_keys(), gradient_, queries_);
     queries_.store_gradient();
@@ -130,6 +158,8 @@ class StripWorker {
   Lanes<S> kept_;      // the weights after dropout
   Lanes<S> sums_;      // the output, [channel][query]
   Lanes<S> gradient_;  // of the weights, then of the scores
+  const PartialSums<S>& sink_sums_;
+  Sink<S> sink_;
   std::vector<Term> terms_;
 };
 

@@ -4,7 +4,7 @@
 
 namespace attnpos::detail::gpu {
 
-/// Many queries share a table entry, so its gradient is the backend's one sum of no fixed order.
+/// Many queries share a table entry, so its gradient is a sum of no fixed order.
 template <class S>
 struct PairPass {
   PairTerm<Cuda<S>> term;
@@ -14,7 +14,7 @@ struct PairPass {
   ATTNPOS_HOST_DEVICE void operator()(const Strip<S>& strip, const Query& q) const {
     const Index group = group_of(q.head, strip.heads, term.table.value.rows);
     for (Index key = q.keys.begin; key < q.keys.end; ++key) {
-      const Index code = term.codes.query[q.row] - term.codes.key[key];
+      const Index code = term.codes.query[q.row] - term.codes.keys_from(strip.first_key_row(q))[key];
       if (backward) {
         atomic_add(&term.table.gradient(group, code), q.at(by_key, key));
       } else {

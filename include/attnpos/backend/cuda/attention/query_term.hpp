@@ -12,10 +12,10 @@ struct RowPass {
   Matrices<S> by_row, by_key;
   bool collect;
 
-  ATTNPOS_HOST_DEVICE void operator()(const Strip<S>&, const Query& q) const {
+  ATTNPOS_HOST_DEVICE void operator()(const Strip<S>& strip, const Query& q) const {
     for (Index r = 0; collect && r < by_row.rows; ++r) q.at(by_row, r) = 0;
     for (Index key = q.keys.begin; key < q.keys.end; ++key) {
-      S& row = q.at(by_row, rows[codes.query[q.row] - codes.key[key]]);
+      S& row = q.at(by_row, rows[codes.query[q.row] - codes.keys_from(strip.first_key_row(q))[key]]);
       S& pair = q.at(by_key, key);
       (collect ? row : pair) = row + pair;
     }

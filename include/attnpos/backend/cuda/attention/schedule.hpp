@@ -15,6 +15,11 @@ Index tallest(const AttentionProblem<Cuda<S>>& problem) {
       rows = larger(rows, query->key_table.value.rows);
     if (const auto* count = std::get_if<CountTerm<Cuda<S>>>(&term))
       rows = larger(rows, count->table.value.rows);
+    if (const auto* rule = std::get_if<RuleTerm<Cuda<S>>>(&term)) {
+      for (const auto& input : rule->inputs) {
+        if (input.kind == RuleInputKind::query_curve) rows = larger(rows, input.second.value.rows);
+      }
+    }
   }
   return rows;
 }
@@ -65,6 +70,7 @@ void attend(const Workspace<Cuda<S>>& workspace, const AttentionProblem<Cuda<S>>
                  lanes};
   for (Index first = 0; first < layout.sequences(); first += group) {
     strip.sequences = {first, smaller(first + group, layout.sequences())};
+    if (most_queries(strip.sequences) == 0) continue;
     worker.begin(strip);
     for (strip.first_query = 0; strip.first_query < most_queries(strip.sequences);
          strip.first_query += lanes) {

@@ -56,6 +56,8 @@ struct Strip {
   ATTNPOS_HOST_DEVICE Index sequence(Index matrix) const { return sequences.begin + matrix / heads; }
   ATTNPOS_HOST_DEVICE Range key_rows(Index s) const { return {key_offsets[s], key_offsets[s + 1]}; }
 
+  ATTNPOS_HOST_DEVICE Index first_key_row(const Query& q) const { return key_offsets[sequence(q.matrix)]; }
+
   ATTNPOS_HOST_DEVICE Query query(Index matrix, Index lane) const {
     const Index s = sequence(matrix);
     const Index row = query_offsets[s] + first_query + lane;
@@ -96,9 +98,15 @@ struct Resources {
   Matrices<S> lanes_per(Index rows) { return take(rows, lanes); }
 };
 
+/// The matrices that a strip uses, one under another.
+template <class S>
+Rows<S> whole(const Strip<S>& strip, const Matrices<S>& m) {
+  return {m.data, strip.matrices() * m.rows, m.cols, m.cols};
+}
+
 template <class S>
 void zero(const Strip<S>& strip, const Matrices<S>& m) {
-  add<S>({m.data, strip.matrices() * m.rows, m.cols, m.cols});
+  add<S>(whole(strip, m));
 }
 
 }  // namespace attnpos::detail::gpu

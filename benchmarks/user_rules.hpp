@@ -1,0 +1,14 @@
+#pragma once
+
+#include "attnpos/attention/any_encoding.hpp"
+#include "common/backend.hpp"
+
+namespace attnpos::benchmarks {
+
+// Encodings written as a user would. Their rules are compiled in a file of their own, with the kernels'
+// flags.
+AnyEncoding<examples::Backend> soft_cap_as_a_rule();
+AnyEncoding<examples::Backend> fading_as_a_rule();
+AnyEncoding<examples::Backend> cope_as_a_rule();
+
+}  // namespace attnpos::benchmarks

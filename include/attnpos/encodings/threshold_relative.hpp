@@ -1,0 +1,45 @@
+#pragma once
+
+#include "attnpos/attention/encoding.hpp"
+
+namespace attnpos {
+
+/// Keeps the keys with a positive content score, and adds log_decay times the number kept in j..i.
+struct ThresholdRule {
+  ATTNPOS_HOST_DEVICE auto step(auto pair, auto /*log_decay*/) const { return where(pair.content > 0, 1, 0); }
+  ATTNPOS_HOST_DEVICE auto score(auto pair, auto kept, auto log_decay) const {
+    return hide(pair.content <= 0, pair.score + kept * log_decay);
+  }
+};
+
+/// Threshold relative attention (Opper et al. 2025), on RMS-normalised queries and keys. The query's token
+/// gives the decay, sigmoid(w . x_i + b).
+struct ThresholdRelative {
+  static constexpr std::string_view name = "threshold";
+  static constexpr Hooks hooks = Hooks::token_features | Hooks::encode_heads | Hooks::score_terms;
+  static constexpr Positions takes = Positions::unused;
+
+  template <class Backend>
+  struct Layer {
+    Linear<Backend> decay;
+
+    Layer(const ThresholdRelative&, const EncodingScope<Backend>& scope)
+        : decay(scope.child("decay"), {scope.attention.width, scope.attention.heads}) {
+      scope.require_causal();
+    }
+
+    Tensor<Backend> token_features(const Tensor<Backend>& x, const Tokens<Backend>& tokens) const {
+      return -softplus(-decay(tokens.tape, x));
+    }
+
+    Tensor<Backend> encode_heads(const Tensor<Backend>& x, const Tokens<Backend>& tokens) const {
+      return rms_norm(x, tokens.filled({1, x.cols() / tokens.heads}, 1));
+    }
+
+    Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
+      return {score_rule(ThresholdRule{}, per_query(in.query_features()))};
+    }
+  };
+};
+
+}  // namespace attnpos

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "attnpos/ops/score_rule.hpp"
+
+namespace attnpos::testing {
+
+/// score -= rate_h * (sum of sigmoid(s_ik) over k = j..i)
+struct Fading {
+  ATTNPOS_HOST_DEVICE auto step(auto pair, auto /*rate*/) const { return sigmoid(pair.content); }
+  ATTNPOS_HOST_DEVICE auto score(auto pair, auto sum, auto rate) const { return pair.score - rate * sum; }
+};
+
+/// Uses every function, and each input in both the step and the score.
+struct Everything {
+  ATTNPOS_HOST_DEVICE auto step(auto pair, auto of_query, auto of_key, auto product) const {
+    return tanh(pair.score * of_key + product) / (1 + of_query * of_query);
+  }
+  ATTNPOS_HOST_DEVICE auto score(auto pair, auto sum, auto of_query, auto of_key, auto product) const {
+    const auto bounded =
+        minimum(maximum(sum, -2), exp(tanh(of_key))) + log(softplus(of_query) + abs(pair.distance));
+    return hide(pair.offset == 2 || (pair.offset < -3 && !(pair.offset != -5)),
+                where(pair.offset >= 4, bounded, pair.content - bounded) + sqrt(1 + product * product) +
+                    pair.score / 2);
+  }
+};
+
+}  // namespace attnpos::testing
