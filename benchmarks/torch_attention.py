@@ -50,7 +50,9 @@ def formula(encoding: str, shape: list[int], causal: bool, device: str) -> Calla
     if encoding == "cope":
         return lambda q, k, v, table: cope(q, k, v, table, hidden)
     if encoding == "soft-cap":
-        return lambda q, k, v, _: (5 * (q * size**-0.5 @ k.mT / 5).tanh()).masked_fill(hidden, -torch.inf).softmax(-1) @ v
+        return lambda q, k, v, _: (
+            (5 * (q * size**-0.5 @ k.mT / 5).tanh()).masked_fill(hidden, -torch.inf).softmax(-1) @ v
+        )
     if encoding == "stick-breaking":
         return lambda q, k, v, _: stick_breaking(q, k, v, offsets <= 0)
     if encoding == "alibi":

@@ -33,7 +33,11 @@ def compile_flags():
 
 def precompiled():
     """Flags before a source file, and libraries after it, that leave most of its templates to the build's own."""
-    flags = ["-DATTNPOS_PRECOMPILED", "-DATTNPOS_CPU_NAMESPACE=precompiled", f"-include{ROOT}/cmake/precompiled/library.hpp"]
+    flags = [
+        "-DATTNPOS_PRECOMPILED",
+        "-DATTNPOS_CPU_NAMESPACE=precompiled",
+        f"-include{ROOT}/cmake/precompiled/library.hpp",
+    ]
     return flags, [BUILD / "libattnpos_cpu_double.a", BUILD / "libattnpos_cpu_float.a", "-fopenmp"]
 
 

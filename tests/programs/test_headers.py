@@ -148,7 +148,11 @@ def test_a_policy_that_follows_the_rules_compiles(precompiled):
 )
 def test_a_broken_policy_gives_one_short_error_that_names_the_hook(precompiled, right, wrong, named):
     message = syntax(
-        POLICY.replace(right, wrong), "-DFOLLOWS_THE_RULES=false", "-DATTNPOS_PRECOMPILED", *precompiled("Eigen/Core"), ok=False
+        POLICY.replace(right, wrong),
+        "-DFOLLOWS_THE_RULES=false",
+        "-DATTNPOS_PRECOMPILED",
+        *precompiled("Eigen/Core"),
+        ok=False,
     ).stderr
     (error,) = [line for line in message.splitlines() if "error" in line]
     assert named in error and len(message.splitlines()) < 20, message

@@ -88,7 +88,7 @@ TrialInput<Kind> trial_input([[maybe_unused]] CurveReading<OneLane<double>>* rea
   if constexpr (Kind == RuleInputKind::query_curve) {
     return {&zero, 0, 0, reading};
   } else {
-    return {};
+    return TrialNumber();
   }
 }
 
@@ -98,10 +98,10 @@ void check_curves(const Rule& rule, std::index_sequence<Ns...>) {
   CurveReading<OneLane<double>> in_step[sizeof...(Ns) + 1];
   CurveReading<OneLane<double>> in_score[sizeof...(Ns) + 1];
   if constexpr (HasStep) {
-    rule.step(TrialPair{}, trial_input<Kinds>(in_step + Ns)...);
-    rule.score(TrialPair{}, TrialNumber{}, trial_input<Kinds>(in_score + Ns)...);
+    rule.step(TrialPair(), trial_input<Kinds>(in_step + Ns)...);
+    rule.score(TrialPair(), TrialNumber{}, trial_input<Kinds>(in_score + Ns)...);
   } else {
-    rule.score(TrialPair{}, trial_input<Kinds>(in_score + Ns)...);
+    rule.score(TrialPair(), trial_input<Kinds>(in_score + Ns)...);
   }
   for (std::size_t n = 0; n < sizeof...(Ns); ++n)
     require(in_step[n].count == 0 && in_score[n].count <= 1,

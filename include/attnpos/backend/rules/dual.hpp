@@ -1,6 +1,7 @@
 #pragma once
 
 #include <type_traits>
+#include <utility>
 
 #include "attnpos/backend/arguments.hpp"
 
@@ -22,6 +23,15 @@ struct Dual {
 
   V value;
   V slopes[count > 0 ? count : 1];
+
+  // Member by member: GCC keeps a struct in memory, not in registers, once it is cleared or copied as a
+  // whole.
+  ATTNPOS_HOST_DEVICE explicit Dual(V number = V(0))
+      : Dual(number, std::make_integer_sequence<int, count>{}) {}
+  ATTNPOS_HOST_DEVICE Dual(const Dual& other) : value(other.value) {
+    copy_slopes(other, std::make_integer_sequence<int, count>{});
+  }
+  Dual& operator=(const Dual&) = default;
 
   template <unsigned Variable>
   ATTNPOS_HOST_DEVICE V slope() const {
@@ -45,6 +55,18 @@ struct Dual {
   template <class Other> ATTNPOS_HOST_DEVICE Dual& operator*=(const Other& x) { return *this = *this * x; }
   template <class Other> ATTNPOS_HOST_DEVICE Dual& operator/=(const Other& x) { return *this = *this / x; }
   // clang-format on
+
+ private:
+  /// A variable: its slope by itself is 1.
+  template <int... Ns>
+  ATTNPOS_HOST_DEVICE Dual(V number, std::integer_sequence<int, Ns...>) : value(number) {
+    ((slopes[Ns] = V(1)), ...);
+  }
+  template <int... Ns>
+  ATTNPOS_HOST_DEVICE void copy_slopes([[maybe_unused]] const Dual& other,
+                                       std::integer_sequence<int, Ns...>) {
+    ((slopes[Ns] = other.slopes[Ns]), ...);
+  }
 };
 
 /// 1 in the lanes where it holds, and 0 in the others.
@@ -85,7 +107,7 @@ using LanesOf = typename std::conditional_t<IsDual<A>, A, B>::Lanes;
 template <class V, class T>
 ATTNPOS_HOST_DEVICE auto lift(const T& x) {
   if constexpr (Number<T>) {
-    return Dual<V, 0>{V(static_cast<typename V::Scalar>(x)), {}};
+    return Dual<V, 0>(V(static_cast<typename V::Scalar>(x)));
   } else {
     return x;
   }
@@ -95,7 +117,7 @@ ATTNPOS_HOST_DEVICE auto lift(const T& x) {
 template <class V, unsigned By, unsigned Left = By, class SlopeBy>
 ATTNPOS_HOST_DEVICE Dual<V, By> with_slopes(V value, [[maybe_unused]] const SlopeBy& slope_by) {
   if constexpr (Left == 0) {
-    return {value, {}};
+    return Dual<V, By>(value);
   } else {
     constexpr unsigned variable = Left & (~Left + 1);
     constexpr int place = bits_in(By & (variable - 1));

@@ -19,6 +19,10 @@ struct Pair {
   Dual<V, by_content & Tracked> content;
   Dual<V, by_score & Tracked> score;
   Dual<V, 0> distance, offset;
+
+  Pair() = default;
+  ATTNPOS_HOST_DEVICE Pair(V of_content, V so_far, V by_position, V by_place)
+      : content(of_content), score(so_far), distance(by_position), offset(by_place) {}
 };
 
 /// Where a curve was read, for its gradient.
@@ -49,9 +53,13 @@ struct Curve {
                 reading->count + 1};
     const V below = reading->at_end ? V::load(rows + last * stride) : V::gather(rows, reading->offset);
     const V rise = reading->at_end ? V(0) : V::gather(rows + stride, reading->offset) - below;
-    return chain(below + reading->share * rise, Dual<V, By>{V(0), {V(1)}}, V(1), p,
-                 if_less(p.value, V(0), V(0), rise));
+    return chain(below + reading->share * rise, Dual<V, By>(), V(1), p, if_less(p.value, V(0), V(0), rise));
   }
+};
+
+template <class Rule>
+concept Saturates = requires(const Rule rule) {
+  rule.saturation;
 };
 
 /// A user's rule with the kinds of its inputs.
@@ -113,7 +121,7 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
                            ? offset
                            : (V::load(call_.query_position[0] + lane_) - V(call_.key_position[0][key])) +
                                  (V::load(call_.query_position[1] + lane_) - V(call_.key_position[1][key]));
-    return {{V::load(call_.content + at(key)), {V(1)}}, {score, {V(1)}}, {distance, {}}, {offset, {}}};
+    return {V::load(call_.content + at(key)), score, distance, offset};
   }
 
   template <unsigned Tracked, RuleInputKind Kind, std::size_t N>
@@ -124,9 +132,9 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
     if constexpr (Kind == RuleInputKind::query_curve) {
       return Curve<V, by>{values + lane_, call_.inputs[N].rows - 1, call_.stride, readings + N};
     } else if constexpr (Kind == RuleInputKind::per_key) {
-      return Dual<V, by>{V(values[key]), {V(1)}};
+      return Dual<V, by>(V(values[key]));
     } else {
-      return Dual<V, by>{V::load(values + (Kind == RuleInputKind::pair_product ? at(key) : lane_)), {V(1)}};
+      return Dual<V, by>(V::load(values + (Kind == RuleInputKind::pair_product ? at(key) : lane_)));
     }
   }
 
@@ -155,10 +163,19 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
                                  [[maybe_unused]] CurveReading<V>* readings,
                                  std::index_sequence<Ns...>) const {
     if constexpr (HasStep) {
-      return outcome(rule_.score(pair<Tracked>(key, before), Dual<V, by_sum & Tracked>{sum, {V(1)}},
+      return outcome(rule_.score(pair<Tracked>(key, before), Dual<V, by_sum & Tracked>(sum),
                                  input<Tracked, Kinds, Ns>(key, readings)...));
     } else {
       return outcome(rule_.score(pair<Tracked>(key, before), input<Tracked, Kinds, Ns>(key, readings)...));
+    }
+  }
+
+  /// Whether, in every lane, the rule says that further steps change no score.
+  ATTNPOS_HOST_DEVICE bool saturated([[maybe_unused]] V sum) const {
+    if constexpr (Saturates<Rule>) {
+      return sum.least() >= static_cast<S>(rule_.saturation);
+    } else {
+      return false;
     }
   }
 
@@ -169,11 +186,15 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
   template <std::size_t... Ns>
   ATTNPOS_HOST_DEVICE void forward(const Side& side, std::index_sequence<Ns...> numbers) const {
     V sum(0);
+    bool full = false;
     for (Index n = 0, key = side.nearest; n < side.count; ++n, key += side.outward) {
       const V before = V::load(call_.scores + at(key));
       const Condition<V> own = side.has(key);
       const Condition<V> seen = own && not_hidden(before);
-      if constexpr (HasStep) sum = sum + seen.choose(step<0>(key, before, numbers).value, V(0));
+      if (HasStep && !full) {
+        sum = sum + seen.choose(step<0>(key, before, numbers).value, V(0));
+        full = n % 4 == 3 && saturated(sum);
+      }
       CurveReading<V> readings[sizeof...(Ns) + 1];
       const auto after = score<0>(key, before, sum, readings, numbers);
       seen.choose(after.hidden.choose(V(hidden_score<S>), after.score.value), before)
@@ -199,9 +220,11 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
       const Condition<V> own = side.has(key);
       const Condition<V> seen = own && not_hidden(before);
       CurveReading<V> readings[sizeof...(Ns) + 1];
-      const auto after =
-          score<~0U>(key, before, HasStep ? V::load(call_.saved_sums + at(key)) : V(0), readings, numbers);
-      const auto added = step<~0U>(key, before, numbers);
+      const V sum = HasStep ? V::load(call_.saved_sums + at(key)) : V(0);
+      const auto after = score<~0U>(key, before, sum, readings, numbers);
+      // Where the sum has saturated nothing is carried, so any finite slopes serve.
+      const auto added =
+          saturated(sum) ? decltype(step<~0U>(key, before, numbers))() : step<~0U>(key, before, numbers);
       const Condition<V> scored = seen && !after.hidden;
       if constexpr (HasStep)
         carry = carry + scored.choose(incoming * after.score.template slope<by_sum>(), V(0));

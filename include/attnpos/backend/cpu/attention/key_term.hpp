@@ -31,19 +31,22 @@ class KeyStrips final : public StripTerm<S> {
   }
 
  private:
-  /// Along the keys, since neighbouring queries often share a row, and a sum would wait for the one before.
+  /// A few keys at a time: neighbouring queries often share a row, and with one key each sum would wait for
+  /// the last.
   template <class Body>
-  void for_each_pair(const Strip<S>& strip, const Body& body) const {
-    constexpr Index keys_at_once = 16;  // their rows stay in L1
-    const Index* const key_codes = key_codes_;
-    for (Index first = strip.keys.begin; first < strip.keys.end; first += keys_at_once) {
-      const Index last = smaller(first + keys_at_once, strip.keys.end);
-      for (Index lane = 0; lane < strip.query_rows.size(); ++lane) {
-        const Index code = term_.codes.query[strip.query_rows.begin + lane];
-        const Index* const rows = term_.rows.data;
-        for (Index key = first; key < last; ++key) body(key, lane, rows[code - key_codes[key]]);
-      }
-    }
+  [[gnu::flatten]] void for_each_pair(const Strip<S>& strip, const Body& body) const {
+    const Index* const query_codes = term_.codes.query.data + strip.query_rows.begin;
+    const Index queries = strip.query_rows.size();
+    const auto some_keys = [&, rows = term_.rows.data]<Index Count>(Index first) {
+      Index codes[Count];
+      unrolled<Count>([&](Index n) { codes[n] = key_codes_[first + n]; });
+      for (Index lane = 0; lane < queries; ++lane)
+        unrolled<Count>(
+            [&, code = query_codes[lane]](Index n) { body(first + n, lane, rows[code - codes[n]]); });
+    };
+    Index key = strip.keys.begin;
+    for (; key + 4 <= strip.keys.end; key += 4) some_keys.template operator()<4>(key);
+    for (; key < strip.keys.end; ++key) some_keys.template operator()<1>(key);
   }
 
   const KeyTerm<Cpu<S>>& term_;

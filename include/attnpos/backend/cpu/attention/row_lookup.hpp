@@ -90,19 +90,20 @@ class RowLookup {
   void fill(Map& map) const {
     const Index least = *std::min_element(map.query_codes.begin(), map.query_codes.end());
     const Index most = *std::max_element(map.query_codes.begin(), map.query_codes.end());
-    Range used{Index{1} << 62, 0};
-    const auto note = [&](Index row) {
-      used = {smaller(used.begin, row), larger(used.end, row + 1)};
-      return row;
-    };
+    const Index* const rows = rows_.data;
+    Range codes{Index{1} << 62, 0};
     for (Index key = map.keys.begin; key < map.keys.end; ++key) {
       const Index code = map.key_codes[key];
+      codes = {smaller(codes.begin, least - code), larger(codes.end, most - code + 1)};
       const bool common = run_ends_[least - code] >= most - code;
-      map.common_rows[key] = common ? note(rows_[least - code]) : -1;
-      for (Index lane = 0; !common && lane < map.queries; ++lane)
-        map.places[key * strip_lanes + lane] =
-            static_cast<Place>(note(rows_[map.query_codes[lane] - code]) * strip_lanes + lane);
+      map.common_rows[key] = common ? rows[least - code] : -1;
+      Place* const places = &map.places[key * strip_lanes];
+      for (Index lane = 0, count = common ? 0 : map.queries; lane < count; ++lane)
+        places[lane] = static_cast<Place>(rows[map.query_codes[lane] - code] * strip_lanes + lane);
     }
+    Range used{Index{1} << 62, 0};
+    for (Index code = codes.begin; code < codes.end; code = run_ends_[code] + 1)
+      used = {smaller(used.begin, rows[code]), larger(used.end, rows[code] + 1)};
     map.used = used.size() > 0 ? used : Range{};
   }
 
