@@ -31,8 +31,20 @@ def test_a_run_repeats_bit_for_bit_on_any_threads(tmp_path):
     assert len({(tmp_path / threads / "metrics.jsonl").read_bytes() for threads in "123"}) == 1
 
 
+def listed_encodings():
+    return re.search(r"Known: ([^\[]+)\[", run(BUILD / "bin/counting", "--help").stdout).group(1).split()
+
+
+def test_every_listed_encoding_lowers_the_loss(tmp_path):
+    names = listed_encodings()
+    counting(tmp_path, "--encoding", ",".join(names))
+    for name in names:
+        losses = [line["loss"] for line in metrics_lines(tmp_path) if line["encoding"] == name and "loss" in line]
+        assert sum(losses[-5:]) < sum(losses[:5]), name
+
+
 def test_every_listed_encoding_trains(tmp_path):
-    names = re.search(r"Known: ([^\[]+)\[", run(BUILD / "bin/counting", "--help").stdout).group(1).split()
+    names = listed_encodings()
     assert {"none", "cope", "fire", "rope-yarn", "forgetting"} <= set(names)
     names += ["cope+relative", "cope+rope"]
     counting(
