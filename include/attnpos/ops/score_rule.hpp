@@ -56,7 +56,7 @@ namespace detail::rules {
 
 // A rule is tried on these types first, so that a mistake is reported in a line.
 using TrialNumber = Dual<OneLane<double>, 0>;
-using TrialPair = Pair<OneLane<double>, 0>;
+using TrialPair = Pair<OneLane<double>, false>;
 template <RuleInputKind Kind>
 using TrialInput =
     std::conditional_t<Kind == RuleInputKind::query_curve, Curve<OneLane<double>, 0>, TrialNumber>;
@@ -75,6 +75,10 @@ template <class Rule, class... Inputs>
 concept Scores = requires(const Rule rule, TrialPair pair, Inputs... inputs) {
   rule.score(pair, inputs...);
 };
+
+template <class Rule, class... Inputs>
+concept ScoreFits = (Steps<Rule, Inputs...> && Scores<Rule, TrialNumber, Inputs...>) ||
+                    (!Steps<Rule, Inputs...> && Scores<Rule, Inputs...>);
 
 /// Whatever its arguments: the name is then ambiguous in BothSteps.
 template <class Rule>
@@ -113,8 +117,7 @@ template <class Backend, class Rule, RuleInputKind... Kinds>
 Term<Backend> make_term(const Rule& rule, const RuleInput<Backend, Kinds>&... inputs) {
   constexpr bool steps = Steps<Rule, TrialInput<Kinds>...>;
   constexpr bool step_fits = steps || !NamesStep<Rule>;
-  constexpr bool score_fits =
-      steps ? Scores<Rule, TrialNumber, TrialInput<Kinds>...> : Scores<Rule, TrialInput<Kinds>...>;
+  constexpr bool score_fits = ScoreFits<Rule, TrialInput<Kinds>...>;
   static_assert(step_fits,
                 "attnpos: a rule's step is `auto step(auto pair, auto inputs...) const`, with an argument "
                 "for each input");

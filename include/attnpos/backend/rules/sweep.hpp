@@ -13,11 +13,14 @@ namespace attnpos::detail::rules {
 /// The variables of a Dual. Input n is `by_input << n`.
 inline constexpr unsigned by_content = 1, by_score = 2, by_sum = 4, by_input = 8;
 
+template <class V, unsigned By, bool Tracked>
+using Input = Dual<V, Tracked ? By : 0>;
+
 /// What a rule knows of one query and one key.
-template <class V, unsigned Tracked>
+template <class V, bool Tracked>
 struct Pair {
-  Dual<V, by_content & Tracked> content;
-  Dual<V, by_score & Tracked> score;
+  Input<V, by_content, Tracked> content;
+  Input<V, by_score, Tracked> score;
   Dual<V, 0> distance, offset;
 
   Pair() = default;
@@ -114,7 +117,7 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
 
   ATTNPOS_HOST_DEVICE Index at(Index key) const { return key * call_.stride + lane_; }
 
-  template <unsigned Tracked>
+  template <bool Tracked>
   ATTNPOS_HOST_DEVICE Pair<V, Tracked> pair(Index key, V score) const {
     const V offset = place_ - V(static_cast<S>(key));
     const V distance = call_.key_position[0] == nullptr
@@ -124,10 +127,10 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
     return {V::load(call_.content + at(key)), score, distance, offset};
   }
 
-  template <unsigned Tracked, RuleInputKind Kind, std::size_t N>
+  template <bool Tracked, RuleInputKind Kind, std::size_t N>
   ATTNPOS_HOST_DEVICE auto input([[maybe_unused]] Index key,
                                  [[maybe_unused]] CurveReading<V>* readings) const {
-    constexpr unsigned by = (by_input << N) & Tracked;
+    constexpr unsigned by = Tracked ? by_input << N : 0;
     const S* const values = call_.inputs[N].values;
     if constexpr (Kind == RuleInputKind::query_curve) {
       return Curve<V, by>{values + lane_, call_.inputs[N].rows - 1, call_.stride, readings + N};
@@ -147,7 +150,7 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
     return hide(Condition<V>{V(0)}, score);
   }
 
-  template <unsigned Tracked, std::size_t... Ns>
+  template <bool Tracked, std::size_t... Ns>
   ATTNPOS_HOST_DEVICE auto step([[maybe_unused]] Index key, [[maybe_unused]] V score,
                                 std::index_sequence<Ns...>) const {
     if constexpr (HasStep) {
@@ -158,12 +161,12 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
     }
   }
 
-  template <unsigned Tracked, std::size_t... Ns>
+  template <bool Tracked, std::size_t... Ns>
   ATTNPOS_HOST_DEVICE auto score(Index key, V before, [[maybe_unused]] V sum,
                                  [[maybe_unused]] CurveReading<V>* readings,
                                  std::index_sequence<Ns...>) const {
     if constexpr (HasStep) {
-      return outcome(rule_.score(pair<Tracked>(key, before), Dual<V, by_sum & Tracked>(sum),
+      return outcome(rule_.score(pair<Tracked>(key, before), Input<V, by_sum, Tracked>(sum),
                                  input<Tracked, Kinds, Ns>(key, readings)...));
     } else {
       return outcome(rule_.score(pair<Tracked>(key, before), input<Tracked, Kinds, Ns>(key, readings)...));
@@ -192,11 +195,11 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
       const Condition<V> own = side.has(key);
       const Condition<V> seen = own && not_hidden(before);
       if (HasStep && !full) {
-        sum = sum + seen.choose(step<0>(key, before, numbers).value, V(0));
+        sum = sum + seen.choose(step<false>(key, before, numbers).value, V(0));
         full = n % 4 == 3 && saturated(sum);
       }
       CurveReading<V> readings[sizeof...(Ns) + 1];
-      const auto after = score<0>(key, before, sum, readings, numbers);
+      const auto after = score<false>(key, before, sum, readings, numbers);
       seen.choose(after.hidden.choose(V(hidden_score<S>), after.score.value), before)
           .store(call_.scores + at(key));
       if (call_.saved_scores == nullptr) continue;
@@ -221,10 +224,10 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
       const Condition<V> seen = own && not_hidden(before);
       CurveReading<V> readings[sizeof...(Ns) + 1];
       const V sum = HasStep ? V::load(call_.saved_sums + at(key)) : V(0);
-      const auto after = score<~0U>(key, before, sum, readings, numbers);
+      const auto after = score<true>(key, before, sum, readings, numbers);
       // Where the sum has saturated nothing is carried, so any finite slopes serve.
       const auto added =
-          saturated(sum) ? decltype(step<~0U>(key, before, numbers))() : step<~0U>(key, before, numbers);
+          saturated(sum) ? decltype(step<true>(key, before, numbers))() : step<true>(key, before, numbers);
       const Condition<V> scored = seen && !after.hidden;
       if constexpr (HasStep)
         carry = carry + scored.choose(incoming * after.score.template slope<by_sum>(), V(0));
