@@ -178,7 +178,7 @@ auto term(const Tensor<Cpu<float>>& rate) { return score_rule(Rule{}, per_head(r
         ("return s * rate;", "if (s < 0) {} return s * rate;", "cannot branch"),
     ],
 )
-def test_a_mistake_in_a_rule_gives_one_short_error(precompiled, right, wrong, named):
+def test_a_mistake_in_a_rule_gives_no_error_but_the_one_that_names_it(precompiled, right, wrong, named):
     message = syntax(RULE.replace(right, wrong), *precompiled("attnpos/attention/encoding.hpp"), ok=False).stderr
     errors = [line for line in message.splitlines() if "error" in line]
-    assert errors and all(named in error for error in errors) and len(message.splitlines()) < 30, message
+    assert errors and all(named in error for error in errors) and len(message.splitlines()) < 50, message

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "attnpos/attention/any_encoding.hpp"
 #include "attnpos/attention/scoring.hpp"
 #include "attnpos/ops/layers.hpp"
 
