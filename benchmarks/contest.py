@@ -48,10 +48,9 @@ def check_agreement(case: Case, workers: dict[str, Worker], folder: Path) -> Non
         ask(workers[form], "check")
         return {name: np.fromfile(folder / "outputs" / name, np.float32) for name in case.limits}
 
-    ours = outputs(case.forms[0])
-    for form in case.forms[1:]:
-        if form.startswith("torch_sdpa"):  # it has no encoding
-            continue
+    first, *others = [form for form in case.forms if not form.startswith("torch_sdpa") and not form.endswith(" none")]
+    ours = outputs(first)
+    for form in others:  # those with the case's encoding
         for name, theirs in outputs(form).items():
             error = np.linalg.norm(ours[name] - theirs) / np.linalg.norm(theirs)
             if not error < case.limits[name]:
@@ -61,7 +60,7 @@ def check_agreement(case: Case, workers: dict[str, Worker], folder: Path) -> Non
 @dataclass
 class Contest:
     programs: Path  # the folder of the C++ workers
-    device: str
+    device: str  # cpu, cuda, or host: the CPU, with no measurement of its peak
     rounds: int
 
     def start(self, stack: ExitStack, command: list[Any], threads: str = "") -> Worker:
@@ -71,8 +70,11 @@ class Contest:
 
     def start_form(self, stack: ExitStack, form: str, kind: str, folder: Path) -> Worker:
         name, _, threads = form.partition("@")
+        if " " in name:  # a program of the host project, and its arguments
+            program, *arguments = name.split()
+            return self.start(stack, [self.programs / program, folder, *arguments])
         program = ("attention_worker" if kind == "attention" else "model_worker") + "-cuda" * (self.device == "cuda")
-        peer = [sys.executable, Path(__file__).with_name("torch_worker.py"), folder, name, self.device]
+        peer = [sys.executable, Path(__file__).with_name("torch_worker.py"), folder, name, self.device.replace("host", "cpu")]
         return self.start(stack, [self.programs / program, folder] if name == "attnpos" else peer, threads)
 
     def measure(self, case: Case) -> dict[str, Any]:

@@ -39,7 +39,7 @@ add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_settings INTERFACE BOOST_TEST_DYN_LINK ATTNPOS_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_compile_options(test_settings INTERFACE -O0)
-target_link_libraries(test_settings INTERFACE attnpos::io attnpos_declarations Boost::unit_test_framework)
+target_link_libraries(test_settings INTERFACE attnpos::io attnpos_precompiled Boost::unit_test_framework)
 
 # Files that share most of their templates, compiled as one. Every program that runs them links the same object.
 function(attnpos_add_test_objects name)
@@ -61,14 +61,14 @@ set(backend_suites ops encodings reference positions models transformer train)
 
 attnpos_add_test_objects(test_backend_objects ${backend_sources})
 attnpos_add_test_objects(test_cpu_cases support/cases.cpp)
-attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
+attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention/matrices_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
                          io/resume_test.cpp train/check_encoding_test.cpp examples/data_test.cpp examples/text_data_test.cpp)
 target_link_libraries(test_cpu_objects PRIVATE examples_flags PkgConfig::ATTNPOS_VIPS)
 
 add_executable(cpu_tests)
 target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_oracle examples_images
-                      examples_text attnpos_cpu ZLIB::ZLIB)
-attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention rules check_encodings files resuming gpt2 tokenizer example_data
+                      examples_text attnpos::kernels ZLIB::ZLIB)
+attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention matrices rules check_encodings files resuming gpt2 tokenizer example_data
                    text_data)
 
 if(ATTNPOS_TEST_VARIANTS)
@@ -92,8 +92,9 @@ attnpos_add_test(smoke COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/smoke LABELS programs
 attnpos_add_program_test(release COST 400)
 attnpos_add_program_test(host_projects COST 300)
 attnpos_add_program_test(headers COST 200)
-attnpos_add_program_test(released COST 100)
-attnpos_add_program_test(docs COST 100 NEEDS attnpos_cpu_float attnpos_cpu_double)
+attnpos_add_program_test(kernels COST 300 NEEDS attnpos_kernels_float attnpos_kernels_double)
+attnpos_add_program_test(released COST 100 NEEDS attnpos_kernels_float attnpos_kernels_double)
+attnpos_add_program_test(docs COST 100 NEEDS attnpos_kernels_float attnpos_kernels_double)
 attnpos_add_program_test(fuzz COST 100)
 attnpos_add_program_test(instruction_sets)
 attnpos_add_program_test(counting NEEDS counting custom_encoding score_patterns ${on_cuda})
@@ -106,6 +107,8 @@ attnpos_add_program_test(causal_embeddings COST 100 NEEDS causal-embeddings)
 
 # test_fuzz.py and test_host_projects.py build these; the targets let the linters see them.
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/targets.cpp)
-target_link_libraries(fuzz_targets PRIVATE examples_text attnpos_cpu)
+target_link_libraries(fuzz_targets PRIVATE examples_text attnpos::kernels)
 add_executable(host_project EXCLUDE_FROM_ALL host_project/main.cpp)
-target_link_libraries(host_project PRIVATE attnpos_cpu)
+target_link_libraries(host_project PRIVATE attnpos::kernels)
+add_executable(host_with_kernels EXCLUDE_FROM_ALL host_project/with_kernels.cpp)
+target_link_libraries(host_with_kernels PRIVATE attnpos::kernels)

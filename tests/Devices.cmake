@@ -15,13 +15,12 @@ foreach(objects test_device_objects test_parity_objects)
 endforeach()
 set(device_suites parity ${backend_suites})
 
-attnpos_add_objects(thrust_kernels thrust_on_host.cpp LINK OpenMP::OpenMP_CXX
+attnpos_add_cuda_backend(thrust_on_host kernels_on_host.cpp LINK OpenMP::OpenMP_CXX
                     OPTIONS -O1 "SHELL:-isystem ${ATTNPOS_THRUST_INCLUDE}" -DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_OMP)
-attnpos_add_backend(thrust_on_host cuda_library thrust_kernels OpenMP::OpenMP_CXX)
 add_executable(thrust_tests support/probe_rules_on_host.cpp)
 set_source_files_properties(support/probe_rules_on_host.cpp PROPERTIES COMPILE_OPTIONS
                             "-fopenmp;-isystem${ATTNPOS_THRUST_INCLUDE};-DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_OMP")
-target_link_libraries(thrust_tests PRIVATE test_device_objects test_parity_objects test_cpu_cases test_oracle attnpos_cpu thrust_on_host)
+target_link_libraries(thrust_tests PRIVATE test_device_objects test_parity_objects test_cpu_cases test_oracle attnpos::kernels thrust_on_host)
 attnpos_add_suites(thrust_tests thrust ${device_suites})
 
 if(ATTNPOS_CUDA)
@@ -30,6 +29,6 @@ if(ATTNPOS_CUDA)
   target_compile_options(probe_rules_on_cuda PRIVATE -Werror=cross-execution-space-call)
   target_link_libraries(probe_rules_on_cuda PRIVATE attnpos_precompiled attnpos::cuda)
   add_executable(cuda_tests $<TARGET_OBJECTS:probe_rules_on_cuda>)
-  target_link_libraries(cuda_tests PRIVATE test_device_objects test_parity_objects test_cpu_cases test_oracle attnpos_cpu attnpos_on_cuda)
+  target_link_libraries(cuda_tests PRIVATE test_device_objects test_parity_objects test_cpu_cases test_oracle attnpos::kernels attnpos_on_cuda)
   attnpos_add_suites(cuda_tests cuda ${device_suites})
 endif()

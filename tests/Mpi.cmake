@@ -9,7 +9,7 @@ set(mpi_environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OM
 function(attnpos_add_mpi_test name)
   add_executable(${name}_mpi_test train/mpi_test.cpp support/compare.cpp)
   set_target_properties(${name}_mpi_test PROPERTIES UNITY_BUILD ON)
-  target_link_libraries(${name}_mpi_test PRIVATE test_settings attnpos::mpi attnpos_cpu ${ARGN})
+  target_link_libraries(${name}_mpi_test PRIVATE test_settings attnpos::mpi attnpos::kernels ${ARGN})
   attnpos_add_test(mpi.${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:${name}_mpi_test>
                    LABELS mpi ENVIRONMENT ${mpi_environment} NEEDS ${name}_mpi_test)
 endfunction()

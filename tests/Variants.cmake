@@ -1,27 +1,38 @@
 # The same suites, linked with the library as other hosts would build it.
 
-# No -march and no OpenMP.
-attnpos_add_objects(portable_kernels cpu.cpp OPTIONS -O1)
-attnpos_add_backend(portable cpu_library portable_kernels)
-add_executable(portable_tests)
-target_link_libraries(portable_tests PRIVATE test_backend_objects test_cpu_cases test_oracle portable)
-attnpos_add_suites(portable_tests portable ops encodings)
+# The sets below this machine's widest, which cpu_tests uses by itself. The narrowest runs on one thread.
+attnpos_vector_widths(widths "${ATTNPOS_KERNEL_SETS}")
+foreach(suite ops encodings matrices)
+  set(settings COMMAND cpu_tests --run_test=${suite} LABELS portable NEEDS cpu_tests ENVIRONMENT)
+  if(32 IN_LIST widths)
+    attnpos_add_test(portable.${suite} ${settings} ATTNPOS_INSTRUCTION_SET=sse2 OMP_NUM_THREADS=1)
+  else()
+    attnpos_add_test(portable.${suite} ${settings} OMP_NUM_THREADS=1)
+  endif()
+  if(widest_set STREQUAL "avx512")
+    attnpos_add_test(portable.avx2.${suite} ${settings} ATTNPOS_INSTRUCTION_SET=avx2)
+  endif()
+endforeach()
 
 add_library(sanitizers INTERFACE)
 target_compile_options(sanitizers INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all)
 target_link_options(sanitizers INTERFACE -fsanitize=address,undefined)
-attnpos_add_objects(sanitized_library library.cpp OPTIONS -O0 -DATTNPOS_BACKEND=Cpu LINK sanitizers)
-# Flattened, the instrumented kernels take minutes to compile.
-attnpos_add_objects(sanitized_kernels cpu.cpp OPTIONS -O1 -Dflatten=hot LINK sanitizers attnpos_fast)
-attnpos_add_backend(sanitized sanitized_library sanitized_kernels sanitizers attnpos_fast)
+if(NOT widest_set)
+  set(widest_set sse2)
+endif()
+foreach(scalar float double)
+  # Flattened, the instrumented kernels take minutes to compile.
+  attnpos_add_kernel_library(sanitized_${scalar} ${scalar} SETS ${widest_set} LINK sanitizers attnpos_warnings
+                             KERNEL_OPTIONS -O1 -Dflatten=hot LIBRARY_OPTIONS -O0)
+endforeach()
 attnpos_add_image_readers(sanitized_images sanitizers)
 target_compile_options(sanitized_images PRIVATE -O0)
 attnpos_add_test_objects(sanitized_cases support/cases.cpp)
 target_link_libraries(sanitized_cases PRIVATE sanitizers)
 add_executable(sanitized_tests)
 target_link_libraries(sanitized_tests PRIVATE sanitized_cases test_backend_objects test_cpu_objects test_oracle
-                      sanitized_images examples_text sanitized ZLIB::ZLIB)
-attnpos_add_suites(sanitized_tests sanitized ops encodings core positions rules example_data)
+                      sanitized_images examples_text sanitized_double sanitized_float sanitizers ZLIB::ZLIB)
+attnpos_add_suites(sanitized_tests sanitized ops encodings core matrices positions rules example_data)
 
 find_package(Threads REQUIRED)
 add_executable(threads_test attention/threads_test.cpp)

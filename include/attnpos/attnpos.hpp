@@ -42,6 +42,7 @@
 #include "attnpos/models/generate.hpp"
 #include "attnpos/models/transformer.hpp"
 #include "attnpos/models/vision_transformer.hpp"
+#include "attnpos/precompiled_rules.hpp"
 #include "attnpos/train/batch_order.hpp"
 #include "attnpos/train/check_encoding.hpp"
 #include "attnpos/train/check_gradients.hpp"

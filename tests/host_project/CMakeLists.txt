@@ -15,3 +15,6 @@ endif()
 
 add_executable(host main.cpp)
 target_link_libraries(host PRIVATE attnpos::attnpos)
+
+add_executable(with_kernels EXCLUDE_FROM_ALL with_kernels.cpp)
+target_link_libraries(with_kernels PRIVATE attnpos::kernels)

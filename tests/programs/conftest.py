@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -16,6 +17,8 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ATTNPOS_BUILD_DIR", ROOT / "build"))
 DATA = Path(os.environ["ATTNPOS_DATA_DIR"]).resolve() if "ATTNPOS_DATA_DIR" in os.environ else None
+HOST = ROOT / "tests/host_project"
+NO_EXTRAS = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("nlohmann_json", "fmt", "Boost", "CLI11", "OpenMP")]
 COMMIT = "c" * 40
 needs_data = pytest.mark.skipif(not DATA, reason="set ATTNPOS_DATA_DIR to a folder with the data sets")
 
@@ -32,13 +35,9 @@ def compile_flags():
 
 
 def precompiled():
-    """Flags before a source file, and libraries after it, that leave most of its templates to the build's own."""
-    flags = [
-        "-DATTNPOS_PRECOMPILED",
-        "-DATTNPOS_CPU_NAMESPACE=precompiled",
-        f"-include{ROOT}/cmake/precompiled/library.hpp",
-    ]
-    return flags, [BUILD / "libattnpos_cpu_double.a", BUILD / "libattnpos_cpu_float.a", "-fopenmp"]
+    """attnpos::kernels, as flags before a source file and libraries after it."""
+    libraries = [BUILD / f"libattnpos_kernels_{scalar}.a" for scalar in ("double", "float")]
+    return ["-DATTNPOS_KERNELS"], [*libraries, "-fopenmp"]
 
 
 def run(*command, ok=True, env=None, **options):
@@ -47,6 +46,28 @@ def run(*command, ok=True, env=None, **options):
     )
     assert (done.returncode == 0) == ok, f"{command} ended with {done.returncode}:\n{done.stdout}\n{done.stderr}"
     return done
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """Where each way gets attnpos from. The repository is made from the working tree."""
+    folder = tmp_path_factory.mktemp("attnpos")
+    run("cmake", "-S", ROOT, "-B", folder / "build", "-G", "Ninja", f"-DEigen3_DIR={cached('Eigen3_DIR')}", *NO_EXTRAS)
+    run("cmake", "--install", folder / "build", "--prefix", folder / "prefix")
+    repository = folder / "repository"
+    for name in ("include", "cmake"):
+        shutil.copytree(ROOT / name, repository / name)
+    shutil.copy(ROOT / "CMakeLists.txt", repository)
+    for command in ("init -b main", "add .", "-c user.name=test -c user.email=test@example.org commit -m all"):
+        run("git", *command.split(), cwd=repository)
+    return {"find_package": folder / "prefix", "add_subdirectory": ROOT, "FetchContent": repository.as_uri()}
+
+
+def configure(folder, way, source, compiler, *options):
+    """The host project."""
+    settings = {"WAY": way, "FROM": source, "CMAKE_CXX_COMPILER": compiler, "CMAKE_EXPORT_COMPILE_COMMANDS": "ON"}
+    flags = [f"-D{name}={value}" for name, value in (settings | {"Eigen3_DIR": cached("Eigen3_DIR")}).items()]
+    run("cmake", "-S", HOST, "-B", folder, "-G", "Ninja", *flags, *options, env={"CXXFLAGS": ""})
 
 
 def smoke(name, out, *flags):

@@ -9,11 +9,13 @@ FOLDERS = ["version.hpp", "core", "backend", "ops", "attention", "encodings", "m
 HEADERS = sorted(str(path.relative_to(INCLUDE)) for path in INCLUDE.glob("**/*.hpp"))
 HOST_HEADERS = [header for header in HEADERS if not re.search("backend/cuda|mpi.hpp", header)]  # need toolkits
 COMMON_HEADERS = [
+    "attnpos/attention/heads.hpp",
     "attnpos/attention/encoding.hpp",
-    "attnpos/attention/policy.hpp",
+    "attnpos/ops/ops.hpp",
     "attnpos/backend/cpu/attention/operands.hpp",
     "attnpos/core/gradient.hpp",
     "Eigen/Core",
+    "attnpos/core/error.hpp",
 ]
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
@@ -59,17 +61,18 @@ def precompiled(tmp_path_factory):
     """The flags that take a header from its precompiled form."""
 
     @functools.cache
-    def flags(name):
+    def flags(name, compiler="g++"):
         header = tmp_path_factory.mktemp("precompiled") / "first.hpp"
         header.write_text(f"#include <{name}>\n")
-        run("g++", *compile_flags(), *WARNINGS, "-x", "c++-header", header, "-o", f"{header}.gch")
+        options = ["-fpch-instantiate-templates"] if compiler == "clang++" else []
+        run(compiler, *compile_flags(), *WARNINGS, *options, "-x", "c++-header", header, "-o", f"{header}.gch")
         return ["-Winvalid-pch", "-include", header]
 
     return flags
 
 
-def syntax(source, *flags, ok=True):
-    return run("g++", *compile_flags(), *flags, "-fsyntax-only", "-x", "c++", "-", input=source, ok=ok)
+def syntax(source, *flags, ok=True, compiler="g++"):
+    return run(compiler, *compile_flags(), *flags, "-fsyntax-only", "-x", "c++", "-", input=source, ok=ok)
 
 
 def own_includes(header):
@@ -85,9 +88,9 @@ def reaches(header, other):
 
 @pytest.mark.parametrize("header", HOST_HEADERS)
 def test_a_header_compiles_alone(header, precompiled):
-    """What it includes anyway is precompiled."""
+    """What it includes anyway is precompiled, and Clang reads only as much of that as it needs."""
     common = next((other for other in COMMON_HEADERS if reaches(header, other)), None)
-    syntax(f"#include <{header}>\n", *WARNINGS, *(precompiled(common) if common else []))
+    syntax(f"#include <{header}>\n", *WARNINGS, *(precompiled(common, "clang++") if common else []), compiler="clang++")
 
 
 def test_a_folder_includes_only_from_those_above_it():
@@ -127,13 +130,20 @@ def test_two_files_with_every_header_and_other_instruction_sets_link(tmp_path):
     (tmp_path / "c.cpp").write_text(
         f"{everything}float a();\nint main() {{ return std::abs(a() - {body}) < 1e-4 ? 0 : 1; }}\n"
     )
-    run("g++", *compile_flags(), "-c", "a.cpp", "b.cpp", cwd=tmp_path)
+    run("g++", *compile_flags(), *WARNINGS, "-c", "a.cpp", "b.cpp", cwd=tmp_path)
     run("g++", *compile_flags(), "-march=native", "a.o", "b.o", "c.cpp", cwd=tmp_path)
     run(tmp_path / "a.out")
 
 
+def test_a_program_compiles_only_the_terms_that_it_uses(tmp_path, precompiled):
+    source = '#include <attnpos/encodings/t5.hpp>\nauto y = attnpos::Attention<attnpos::T5Bias<>>({.width = 8})(Eigen::MatrixXf(1, 8));'
+    flags = [*compile_flags(), *precompiled("attnpos/attention/attention.hpp")]
+    run("g++", *flags, "-c", "-x", "c++", "-", "-o", tmp_path / "a.o", input=source)
+    assert set(re.findall(r"::(\w+Strips|Sweeper)<", run("nm", "-C", tmp_path / "a.o").stdout)) - {"StartStrips"} == {"PairStrips"}
+
+
 def test_a_policy_that_follows_the_rules_compiles(precompiled):
-    syntax(POLICY, "-DFOLLOWS_THE_RULES=true", "-DATTNPOS_PRECOMPILED", *precompiled("Eigen/Core"))
+    syntax(POLICY, "-DFOLLOWS_THE_RULES=true", *precompiled("attnpos/attention/attention.hpp"))
 
 
 @pytest.mark.parametrize(
@@ -150,8 +160,7 @@ def test_a_broken_policy_gives_one_short_error_that_names_the_hook(precompiled, 
     message = syntax(
         POLICY.replace(right, wrong),
         "-DFOLLOWS_THE_RULES=false",
-        "-DATTNPOS_PRECOMPILED",
-        *precompiled("Eigen/Core"),
+        *precompiled("attnpos/attention/attention.hpp"),
         ok=False,
     ).stderr
     (error,) = [line for line in message.splitlines() if "error" in line]

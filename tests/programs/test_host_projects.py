@@ -3,44 +3,25 @@ import shlex
 import shutil
 
 import pytest
-from conftest import ROOT, cached, compile_flags, run
+from conftest import HOST, NO_EXTRAS, compile_flags, configure, run
 
-HOST = ROOT / "tests/host_project"
 COMPILERS = ["g++", "clang++"]
-EIGEN = f"-DEigen3_DIR={cached('Eigen3_DIR')}"
-NO_EXTRAS = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("nlohmann_json", "fmt", "Boost", "CLI11", "OpenMP")]
-
-
-@pytest.fixture(scope="module")
-def sources(tmp_path_factory):
-    """Where each way gets attnpos from. The repository is made from the working tree."""
-    folder = tmp_path_factory.mktemp("attnpos")
-    run("cmake", "-S", ROOT, "-B", folder / "build", "-G", "Ninja", EIGEN, *NO_EXTRAS)
-    run("cmake", "--install", folder / "build", "--prefix", folder / "prefix")
-    repository = folder / "repository"
-    for name in ("include", "cmake"):
-        shutil.copytree(ROOT / name, repository / name)
-    shutil.copy(ROOT / "CMakeLists.txt", repository)
-    for command in ("init -b main", "add .", "-c user.name=test -c user.email=test@example.org commit -m all"):
-        run("git", *command.split(), cwd=repository)
-    return {"find_package": folder / "prefix", "add_subdirectory": ROOT, "FetchContent": repository.as_uri()}
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
 @pytest.mark.parametrize("way", ["find_package", "add_subdirectory", "FetchContent"])
 def test_a_cmake_project_gets_headers_and_nothing_else(tmp_path, sources, way, compiler):
-    options = [
-        f"-DWAY={way}",
-        f"-DFROM={sources[way]}",
-        f"-DCMAKE_CXX_COMPILER={compiler}",
-        "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
-    ]
-    run("cmake", "-S", HOST, "-B", tmp_path, "-G", "Ninja", EIGEN, *NO_EXTRAS, *options, env={"CXXFLAGS": ""})
-    run("cmake", "--build", tmp_path)
-    run(tmp_path / "host")
-    (entry,) = json.loads((tmp_path / "compile_commands.json").read_text())
-    flags = [word for word in shlex.split(entry["command"]) if word.startswith("-") and not word.startswith("-I")]
-    assert set(flags) <= {"-isystem", "-std=gnu++20", "-o", "-c"}
+    """Every way gives the same compiler line, so each compiler builds the hosts of only some."""
+    configure(tmp_path, way, sources[way], compiler, *NO_EXTRAS)
+    lines = {entry["file"]: entry["command"] for entry in json.loads((tmp_path / "compile_commands.json").read_text())}
+    for file, added in (("main.cpp", set()), ("with_kernels.cpp", {"-DATTNPOS_KERNELS"})):
+        flags = {word for word in shlex.split(lines[str(HOST / file)]) if word.startswith("-") and word[1] != "I"}
+        assert flags == {"-isystem", "-std=gnu++20", "-o", "-c"} | added
+    assert "kernels" not in run("ninja", "-n", cwd=tmp_path).stdout
+    assert "set.cpp" in run("ninja", "-n", "with_kernels", cwd=tmp_path).stdout
+    if (way == "find_package") == (compiler == "g++"):
+        run("cmake", "--build", tmp_path)
+        run(tmp_path / "host")
     assert not list(tmp_path.glob("**/CTestTestfile.cmake"))
 
 
@@ -123,3 +104,14 @@ def test_the_cuda_component_gives_a_host_cpp20_and_keeps_eigen_on_the_host(tmp_p
     )
     configure_host(tmp_path, sources["find_package"], lines, languages="CXX CUDA")
     run("cmake", "--build", tmp_path / "build")
+
+
+def test_a_host_can_export_a_library_that_links_the_kernels(tmp_path, sources):
+    (tmp_path / "a.cpp").write_text("")
+    lines = (
+        "find_package(attnpos REQUIRED COMPONENTS kernels)\nfind_package(attnpos REQUIRED)\n"
+        "add_library(host a.cpp)\ntarget_link_libraries(host PUBLIC attnpos::kernels)\n"
+        "install(TARGETS host EXPORT all)\ninstall(EXPORT all DESTINATION cmake)\n"
+    )
+    configure_host(tmp_path, sources["find_package"], lines)
+    assert "attnpos::kernels" in next(tmp_path.glob("build/**/all.cmake")).read_text()

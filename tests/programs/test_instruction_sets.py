@@ -6,14 +6,15 @@ import shutil
 import pytest
 from conftest import ROOT, compile_flags, run
 
-KERNELS = ROOT / "cmake/precompiled/cpu.cpp"
+KERNELS = ROOT / "cmake/kernels/set.cpp"
+SET = ["-DATTNPOS_KERNELS", "-DATTNPOS_VECTOR_BYTES=16", "-DATTNPOS_VECTOR_WIDTHS=16"]
 SUITES = ["support/compare", "support/scenario", "support/cases", "encodings/every_encoding_test", "ops/ops_test"]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this is no x86-64 machine")
 @pytest.mark.parametrize("flag", ["-march=skylake-avx512", "-march=haswell", "-mavx", "-DEIGEN_DONT_VECTORIZE"])
 def test_the_kernels_compile(flag):
-    run("g++", *compile_flags(), flag, "-DATTNPOS_SCALAR=float", "-fsyntax-only", KERNELS)
+    run("g++", *compile_flags(), flag, *SET, "-DATTNPOS_SCALAR=float", "-DATTNPOS_ENTRY=entry", "-fsyntax-only", KERNELS)
 
 
 @pytest.mark.skipif(
@@ -21,9 +22,11 @@ def test_the_kernels_compile(flag):
     reason="it needs g++-aarch64-linux-gnu and qemu-user",
 )
 def test_the_suites_pass_with_neon_under_emulation(tmp_path):
-    compiler = ["aarch64-linux-gnu-g++", *compile_flags(), "-I", ROOT / "tests", "-DATTNPOS_PRECOMPILED"]
+    compiler = ["aarch64-linux-gnu-g++", *compile_flags(), "-I", ROOT / "tests", *SET]
     for scalar in ("float", "double"):
-        run(*compiler, "-O2", f"-DATTNPOS_SCALAR={scalar}", "-c", KERNELS, "-o", tmp_path / f"{scalar}.o")
+        own = [f"-DATTNPOS_SCALAR={scalar}", f"-DATTNPOS_ENTRY={scalar}_16", f"-DATTNPOS_ENTRIES={scalar}_"]
+        for file, flag in (("set", "-O2"), ("dispatch", "-O2"), ("library", f"-DATTNPOS_LIBRARY_OF=Cpu<{scalar}>")):
+            run(*compiler, *own, flag, "-c", KERNELS.with_stem(file), "-o", tmp_path / f"{file}_{scalar}.o")
     (tmp_path / "main.cpp").write_text(
         "#define BOOST_TEST_MODULE neon\n#include <boost/test/included/unit_test.hpp>\n#include <Eigen/Core>\n"
         "#ifndef EIGEN_VECTORIZE_NEON\n#error no NEON\n#endif\n"

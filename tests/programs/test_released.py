@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, compile_flags, run
+from conftest import ROOT, compile_flags, precompiled, run
 
 PROGRAM = ROOT / "tests/released/version_0_1.cpp"
 FROZEN = {".cpp": "113178f35dafa37930c46deca14da5ecd9c46367", ".txt": "b9c2114f1b7482cbbfca718b2801c6129c586cda"}
@@ -17,8 +17,8 @@ def lines(text):
     return [name for name, _ in pairs], [value if value.startswith("'") else float(value) for _, value in pairs]
 
 
-def check_numbers(folder, *flags):
-    run("g++", *flags, *compile_flags(), "-Wall", "-Wextra", "-Werror", PROGRAM, "-lpcre2-8", cwd=folder)
+def check_numbers(folder, flags, libraries=()):
+    run("g++", *flags, *compile_flags(), "-Wall", "-Wextra", "-Werror", PROGRAM, *libraries, "-lpcre2-8", cwd=folder)
     names, values = lines(run(folder / "a.out", folder).stdout)
     wanted_names, wanted = lines(PROGRAM.with_suffix(".txt").read_text())
     assert names == wanted_names and len(names) > 150
@@ -29,8 +29,8 @@ def test_the_program_and_its_numbers_are_unchanged():
     assert {ending: hashlib.sha1(PROGRAM.with_suffix(ending).read_bytes()).hexdigest() for ending in FROZEN} == FROZEN
 
 
-def test_it_prints_the_same_numbers(tmp_path):
-    check_numbers(tmp_path)
+def test_it_prints_the_same_numbers_with_the_precompiled_kernels(tmp_path):
+    check_numbers(tmp_path, *precompiled())
 
 
 def test_its_calls_of_mpi_compile():
@@ -55,6 +55,6 @@ def eigen_5():
     return prefix / "include/eigen3"
 
 
-def test_it_prints_the_same_numbers_with_eigen_5(tmp_path, eigen_5):
+def test_it_prints_the_same_numbers_from_the_headers_alone_with_eigen_5(tmp_path, eigen_5):
     assert "EIGEN_MAJOR_VERSION 5" in (eigen_5 / "Eigen/Version").read_text()
-    check_numbers(tmp_path, "-isystem", eigen_5, "-march=native")
+    check_numbers(tmp_path, ["-isystem", eigen_5, "-march=native"])

@@ -1,6 +1,6 @@
 // The tests are compiled for the host, so their rules' device code is compiled here.
-#include "../../cmake/precompiled/rules.hpp"
 #include "attnpos/backend/cuda/kernels.hpp"
+#include "attnpos/precompiled_rules.hpp"
 #include "support/probe_rules.hpp"
 
 namespace attnpos {

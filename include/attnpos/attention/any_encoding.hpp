@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "attnpos/attention/policy.hpp"
+#include "attnpos/ops/ops.hpp"
 
 namespace attnpos {
 namespace detail {
@@ -116,14 +117,15 @@ class EncodingBuilder {
   }
 
  private:
-  std::string unique_name(std::string_view given) {
+  [[gnu::noinline]] std::string unique_name(std::string_view given) {
     std::string name(given);
     if (const int seen = ++uses_[name]; seen > 1) name += std::to_string(seen);
     names_ += (names_.empty() ? "" : "+") + name;
     return name;
   }
 
-  bool due(const std::string& name, const EncodingScope<Backend>& scope, Hooks hooks) const {
+  [[gnu::noinline]] bool due(const std::string& name, const EncodingScope<Backend>& scope,
+                             Hooks hooks) const {
     scope.model_wide().describe({{"period", period_}});
     require(period_ == 1 || !includes(hooks, Hooks::encode_input), name,
             " acts once, on the embeddings, and cannot skip layers");
@@ -131,7 +133,8 @@ class EncodingBuilder {
   }
 
   /// Takes a plain pointer, so that no smart one is compiled for each encoding.
-  void keep(detail::EncodingPart<Backend>* part, const std::string& name, Hooks hooks, Positions takes) {
+  [[gnu::noinline]] void keep(detail::EncodingPart<Backend>* part, const std::string& name, Hooks hooks,
+                              Positions takes) {
     parts_.push_back(typename detail::EncodingParts<Backend>::value_type(part));
     part->name = name;
     part->hooks = hooks;
@@ -173,5 +176,7 @@ class AnyEncoding {
 
   std::shared_ptr<const Held> held_;
 };
+
+ATTNPOS_PRECOMPILE_CLASS(EncodingBuilder);
 
 }  // namespace attnpos

@@ -22,16 +22,16 @@ class Attention {
 
   template <class Derived>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Derived>& x, const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
-    return forward(tape, tape.constant(x), batch).to_matrix();
+    Tape<Backend> tape(Gradients::off, parameters());
+    return forward(tape, tape.borrow(x), batch).to_matrix();
   }
 
   /// `x` continues the sequence in `cache`, which takes it in. The batch may give its positions.
   template <class Derived>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Derived>& x, Cache<Backend>& cache,
                                 const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
-    return forward(tape, tape.constant(x), cache, batch).to_matrix();
+    Tape<Backend> tape(Gradients::off, parameters());
+    return forward(tape, tape.borrow(x), cache, batch).to_matrix();
   }
 
   /// Queries from `x`; keys and values from `context`, whose last tokens the queries count as. It is causal
@@ -39,14 +39,14 @@ class Attention {
   template <class Queries, class Context>
   HostMatrix<Scalar> cross(const Eigen::DenseBase<Queries>& x, const Eigen::DenseBase<Context>& context,
                            const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
-    return cross(tape, tape.constant(x), tape.constant(context), batch).to_matrix();
+    Tape<Backend> tape(Gradients::off, parameters());
+    return cross(tape, tape.borrow(x), tape.borrow(context), batch).to_matrix();
   }
 
   /// Padding has no rows or columns in the result.
   template <class Derived>
   Inspection<Scalar> inspect(const Eigen::DenseBase<Derived>& x, const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     std::vector<detail::Seen<Backend>> seen;
     auto pass = Pass::over(tape, batch, x.rows(), x.rows());
     pass.seen = &seen;

@@ -53,14 +53,14 @@ class CrossAttention {
   template <class Queries, class Context>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Queries>& x, const Eigen::DenseBase<Context>& context,
                                 const Batch& batch = {}, const Batch& context_batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
-    return forward(tape, tape.constant(x), tape.constant(context), batch, context_batch).to_matrix();
+    Tape<Backend> tape(Gradients::off, parameters());
+    return forward(tape, tape.borrow(x), tape.borrow(context), batch, context_batch).to_matrix();
   }
 
   template <class Queries, class Context>
   Inspection<Scalar> inspect(const Eigen::DenseBase<Queries>& x,
                              const Eigen::DenseBase<Context>& context) const {
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     std::vector<detail::Seen<Backend>> seen;
     attend(tape, tape.constant(x), tape.constant(context), {}, {}, &seen);
     return detail::split_by_head(seen.front(), options_.heads);
@@ -79,7 +79,7 @@ class CrossAttention {
     layer_.heads().claim(cache).contexts[0] = std::move(projected);
   }
 
-  /// The next queries, against the remembered context. The tape must be one with `Gradients::off`.
+  /// The next queries, against the saved context. The tape must be one with `Gradients::off`.
   Tensor<Backend> forward(Tape<Backend>& tape, const Tensor<Backend>& x, Cache<Backend>& cache,
                           const Batch& batch = {}) const {
     const auto pass = detail::Pass<Backend>::after(tape, layer_.heads().claim(cache), batch, x.rows());

@@ -39,7 +39,7 @@ class AttentionCall {
 
   template <class Derived>
   AttentionGradients<Scalar> backward(const Eigen::DenseBase<Derived>& output_gradient) {
-    tape_->backward(output_, tape_->constant(output_gradient));
+    tape_->backward(output_, tape_->borrow(output_gradient));
     const auto of = [&](const Tensor<Backend>& x) {
       return x ? tape_->gradient(x).to_matrix() : HostMatrix<Scalar>{};
     };
@@ -52,9 +52,10 @@ class AttentionCall {
  private:
   template <class, class>
   friend class AttentionFunction;
-  AttentionCall() = default;
+  explicit AttentionCall(const Parameters<Backend>& model)
+      : tape_(std::make_unique<Tape<Backend>>(Gradients::on, model)) {}
 
-  std::unique_ptr<Tape<Backend>> tape_ = std::make_unique<Tape<Backend>>();
+  std::unique_ptr<Tape<Backend>> tape_;
   Tensor<Backend> queries_, keys_, values_, layer_input_, output_;
   std::vector<Parameter<Backend>> parameters_;
 };
@@ -78,8 +79,8 @@ class AttentionFunction {
   template <class Q, class K, class V>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
                                 const Eigen::DenseBase<V>& v, const CallOptions<Backend>& call = {}) const {
-    Tape<Backend> tape(Gradients::off);
-    return forward(tape, tape.constant(q), tape.constant(k), tape.constant(v), call).to_matrix();
+    Tape<Backend> tape(Gradients::off, parameters());
+    return forward(tape, tape.borrow(q), tape.borrow(k), tape.borrow(v), call).to_matrix();
   }
 
   /// The rows continue the sequence in `cache`, which takes them in.
@@ -87,8 +88,8 @@ class AttentionFunction {
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
                                 const Eigen::DenseBase<V>& v, Cache<Backend>& cache,
                                 const Tensor<Backend>& layer_input = {}, const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
-    return forward(tape, tape.constant(q), tape.constant(k), tape.constant(v), cache, layer_input, batch)
+    Tape<Backend> tape(Gradients::off, parameters());
+    return forward(tape, tape.borrow(q), tape.borrow(k), tape.borrow(v), cache, layer_input, batch)
         .to_matrix();
   }
 
@@ -105,7 +106,7 @@ class AttentionFunction {
   template <class Q, class K, class V>
   AttentionCall<Backend> forward(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
                                  const Eigen::DenseBase<V>& v, CallOptions<Backend> options = {}) const {
-    AttentionCall<Backend> call;
+    AttentionCall<Backend> call(parameters_);
     Tape<Backend>& tape = *call.tape_;
     call.queries_ = tape.variable(q);
     call.keys_ = tape.variable(k);
@@ -126,7 +127,7 @@ class AttentionFunction {
   template <class Q, class K, class V>
   Inspection<Scalar> inspect(const Eigen::DenseBase<Q>& q, const Eigen::DenseBase<K>& k,
                              const Eigen::DenseBase<V>& v, const CallOptions<Backend>& call = {}) const {
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     std::vector<detail::Seen<Backend>> seen;
     attend(tape, tape.constant(q), tape.constant(k), tape.constant(v), call, &seen);
     return detail::split_by_head(seen.front(), options().heads);

@@ -9,6 +9,7 @@
 #include "attnpos/attention/any_encoding.hpp"
 #include "attnpos/attention/scoring.hpp"
 #include "attnpos/ops/layers.hpp"
+#include "attnpos/ops/ops.hpp"
 
 namespace attnpos::detail {
 
@@ -231,5 +232,7 @@ Tensor<Backend> Heads<Backend>::attend(const Pass<Backend>& pass, Tensor<Backend
                           queries, encoded,  keys,   all_keys, all_values}
       .run(dropout_);
 }
+
+ATTNPOS_PRECOMPILE_CLASS(Heads);
 
 }  // namespace attnpos::detail

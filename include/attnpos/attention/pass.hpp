@@ -5,6 +5,7 @@
 
 #include "attnpos/attention/cache.hpp"
 #include "attnpos/attention/inspection.hpp"
+#include "attnpos/ops/ops.hpp"
 
 namespace attnpos::detail {
 
@@ -21,7 +22,8 @@ struct Pass {
   bool queries_among_keys = true;
 
   /// Over inputs with so many rows, before their padding is taken out.
-  static Pass over(Tape<Backend>& tape, const Batch& batch, Index query_rows, Index key_rows) {
+  [[gnu::noinline]] static Pass over(Tape<Backend>& tape, const Batch& batch, Index query_rows,
+                                     Index key_rows) {
     const BatchState& rows = detail_state(batch);
     Pass pass{tape, rows.layout_for(query_rows, key_rows)};
     const Index first = pass.layout.first_position;
@@ -37,7 +39,8 @@ struct Pass {
   }
 
   /// Over `count` tokens that follow those in `cache`.
-  static Pass after(Tape<Backend>& tape, CacheState<Backend>& cache, const Batch& batch, Index count) {
+  [[gnu::noinline]] static Pass after(Tape<Backend>& tape, CacheState<Backend>& cache, const Batch& batch,
+                                      Index count) {
     require(!tape.records(), "a cache passes no gradients on, so it needs a Tape(Gradients::off)");
     const BatchState& rows = detail_state(batch);
     const Layout given = rows.layout_for(count, count);
@@ -78,7 +81,7 @@ struct Pass {
   }
 
   /// Of a tensor with a row for each key from `first_key` on, the rows that are queries.
-  Tensor<Backend> query_rows(const Tensor<Backend>& x, Index first_key) const {
+  [[gnu::noinline]] Tensor<Backend> query_rows(const Tensor<Backend>& x, Index first_key) const {
     Indices rows = layout.query_tokens();
     bool all = std::ssize(rows) == x.rows();
     for (Index r = 0; r < std::ssize(rows); ++r) all = (rows[r] -= first_key) == r && all;
@@ -121,5 +124,7 @@ Context<Backend> context_of(Tape<Backend>& tape, const Tensor<Backend>& input, c
   for (Index s = 0; s < pass.layout.sequences(); ++s) context.lengths.push_back(pass.layout.key_count(s));
   return context;
 }
+
+ATTNPOS_PRECOMPILE_STRUCT(Pass);
 
 }  // namespace attnpos::detail

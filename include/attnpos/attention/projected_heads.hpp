@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnpos/attention/heads.hpp"
+#include "attnpos/ops/ops.hpp"
 
 namespace attnpos::detail {
 
@@ -9,8 +10,8 @@ template <class Backend>
 class ProjectedHeads {
  public:
   /// Keys and values come from an input of `key_width` columns; 0: the layer's width.
-  ProjectedHeads(const Scope<Backend>& scope, const AttentionOptions& options,
-                 const AnyEncoding<Backend>& encoding, Index layers, Index key_width = 0)
+  [[gnu::noinline]] ProjectedHeads(const Scope<Backend>& scope, const AttentionOptions& options,
+                                   const AnyEncoding<Backend>& encoding, Index layers, Index key_width = 0)
       : heads_(scope, options, encoding, layers),
         query_(scope.child("query"), projection(0, heads_.options().heads)),
         key_(scope.child("key"), projection(key_width, heads_.options().kv_heads)),
@@ -21,8 +22,8 @@ class ProjectedHeads {
 
   const Heads<Backend>& heads() const { return heads_; }
 
-  Tensor<Backend> operator()(const Pass<Backend>& pass, const Tensor<Backend>& query_input,
-                             const Tensor<Backend>& key_input) const {
+  [[gnu::noinline]] Tensor<Backend> operator()(const Pass<Backend>& pass, const Tensor<Backend>& query_input,
+                                               const Tensor<Backend>& key_input) const {
     // In statements, since the order of the operations decides the rounding of the input's gradient.
     const auto queries = query_(pass.tape, query_input);
     const auto keys = key_(pass.tape, key_input);
@@ -69,5 +70,7 @@ class ProjectedHeads {
   Heads<Backend> heads_;
   Linear<Backend> query_, key_, value_, output_;
 };
+
+ATTNPOS_PRECOMPILE_CLASS(ProjectedHeads);
 
 }  // namespace attnpos::detail

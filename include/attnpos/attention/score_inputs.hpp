@@ -11,6 +11,7 @@
 #include "attnpos/backend/attention_problem.hpp"
 #include "attnpos/ops/binary.hpp"
 #include "attnpos/ops/linear.hpp"
+#include "attnpos/ops/ops.hpp"
 #include "attnpos/ops/unary.hpp"
 
 namespace attnpos {
@@ -205,5 +206,7 @@ struct ScoreInputs : HookContext<Backend> {
     return transpose(by_head);
   }
 };
+
+ATTNPOS_PRECOMPILE_STRUCT(ScoreInputs);
 
 }  // namespace attnpos

@@ -69,7 +69,9 @@ struct Scoring {
     for_each_part([&](const EncodingPart<Backend>& part, const ScoreInputs<Backend>& inputs) {
       for (auto& term : part.score_terms(inputs)) call.terms.push_back(std::move(term));
     });
-    if (!call.terms.empty() && (pass.key_positions || pass.query_positions)) {
+    const auto is_rule = [](const Term<Backend>& term) { return term.data.rule != nullptr; };
+    if ((pass.key_positions || pass.query_positions) &&
+        std::any_of(call.terms.begin(), call.terms.end(), is_rule)) {
       call.query_positions = in_two_parts(pass.positions_of_queries());
       call.key_positions = in_two_parts(pass.positions_of_keys());
     }

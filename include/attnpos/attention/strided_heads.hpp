@@ -29,8 +29,7 @@ struct StridedHeads {
 
   /// An Eigen expression of [sequences * tokens, heads * head size], as attention takes it.
   auto matrix() const {
-    return RowMajorMatrix<std::remove_const_t<T>>::NullaryExpr(
-        shape().rows, shape().cols, [array = *this](Index r, Index c) { return array(r, c); });
+    return RowMajorMatrix<std::remove_const_t<T>>::NullaryExpr(shape().rows, shape().cols, Reader{*this});
   }
 
   /// Writes such a matrix back.
@@ -39,8 +38,34 @@ struct StridedHeads {
     const Shape given{values.rows(), values.cols()};
     require(given == shape(), "StridedHeads: the array holds ", shape(), ", but was given ", given);
     const auto& evaluated = values.eval();
-    for (Index r = 0; r < given.rows; ++r) {
-      for (Index c = 0; c < given.cols; ++c) (*this)(r, c) = static_cast<T>(evaluated(r, c));
+    for_each([&](Index r, Index c, T& element) { element = static_cast<T>(evaluated(r, c)); });
+  }
+
+ private:
+  struct Reader {
+    StridedHeads array;
+    std::remove_const_t<T> operator()(Index r, Index c) const { return array(r, c); }
+
+    /// How a tensor reads the whole.
+    template <class Scalar>
+    void copy_rows_to(Scalar* rows) const {
+      array.for_each([=, cols = array.shape().cols](Index r, Index c, T& element) {
+        rows[r * cols + c] = static_cast<Scalar>(element);
+      });
+    }
+  };
+
+  /// Calls `body(row, column, element)` with no division.
+  template <class Body>
+  void for_each(const Body& body) const {
+    for (Index s = 0; s < sequences; ++s) {
+      for (Index h = 0; h < heads; ++h) {
+        for (Index t = 0; t < tokens; ++t) {
+          T* const channels = data + s * sequence_stride + h * head_stride + t * token_stride;
+          for (Index c = 0; c < head_size; ++c)
+            body(s * tokens + t, h * head_size + c, channels[c * channel_stride]);
+        }
+      }
     }
   }
 };

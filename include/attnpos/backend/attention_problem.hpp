@@ -108,6 +108,27 @@ using KernelTerm =
     std::variant<PairTerm<Backend>, QueryTerm<Backend>, CountTerm<Backend>, SpanTerm<Backend>,
                  KeyTerm<Backend>, WalkTerm<Backend>, LeftoverTerm<Backend>, RuleTerm<Backend>>;
 
+enum class TermKind {
+  pair_table,
+  query_table,
+  counted_table,
+  counted_slope,
+  span_sum,
+  key_table,
+  walk,
+  leftover,
+  rule,
+  sink,
+  factors
+};
+
+/// The kinds before `sink` have a kernel of their own.
+inline constexpr std::size_t kinds_with_kernels = static_cast<std::size_t>(TermKind::sink);
+
+/// A backend's function that starts one kind of term. It travels with the term, so a program compiles only
+/// the kinds that it makes.
+using TermKernel = void (*)();
+
 struct Mask {
   static constexpr Index endless = Index{1} << 26;  // beyond any two places of a Layout
 
@@ -136,11 +157,11 @@ struct AttentionProblem {
   std::vector<KernelTerm<Backend>> terms;
   DropoutMask<Backend> dropout;  // a weight's key is hash(row key, head), its coordinate j
   View<Backend> weights_seen;    // for inspection, zeroed beforehand: [heads * query rows, most keys]
-  View<Backend> remembered =
-      {};  // if present, the backend's own notes from the forward for the backward pass
+  View<Backend> saved = {};      // if present, the backend's own notes from the forward for the backward pass
 
   Weights weights = Weights::softmax;
-  Operand<Backend> sink = {};  // [1, groups]: a logit that joins the softmax, and has no value
+  Operand<Backend> sink = {};                 // [1, groups]: a logit that joins the softmax, and has no value
+  std::vector<TermKernel> term_kernels = {};  // for each term
 
   /// The head size, unless an encoding has widened the queries and keys.
   Index key_size() const { return queries.value.cols / heads; }

@@ -2,8 +2,7 @@
 
 #include "attnpos/backend/cuda/declaration.hpp"
 
-// With ATTNPOS_PRECOMPILED, one source file includes the kernels and instantiates them for all the
-// others, which then need no nvcc.
-#ifndef ATTNPOS_PRECOMPILED
+// The project's own programs instantiate the kernels in one source file, so the others need no nvcc.
+#ifndef ATTNPOS_PRECOMPILED_CUDA
 #include "attnpos/backend/cuda/kernels.hpp"
 #endif

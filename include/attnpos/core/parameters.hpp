@@ -89,6 +89,7 @@ struct ParameterStore {
   Settings settings;
   std::shared_ptr<std::atomic<Index>> changes = std::make_shared<std::atomic<Index>>(0);
   bool replaced = false;  // its model was assigned another
+  Workspace<Backend> workspace = Workspace<Backend>::lasting();
 };
 
 }  // namespace detail
@@ -181,28 +182,29 @@ class Parameters {
 template <class Backend>
 class Scope {
  public:
-  Scope(Parameters<Backend>& parameters, std::uint64_t seed, StoredValues<Backend> stored = {})
+  [[gnu::noinline]] Scope(Parameters<Backend>& parameters, std::uint64_t seed,
+                          StoredValues<Backend> stored = {})
       : store_(parameters.share().store_), seed_(seed), stored_(std::move(stored)) {}
 
   /// With parameters of its own, which `parameters()` gives.
-  explicit Scope(std::uint64_t seed, StoredValues<Backend> stored = {})
+  [[gnu::noinline]] explicit Scope(std::uint64_t seed, StoredValues<Backend> stored = {})
       : store_(std::make_shared<detail::ParameterStore<Backend>>()),
         seed_(seed),
         stored_(std::move(stored)) {}
 
-  Scope child(const std::string& name) const {
+  [[gnu::noinline]] Scope child(const std::string& name) const {
     Scope scope = *this;
     scope.prefix_ += name + ".";
     return scope;
   }
   /// The scope of the model or layer around this one.
-  Scope root() const {
+  [[gnu::noinline]] Scope root() const {
     Scope scope = *this;
     scope.prefix_ = root_;
     return scope;
   }
   /// The same scope, as the `root` of all below it: two models side by side then share no settings or tables.
-  Scope as_root() const {
+  [[gnu::noinline]] Scope as_root() const {
     Scope scope = *this;
     scope.root_ = prefix_;
     return scope;
@@ -215,7 +217,7 @@ class Scope {
   /// Asking for a name twice gives the same parameter: that is how layers share one.
   Parameter<Backend> parameter(const std::string& name, Shape shape, const Initializer& initializer) const;
 
-  void describe(const Settings& settings) const {
+  [[gnu::noinline]] void describe(const Settings& settings) const {
     for (const auto& [name, value] : settings) store_->settings.insert_or_assign(full_name(name), value);
   }
 

@@ -18,10 +18,15 @@ enum class Gradients { on, off };
 template <class Backend>
 class Tape {
  public:
-  explicit Tape(Gradients gradients = Gradients::on) : gradients_(gradients) {}
+  [[gnu::noinline]] explicit Tape(Gradients gradients = Gradients::on) : gradients_(gradients) {}
+  /// For one call of a model: its memory comes from the model's pool, so the next such tape finds it again.
+  [[gnu::noinline]] Tape(Gradients gradients, const Parameters<Backend>& model) : gradients_(gradients) {
+    recording_->workspace = detail_state(model).workspace;
+  }
+
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
-  ~Tape() {
+  [[gnu::noinline]] ~Tape() {
     recording_->forget();
     recording_->open = false;
   }
@@ -33,7 +38,7 @@ class Tape {
   }
 
   /// The parameter as a tensor of this tape. An absent parameter gives an absent tensor.
-  Tensor<Backend> use(const Parameter<Backend>& parameter) {
+  [[gnu::noinline]] Tensor<Backend> use(const Parameter<Backend>& parameter) {
     if (!parameter) return {};
     Tensor<Backend>& used = used_[detail::read(parameter.value()).data];
     if (!used) used = attach(detail_state(parameter.value()), records());
@@ -56,9 +61,17 @@ class Tape {
     return attach({detail::upload_matrix(recording_->workspace, matrix), {}, {}}, false);
   }
 
+  /// A constant that reads a matrix in place if its rows are contiguous, and else copies it. The matrix must
+  /// stay as it is for as long as the tensor, or a backward pass through it, is in use.
+  template <class Derived>
+  Tensor<Backend> borrow(const Eigen::DenseBase<Derived>& matrix) {
+    const auto values = detail::rows_in_place<Backend>(matrix.derived());
+    return values ? attach({values, {}, {}}, false) : constant(matrix);
+  }
+
   /// Sends `gradient` back from `output` through everything recorded, which is then forgotten.
   /// The gradients of parameters add up over calls until `clear`.
-  void backward(const Tensor<Backend>& output, const Tensor<Backend>& gradient) {
+  [[gnu::noinline]] void backward(const Tensor<Backend>& output, const Tensor<Backend>& gradient) {
     require(output.tracked() && detail_state(output).recording == recording_,
             "backward: the tensor does not depend on a parameter or variable that this tape records");
     require(gradient.shape() == output.shape(), "backward: the output is ", output.shape(),
@@ -66,7 +79,7 @@ class Tape {
     require_unchanged_since(detail_state(output).first_step);
     auto& steps = recording_->backward_steps;
     require(!steps.empty(), "backward: nothing is recorded; each forward pass allows one backward pass");
-    detail::add_gradient(output, detail_state(gradient).values);
+    detail::add_gradient(output, compact(detail_state(gradient).values));
     while (!steps.empty()) {
       // A step may record more of them, to compute something again.
       const auto step = std::move(steps.back());
@@ -111,7 +124,7 @@ class Tape {
   const std::optional<Random>& dropout_stream() const { return dropout_; }
 
   /// Forgets operations and gradients and turns dropout off. The memory stays for the next step.
-  void clear() {
+  [[gnu::noinline]] void clear() {
     recording_->forget();
     // A variable or a parameter that the caller still holds stays on the tape, with no gradient.
     const auto drop_gradient = [](const std::shared_ptr<detail::Values<Backend>>& gradient) {
@@ -125,10 +138,17 @@ class Tape {
   }
 
  private:
-  Tensor<Backend> attach(const detail::TensorState<Backend>& source, bool tracked) const {
+  [[gnu::noinline]] Tensor<Backend> attach(const detail::TensorState<Backend>& source, bool tracked) const {
     auto gradient = tracked ? std::make_shared<detail::Values<Backend>>() : nullptr;
     return Tensor<Backend>(
         detail::TensorState<Backend>{source.values, recording_, std::move(gradient), source.revision});
+  }
+
+  detail::Values<Backend> compact(const detail::Values<Backend>& values) const {
+    if (values.stride == values.cols) return values;
+    auto copy = recording_->workspace.allocate(values.rows, values.cols);
+    Backend::copy(copy.view(), values.view());
+    return copy;
   }
 
   Tensor<Backend> new_variable(const detail::TensorState<Backend>& source) {

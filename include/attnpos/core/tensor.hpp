@@ -78,13 +78,41 @@ struct TensorState {
   Index first_step = (std::numeric_limits<Index>::max)();  // the earliest that its gradient passes through
 };
 
+/// The matrix as it lies in memory, a row for each of its inner vectors. Absent if a kernel cannot read it
+/// there.
+template <class Backend, class Derived>
+ConstView<Backend> stored_vectors([[maybe_unused]] const Derived& matrix) {
+  if constexpr (Backend::host_memory && std::is_same_v<typename Derived::Scalar, typename Backend::Scalar> &&
+                (Derived::Flags & Eigen::DirectAccessBit) != 0) {
+    const Index stride = matrix.outerSize() > 1 ? matrix.outerStride() : matrix.innerSize();
+    if (matrix.size() > 0 && matrix.innerStride() == 1 && stride >= matrix.innerSize())
+      return {matrix.data(), matrix.outerSize(), matrix.innerSize(), stride};
+  }
+  return {};
+}
+
+template <class Backend, class Derived>
+Values<Backend> rows_in_place(const Derived& matrix) {
+  using Scalar = typename Backend::Scalar;
+  const ConstView<Backend> stored = stored_vectors<Backend>(matrix);
+  if (!stored || !Derived::IsRowMajor) return {};
+  return {
+      {std::make_shared<char>(), const_cast<Scalar*>(stored.data)}, stored.rows, stored.cols, stored.stride};
+}
+
 template <class Backend, class Derived>
 Values<Backend> upload_matrix(const Workspace<Backend>& workspace, const Eigen::DenseBase<Derived>& matrix) {
   using Scalar = typename Backend::Scalar;
   if constexpr (Backend::host_memory) {
     auto values = workspace.allocate(matrix.rows(), matrix.cols());
-    Eigen::Map<RowMajorMatrix<Scalar>>(values.data(), values.rows, values.cols) =
-        matrix.derived().matrix().template cast<Scalar>();
+    if constexpr (requires { matrix.derived().functor().copy_rows_to(values.data()); }) {
+      matrix.derived().functor().copy_rows_to(values.data());
+    } else if (const ConstView<Backend> stored = stored_vectors<Backend>(matrix.derived())) {
+      Derived::IsRowMajor ? Backend::copy(values.view(), stored) : Backend::transpose(values.view(), stored);
+    } else {
+      Eigen::Map<RowMajorMatrix<Scalar>>(values.data(), values.rows, values.cols) =
+          matrix.derived().matrix().template cast<Scalar>();
+    }
     return values;
   } else {
     const RowMajorMatrix<Scalar> host = matrix.derived().matrix().template cast<Scalar>();
@@ -110,6 +138,13 @@ class Tensor {
 
   explicit Tensor(detail::TensorState<Backend> state) : state_(std::move(state)) {}
 
+  // Inlined, their four shared pointers would lengthen every user's compile time.
+  [[gnu::noinline]] Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  [[gnu::noinline]] Tensor& operator=(const Tensor&) = default;
+  [[gnu::noinline]] Tensor& operator=(Tensor&&) noexcept = default;
+  [[gnu::noinline]] ~Tensor() = default;
+
   explicit operator bool() const { return static_cast<bool>(state_.values); }
   Index rows() const { return state_.values.rows; }
   Index cols() const { return state_.values.cols; }
@@ -122,16 +157,26 @@ class Tensor {
   /// The values row by row, on the host.
   std::vector<Scalar> to_vector() const {
     std::vector<Scalar> host(static_cast<std::size_t>(size()));
-    if (size() > 0) Backend::download(host.data(), state_.values.data(), host.size() * sizeof(Scalar));
+    const Index pieces = state_.values.stride == cols() ? 1 : rows();
+    for (Index n = 0; n < pieces && size() > 0; ++n)
+      Backend::download(&host[n * cols()], state_.values.view().row(n),
+                        host.size() / pieces * sizeof(Scalar));
     return host;
   }
 
-  HostMatrix<Scalar> to_matrix() const {
-    using Rows = Eigen::Map<const RowMajorMatrix<Scalar>>;
+  /// `to_matrix<RowMajorMatrix<Scalar>>()` saves turning the values.
+  template <class Matrix = HostMatrix<Scalar>>
+  Matrix to_matrix() const {
     if constexpr (Backend::host_memory) {
-      return Rows(state_.values.data(), rows(), cols());
+      Matrix matrix;
+      matrix.resize(rows(), cols());
+      const detail::View<Backend> stored{matrix.data(), matrix.outerSize(), matrix.innerSize(),
+                                         matrix.innerSize()};
+      Matrix::IsRowMajor ? Backend::copy(stored, state_.values.view())
+                         : Backend::transpose(stored, state_.values.view());
+      return matrix;
     } else {
-      return Rows(to_vector().data(), rows(), cols());
+      return Eigen::Map<const RowMajorMatrix<Scalar>>(to_vector().data(), rows(), cols());
     }
   }
 

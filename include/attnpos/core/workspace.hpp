@@ -11,17 +11,18 @@
 
 namespace attnpos::detail {
 
-/// A shared, compact matrix in a backend's memory.
+/// A shared matrix in a backend's memory. It is compact, unless it is borrowed from the caller of a layer.
 template <class T, class Backend>
 struct Buffer {
   std::shared_ptr<T> memory;
   Index rows = 0;
   Index cols = 0;
+  Index stride = cols;
 
   explicit operator bool() const { return memory != nullptr; }
   Index size() const { return rows * cols; }
   T* data() const { return memory.get(); }
-  BasicView<T, Backend> view() const { return {memory.get(), rows, cols, cols}; }
+  BasicView<T, Backend> view() const { return {memory.get(), rows, cols, stride}; }
 };
 
 template <class Backend>
@@ -91,9 +92,22 @@ class Workspace {
     return workspace;
   }
 
+  /// A pool for a model to hold. On the host all models share one, which goes with the last of them.
+  static Workspace lasting() {
+    if constexpr (!Backend::host_memory) return pooled();
+    static std::mutex mutex;
+    static std::weak_ptr<Pool<Backend>> common;
+    const std::lock_guard lock(mutex);
+    Workspace workspace;
+    workspace.pool_ = common.lock();
+    if (!workspace.pool_) workspace = pooled();
+    common = workspace.pool_;
+    return workspace;
+  }
+
   /// The contents are undefined.
   template <class T = typename Backend::Scalar>
-  Buffer<T, Backend> allocate(Index rows, Index cols) const {
+  [[gnu::noinline]] Buffer<T, Backend> allocate(Index rows, Index cols) const {
     require(rows >= 0 && cols >= 0 && (cols == 0 || rows <= (Index{1} << 48) / cols),
             "cannot make a tensor of ", rows, " x ", cols);
     const std::size_t bytes = larger<std::size_t>(static_cast<std::size_t>(rows * cols) * sizeof(T), 64);

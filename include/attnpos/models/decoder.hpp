@@ -86,7 +86,7 @@ class Decoder {
 
   /// Logits [tokens, vocabulary] of one sequence.
   HostMatrix<Scalar> operator()(const Indices& tokens) const {
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     TokenBatch batch;
     batch.add(tokens);
     return logits(tape, batch).to_matrix();
@@ -94,7 +94,7 @@ class Decoder {
 
   /// `tokens` continue the sequence in `cache`, which takes them in. The batch may give their positions.
   HostMatrix<Scalar> operator()(const Indices& tokens, Cache<Backend>& cache, const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     return unembedding_.logits(tape, body_.forward(tape, embedding_(tape, tokens), cache, batch)).to_matrix();
   }
 
@@ -102,14 +102,14 @@ class Decoder {
   HostMatrix<Scalar> next_logits(const Indices& tokens, Cache<Backend>& cache,
                                  const Batch& batch = {}) const {
     require(!tokens.empty(), "next_logits: there is no token to continue from");
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     return unembedding_.logits(tape, body_.forward_last(tape, embedding_(tape, tokens), cache, batch))
         .to_matrix();
   }
 
   /// One entry per layer.
   std::vector<Inspection<Scalar>> inspect(const Indices& tokens) const {
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     return body_.inspect(embedding_(tape, tokens));
   }
 

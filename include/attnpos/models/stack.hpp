@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "attnpos/models/block.hpp"
+#include "attnpos/ops/ops.hpp"
 
 namespace attnpos::detail {
 
@@ -117,5 +118,7 @@ void Stack<Backend>::remember(Tape<Backend>& tape, const Tensor<Backend>& contex
   cache.clear();
   first_heads().claim(cache).contexts = std::move(by_layer);
 }
+
+ATTNPOS_PRECOMPILE_CLASS(Stack);
 
 }  // namespace attnpos::detail

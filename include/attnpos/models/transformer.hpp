@@ -52,22 +52,22 @@ class Transformer {
 
   template <class Derived>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Derived>& x, const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
-    return forward(tape, tape.constant(x), batch).to_matrix();
+    Tape<Backend> tape(Gradients::off, parameters());
+    return forward(tape, tape.borrow(x), batch).to_matrix();
   }
 
   template <class Derived>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Derived>& x, Cache<Backend>& cache,
                                 const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
-    return forward(tape, tape.constant(x), cache, batch).to_matrix();
+    Tape<Backend> tape(Gradients::off, parameters());
+    return forward(tape, tape.borrow(x), cache, batch).to_matrix();
   }
 
   /// Each layer's self-attention.
   std::vector<Inspection<Scalar>> inspect(const Tensor<Backend>& x, const Batch& batch = {},
                                           const Tensor<Backend>& context = {},
                                           const Batch& context_batch = {}) const {
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     std::vector<Inspection<Scalar>> layers;
     stack_.forward(tape, tape.constant(x), batch, context ? tape.constant(context) : context, context_batch,
                    &layers);

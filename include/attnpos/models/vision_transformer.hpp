@@ -121,7 +121,7 @@ class VisionTransformer {
 
   template <class Derived>
   HostMatrix<Scalar> operator()(const Eigen::DenseBase<Derived>& images) const {
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     return logits(tape, images).to_matrix();
   }
 
@@ -129,7 +129,7 @@ class VisionTransformer {
   template <class Derived>
   std::vector<Inspection<Scalar>> inspect(const Eigen::DenseBase<Derived>& image) const {
     require(image.rows() == 1, "inspect takes one image, got ", image.rows());
-    Tape<Backend> tape(Gradients::off);
+    Tape<Backend> tape(Gradients::off, parameters());
     return body_.inspect(embed(tape, image));
   }
 

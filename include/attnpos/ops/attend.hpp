@@ -44,14 +44,14 @@ struct FusedAttention {
     const auto workspace = workspace_of(output);
     Lowering forward{*this, workspace, false, seen};
     AttentionProblem<Backend> problem = forward.problem();
-    const Index notes = output.tracked() ? Backend::worth_remembering(problem) : 0;
-    const auto remembered = notes > 0 ? workspace.allocate(1, notes) : Values<Backend>{};
-    problem.remembered = remembered.view();
+    const Index notes = output.tracked() ? Backend::worth_saving(problem) : 0;
+    const auto saved = notes > 0 ? workspace.allocate(1, notes) : Values<Backend>{};
+    problem.saved = saved.view();
     Backend::attend(workspace, problem, write(output));
-    on_backward(output, [call = std::move(*this), workspace, remembered](const Values<Backend>& gradient) {
+    on_backward(output, [call = std::move(*this), workspace, saved](const Values<Backend>& gradient) {
       Lowering backward{call, workspace, true, nullptr};
       AttentionProblem<Backend> again = backward.problem();
-      again.remembered = remembered.view();
+      again.saved = saved.view();
       Backend::attend_backward(workspace, again, gradient.view());
     });
     return output;
@@ -118,10 +118,11 @@ struct FusedAttention {
       channels.push_back(n % heads % sets * head_size + n / heads);
     const auto used = transpose(slice(term.table, first, 0, {count, term.table.cols()}) * term.scale);
     const auto by_head = repeat_columns(term.second, heads * head_size / term.second.cols(), head_size);
-    return {.kind = TermKind::key_table,
-            .table = linear(by_head, reshape(take_rows(used, channels), {head_size, heads * count}),
+    return {.table = linear(by_head, reshape(take_rows(used, channels), {head_size, heads * count}),
                             Tensor<Backend>{}, heads),
-            .pairs = std::make_shared<const PairMap>(std::move(map))};
+            .pairs = std::make_shared<const PairMap>(std::move(map)),
+            .kind = term.kind,
+            .kernel = term.kernel};
   }
 
   /// Turns tensors into a backend's views, and owns what they need for one pass.
@@ -150,6 +151,7 @@ struct FusedAttention {
           lowered.sink = operand(term.table);
         } else {
           lowered.terms.push_back(lower(term));
+          lowered.term_kernels.push_back(term.kernel);
         }
       }
       return lowered;

@@ -10,6 +10,7 @@
 #include "attnpos/ops/layer_norm.hpp"
 #include "attnpos/ops/layers.hpp"
 #include "attnpos/ops/linear.hpp"
+#include "attnpos/ops/precompiled.hpp"
 #include "attnpos/ops/rearrange.hpp"
 #include "attnpos/ops/rotate.hpp"
 #include "attnpos/ops/running_sum.hpp"

@@ -128,6 +128,7 @@ Tensor<Backend> reshape(const Tensor<Backend>& x, Shape shape) {
   const bool fits = shape.cols > 0 ? x.size() % shape.cols == 0 && x.size() / shape.cols == shape.rows
                                    : shape.cols == 0 && shape.rows >= 0 && x.size() == 0;
   require(fits, "reshape: ", x.shape(), " cannot become ", shape);
+  if (detail_state(x).values.stride != x.cols()) return reshape(slice(x, 0, 0, x.shape()), shape);
   auto y = detail::derive<Backend>({x}, {detail_state(x).values.memory, shape.rows, shape.cols});
   detail::on_backward(y, [x = detail::without_values(x)](const detail::Values<Backend>& dy) {
     detail::add_gradient(x, {dy.memory, x.rows(), x.cols()});

@@ -128,7 +128,7 @@ Term<Backend> make_term(const Rule& rule, const RuleInput<Backend, Kinds>&... in
   static_assert(sizeof...(Kinds) <= most_rule_inputs, "attnpos: a rule takes at most 6 inputs");
   static_assert(std::is_trivially_copyable_v<Rule>,
                 "attnpos: a rule may hold only numbers; give it tensors as inputs");
-  Term<Backend> term{{.kind = TermKind::rule, .table = {}, .inputs = {inputs.data...}}};
+  Term<Backend> term{with_kernel<TermKind::rule, Backend>({.table = {}, .inputs = {inputs.data...}})};
   if constexpr (step_fits && score_fits) {
     if constexpr (((Kinds == RuleInputKind::query_curve) || ...))
       check_curves<steps, Kinds...>(rule, std::make_index_sequence<sizeof...(Kinds)>{});

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "attnpos/backend/rules/call.hpp"
+#include "attnpos/backend/attention_problem.hpp"
 #include "attnpos/ops/rearrange.hpp"
 
 // Terms: what an encoding hands to the fused kernel. i is a query, j a key.
@@ -22,20 +22,6 @@ struct PairMap {
   bool by_row = false;  // there is a key code for each key row, not for each place
 };
 
-enum class TermKind {
-  pair_table,
-  query_table,
-  counted_table,
-  counted_slope,
-  span_sum,
-  key_table,
-  walk,
-  leftover,
-  sink,
-  factors,
-  rule
-};
-
 template <class Backend>
 struct RuleInputData {
   RuleInputKind kind;
@@ -46,7 +32,6 @@ struct RuleInputData {
 
 template <class Backend>
 struct TermData {
-  TermKind kind;
   Tensor<Backend> table;
   Tensor<Backend> queries = {};
   Tensor<Backend> second = {};  // the value table, the gate keys, or what else goes with the keys
@@ -54,7 +39,16 @@ struct TermData {
   double scale = 1;
   std::shared_ptr<const CompiledRule<typename Backend::Scalar>> rule = {};
   std::vector<RuleInputData<Backend>> inputs = {};
+  TermKind kind = {};
+  TermKernel kernel = nullptr;
 };
+
+template <TermKind Kind, class Backend>
+TermData<Backend> with_kernel(TermData<Backend> term) {
+  term.kind = Kind;
+  term.kernel = Backend::template term_kernel<Kind>();
+  return term;
+}
 
 inline void check_rows(const char* term, const PairMap& map, Index table_rows) {
   require(!map.rows.empty(), term,
@@ -85,9 +79,8 @@ Term<Backend> pair_table(const Tensor<Backend>& table, const PairIndex& index) {
   const detail::PairMap& map = *index.map;
   require(!map.rows.empty() || table.rows() == map.codes, "pair_table: there are ", map.codes,
           " pairs, but the table is ", table.shape());
-  return {{.kind = detail::TermKind::pair_table,
-           .table = transpose(map.rows.empty() ? table : take_rows(table, map.rows)),
-           .pairs = index.map}};
+  return {detail::with_kernel<detail::TermKind::pair_table, Backend>(
+      {.table = transpose(map.rows.empty() ? table : take_rows(table, map.rows)), .pairs = index.map})};
 }
 
 /// score += scale queries_i . table[index(i, j)], and with a value table
@@ -99,7 +92,8 @@ Term<Backend> query_table(const Tensor<Backend>& queries, const Tensor<Backend>&
   require(!value_table || value_table.shape() == table.shape(), "query_table: the key table is ",
           table.shape(), ", but the value table is ", value_table.shape());
 
-  return {{detail::TermKind::query_table, table, queries, value_table, index.map, scale}};
+  return {detail::with_kernel<detail::TermKind::query_table, Backend>(
+      {table, queries, value_table, index.map, scale})};
 }
 
 /// score += scale keys_j . table[index(i, j)]: the twin of `query_table`, with a table of the same shape.
@@ -107,7 +101,7 @@ template <class Backend>
 Term<Backend> key_table(const Tensor<Backend>& keys, const Tensor<Backend>& table, const PairIndex& index,
                         double scale) {
   detail::check_rows("key_table", *index.map, table.rows());
-  return {{detail::TermKind::key_table, table, {}, keys, index.map, scale}};
+  return {detail::with_kernel<detail::TermKind::key_table, Backend>({table, {}, keys, index.map, scale})};
 }
 
 /// score += scale queries_i . table[p_ij], interpolated and capped at the last row. p_ij sums the gates
@@ -115,46 +109,47 @@ Term<Backend> key_table(const Tensor<Backend>& keys, const Tensor<Backend>& tabl
 template <class Backend>
 Term<Backend> counted_table(const Tensor<Backend>& queries, const Tensor<Backend>& table, double scale,
                             const Tensor<Backend>& gate_keys = {}) {
-  return {{detail::TermKind::counted_table, table, queries, gate_keys, {}, scale}};
+  return {
+      detail::with_kernel<detail::TermKind::counted_table, Backend>({table, queries, gate_keys, {}, scale})};
 }
 
 /// score += slopes p_ij, with p as for `counted_table` but uncapped, and the slopes [1, 1 or heads].
 template <class Backend>
 Term<Backend> counted_slope(const Tensor<Backend>& queries, const Tensor<Backend>& slopes,
                             const Tensor<Backend>& gate_keys = {}) {
-  return {{detail::TermKind::counted_slope, slopes, queries, gate_keys}};
+  return {detail::with_kernel<detail::TermKind::counted_slope, Backend>({slopes, queries, gate_keys})};
 }
 
 /// score += the sum of steps[k] over k = j + 1..i, with the steps [keys, 1 or heads].
 template <class Backend>
 Term<Backend> span_sum(const Tensor<Backend>& steps) {
-  return {{detail::TermKind::span_sum, steps}};
+  return {detail::with_kernel<detail::TermKind::span_sum, Backend>({steps})};
 }
 
 /// Multiplies the queries and the keys of the content scores, after `encode_heads` and the cache. Each factor
 /// is absent, or has a row for each and columns for one channel, one head or all.
 template <class Backend>
 Term<Backend> content_factors(const Tensor<Backend>& of_queries, const Tensor<Backend>& of_keys = {}) {
-  return {{.kind = detail::TermKind::factors, .table = of_queries, .second = of_keys}};
+  return {{.table = of_queries, .second = of_keys, .kind = detail::TermKind::factors}};
 }
 
 /// In place of the content score: x starts as scale q_i and walks from key i outward. Key j scores x . k_j,
 /// and then x -= (x . reads_j) writes_j. Both are shaped like the keys.
 template <class Backend>
 Term<Backend> rank_one_walk(const Tensor<Backend>& reads, const Tensor<Backend>& writes) {
-  return {{.kind = detail::TermKind::walk, .table = reads, .second = writes}};
+  return {detail::with_kernel<detail::TermKind::walk, Backend>({.table = reads, .second = writes})};
 }
 
 /// The logits [1, 1 or heads] join the softmax's denominator, and have no value.
 template <class Backend>
 Term<Backend> sink_logit(const Tensor<Backend>& logits) {
-  return {{detail::TermKind::sink, logits}};
+  return {{.table = logits, .kind = detail::TermKind::sink}};
 }
 
 /// output_i += (1 - the sum of i's weights) values_i, with the values shaped like the output.
 template <class Backend>
 Term<Backend> leftover_weight(const Tensor<Backend>& values) {
-  return {{detail::TermKind::leftover, values}};
+  return {detail::with_kernel<detail::TermKind::leftover, Backend>({values})};
 }
 
 }  // namespace attnpos

@@ -10,6 +10,7 @@
 
 #include "attnpos/backend/arguments.hpp"
 #include "attnpos/core/tape.hpp"
+#include "attnpos/ops/ops.hpp"
 #include "attnpos/train/muon.hpp"
 
 namespace attnpos {
@@ -197,5 +198,7 @@ void Adam<Backend>::step(const Tape<Backend>& tape, double rate, double gradient
   Backend::side_by_side(count, options_.muon ? muon_cycles : adam_cycles,
                         [&](Index n) { small_updates[n](); });
 }
+
+ATTNPOS_PRECOMPILE_CLASS(Adam);
 
 }  // namespace attnpos

@@ -5,6 +5,7 @@
 #include <functional>
 #include <utility>
 
+#include "attnpos/ops/ops.hpp"
 #include "attnpos/train/adam.hpp"
 #include "attnpos/train/callback.hpp"
 #include "attnpos/train/ranks.hpp"
@@ -170,5 +171,7 @@ class Trainer {
   Tape<Backend> tape_;
   std::vector<typename Backend::Scalar> exchanged_;  // kept, so that a step allocates nothing
 };
+
+ATTNPOS_PRECOMPILE_CLASS(Trainer);
 
 }  // namespace attnpos

@@ -5,6 +5,7 @@
 #include <functional>
 #include <new>
 #include <span>
+#include <string_view>
 #include <type_traits>
 
 #include "attnpos/backend/attention_problem.hpp"
@@ -15,7 +16,23 @@
 namespace attnpos {
 namespace detail {
 inline std::atomic<int> thread_limit{0};
-}
+
+/// Refers to a function, so that the sharing of work is compiled once and not for each kernel.
+template <class... Arguments>
+class Callback {
+ public:
+  template <class Body>
+  Callback(const Body& body)
+      : body_(&body),
+        call_([](const void* of, Arguments... arguments) { (*static_cast<const Body*>(of))(arguments...); }) {
+  }
+  void operator()(Arguments... arguments) const { call_(body_, arguments...); }
+
+ private:
+  const void* body_;
+  void (*call_)(const void*, Arguments...);
+};
+}  // namespace detail
 
 /// Limits the threads of each CPU operation in this process; 0 leaves the number to OpenMP.
 /// The host's own OpenMP settings are not touched.
@@ -49,6 +66,7 @@ struct Cpu {
   static void download(void* host, const void* from, std::size_t bytes) { std::memcpy(host, from, bytes); }
 
   static int threads();
+  static std::string_view instruction_set();
 
   /// Calls `element(r, c)` for every place, in any order. For work that needs no kernel of its own.
   template <class Element>
@@ -59,6 +77,8 @@ struct Cpu {
 
   static void zero(View out);
   static void copy(View out, ConstView x);
+  /// out(r, c) = x(c, r)
+  static void transpose(View out, ConstView x);
   static void add(View out, ConstView a, ConstView b);
   /// In any order, so none may read or write the output of another.
   static void products(const Workspace& workspace, std::span<const detail::Product<Cpu>> products);
@@ -86,8 +106,11 @@ struct Cpu {
   template <class Bound>
   static void sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls);
 
-  /// How many numbers of `AttentionProblem::remembered` would save work; perhaps 0.
-  static Index worth_remembering(const detail::AttentionProblem<Cpu>& problem);
+  template <detail::TermKind Kind>
+  static detail::TermKernel term_kernel();
+
+  /// How many numbers of `AttentionProblem::saved` would save work; perhaps 0.
+  static Index worth_saving(const detail::AttentionProblem<Cpu>& problem);
   static void attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output);
   static void attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem,
                               ConstView output_gradient);
@@ -95,9 +118,6 @@ struct Cpu {
  private:
   static constexpr std::align_val_t alignment{64};
 };
-
-/// The most threads that a CPU operation uses: 1 without OpenMP.
-inline int thread_count() { return Cpu<float>::threads(); }
 
 }  // namespace ATTNPOS_CPU_NAMESPACE
 }  // namespace attnpos

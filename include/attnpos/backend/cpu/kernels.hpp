@@ -1,118 +1,181 @@
 #pragma once
 
-#include "attnpos/backend/cpu/attention/schedule.hpp"
 #include "attnpos/backend/cpu/declaration.hpp"
-#include "attnpos/backend/cpu/elementwise.hpp"
-#include "attnpos/backend/cpu/layer_norm.hpp"
-#include "attnpos/backend/cpu/product.hpp"
-#include "attnpos/backend/cpu/reductions.hpp"
-#include "attnpos/backend/cpu/rule_sweep.hpp"
+#include "attnpos/backend/cpu/widest.hpp"
+#include "attnpos/backend/rules/one_lane.hpp"
+#include "attnpos/backend/rules/sweep.hpp"
+#include "attnpos/backend/rules/wide.hpp"
+
+// Cpu's members call the kernels of attnpos::kernels, or else those that this file's own flags give.
+#ifdef ATTNPOS_KERNELS
+#include "attnpos/backend/cpu/kernel_table.hpp"
+#define ATTNPOS_KERNEL(name) detail::cpu::chosen_kernels<S>().name
+#else
+#include "attnpos/backend/cpu/kernel_set.hpp"
+#define ATTNPOS_KERNEL(name) detail::cpu::name
+#endif
 
 namespace attnpos::inline ATTNPOS_CPU_NAMESPACE {
 
 template <class S>
+std::string_view Cpu<S>::instruction_set() {
+#ifdef ATTNPOS_KERNELS
+  return ATTNPOS_KERNEL(name);
+#else
+  return ATTNPOS_NAME_OF(ATTNPOS_ISA);
+#endif
+}
+
+template <class S>
+template <detail::TermKind Kind>
+detail::TermKernel Cpu<S>::term_kernel() {
+#ifdef ATTNPOS_KERNELS
+  return ATTNPOS_KERNEL(terms)[static_cast<std::size_t>(Kind)];
+#else
+  return reinterpret_cast<detail::TermKernel>(&detail::cpu::start_strips<S, Kind>);
+#endif
+}
+
+template <class S>
 template <class Element>
 void Cpu<S>::for_each(Index rows, Index cols, const Element& element) {
-  detail::cpu::parallel_for(rows, 2 * cols, [&](Index r) {
-    const Element local = element;  // so that the compiler sees that no store changes it
-    for (Index c = 0, count = cols; c < count; ++c) local(r, c);
+  ATTNPOS_KERNEL(share_range)
+  (rows, 2 * cols, [&](detail::Range mine) {
+    detail::cpu::on_widest_vectors<S>([&](auto) {
+      const Element local = element;  // so that the compiler sees that no store changes it
+      for (Index r = mine.begin, end = mine.end, count = cols; r < end; ++r) {
+        for (Index c = 0; c < count; ++c) local(r, c);
+      }
+    });
+  });
+}
+
+/// A strip has room for the widest vectors.
+template <class S>
+template <class Bound>
+void Cpu<S>::sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls) {
+  detail::cpu::on_widest_vectors<S>([&]([[maybe_unused]] auto bytes) {
+#ifdef __CUDACC__
+    using V = detail::OneLane<S>;  // a rule is device code too, where nvcc allows no SIMD type
+#else
+    using V = detail::rules::Wide<S, decltype(bytes)::value>;
+#endif
+    for (Index n = 0; n < calls.count; ++n) {
+      for (Index lane = 0; lane < calls.lanes; lane += V::size)
+        detail::rules::Sweeper<V, Bound>(static_cast<const Bound*>(rule)->rule, calls.each[n], lane)
+            .run(direction);
+    }
   });
 }
 
 template <class S>
 int Cpu<S>::threads() {
-  return detail::cpu::thread_count();
+  return ATTNPOS_KERNEL(thread_count)();
 }
 
 template <class S>
 void Cpu<S>::side_by_side(Index count, Index cycles_each, const std::function<void(Index)>& job) {
-  detail::cpu::side_by_side(count, cycles_each, job);
+  ATTNPOS_KERNEL(side_by_side)(count, cycles_each, job);
 }
 
 template <class S>
 void Cpu<S>::zero(View out) {
-  const Index workers = detail::cpu::workers_for(out.rows, out.rows * out.cols / 4);
-  detail::cpu::on_workers(
-      workers, [&](Index w) { detail::cpu::zero_rows(out.row_range(detail::share(out.rows, workers, w))); });
+  ATTNPOS_KERNEL(zero)(out);
 }
 
 template <class S>
 void Cpu<S>::copy(View out, ConstView x) {
-  detail::cpu::map(
-      out, 2, [](auto value) { return value; }, x);
+  ATTNPOS_KERNEL(copy)(out, x);
+}
+
+template <class S>
+void Cpu<S>::transpose(View out, ConstView x) {
+  ATTNPOS_KERNEL(transpose)(out, x);
 }
 
 template <class S>
 void Cpu<S>::add(View out, ConstView a, ConstView b) {
-  detail::cpu::map(
-      out, 3, [](auto x, auto y) { return x + y; }, a, b);
+  ATTNPOS_KERNEL(add)(out, a, b);
 }
 
 template <class S>
 void Cpu<S>::products(const Workspace& workspace, std::span<const detail::Product<Cpu>> products) {
-  detail::cpu::products(workspace, products);
+  ATTNPOS_KERNEL(products)(workspace, products);
 }
 
 template <class S>
 void Cpu<S>::sum_rows(const Workspace& workspace, View total, ConstView x) {
-  detail::cpu::sum_rows(workspace, total, x);
+  ATTNPOS_KERNEL(sum_rows)(workspace, total, x);
 }
 
 template <class S>
 double Cpu<S>::sum_squares(const Workspace&, ConstView x) {
-  return detail::cpu::sum_squares(x);
+  return ATTNPOS_KERNEL(sum_squares)(x);
 }
 
 template <class S>
 void Cpu<S>::scatter_rows(const Workspace&, View table, IndexView rows, ConstView x) {
-  detail::cpu::scatter_rows(table, rows, x);
+  ATTNPOS_KERNEL(scatter_rows)(table, rows, x);
 }
 
 template <class S>
 void Cpu<S>::activate(Activation kind, View y, ConstView x) {
-  detail::cpu::activate(kind, y, x);
+  ATTNPOS_KERNEL(activate)(kind, y, x);
 }
 
 template <class S>
 void Cpu<S>::activate_backward(Activation kind, View dx, ConstView x, ConstView dy) {
-  detail::cpu::activate_backward(kind, dx, x, dy);
+  ATTNPOS_KERNEL(activate_backward)(kind, dx, x, dy);
 }
 
 template <class S>
 void Cpu<S>::layer_norm(const Workspace&, const detail::LayerNormArguments<Cpu>& arguments, View y) {
-  detail::cpu::layer_norm(arguments, y);
+  ATTNPOS_KERNEL(layer_norm)(arguments, y);
 }
 
 template <class S>
 void Cpu<S>::layer_norm_backward(const Workspace& workspace, const detail::LayerNormArguments<Cpu>& arguments,
                                  ConstView dy, View dx, View dgain, View dbias) {
-  detail::cpu::layer_norm_backward(workspace, arguments, dy, dx, dgain, dbias);
+  ATTNPOS_KERNEL(layer_norm_backward)(workspace, arguments, dy, dx, dgain, dbias);
 }
 
 template <class S>
 void Cpu<S>::cross_entropy(const Workspace&, View losses, View slopes, ConstView logits, IndexView targets) {
-  detail::cpu::cross_entropy(losses, slopes, logits, targets);
+  ATTNPOS_KERNEL(cross_entropy)(losses, slopes, logits, targets);
 }
 
 template <class S>
 void Cpu<S>::adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square) {
-  detail::cpu::adam(step, weights, gradient, mean, square);
+  ATTNPOS_KERNEL(adam)(step, weights, gradient, mean, square);
 }
 
 template <class S>
-Index Cpu<S>::worth_remembering(const detail::AttentionProblem<Cpu>& problem) {
-  return detail::cpu::weights_worth_remembering(problem);
+Index Cpu<S>::worth_saving(const detail::AttentionProblem<Cpu>& problem) {
+  return ATTNPOS_KERNEL(worth_saving)(problem);
 }
 
 template <class S>
 void Cpu<S>::attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output) {
-  detail::cpu::attend<S>(workspace, problem, output, {});
+  ATTNPOS_KERNEL(attend)(workspace, problem, output, ConstView{});
 }
 
 template <class S>
 void Cpu<S>::attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem,
                              ConstView output_gradient) {
-  detail::cpu::attend<S>(workspace, problem, {}, output_gradient);
+  ATTNPOS_KERNEL(attend)(workspace, problem, View{}, output_gradient);
 }
 
+/// The most threads that a CPU operation uses: 1 without OpenMP.
+inline int thread_count() { return Cpu<float>::threads(); }
+
+struct CpuInfo {
+  std::string_view instruction_set;  // such as "sse2", "avx2", "avx512" or "neon"
+  int threads;
+};
+
+/// What the CPU's kernels run with.
+inline CpuInfo cpu_info() { return {Cpu<float>::instruction_set(), thread_count()}; }
+
 }  // namespace attnpos::inline ATTNPOS_CPU_NAMESPACE
+
+#undef ATTNPOS_KERNEL

@@ -46,7 +46,7 @@ class Lookahead {
     Index rows, row_bytes, stride;
   };
 
-  std::array<Region, 8> regions_;  // further ones are ignored
+  std::array<Region, 10> regions_;  // further ones are ignored
   Index count_ = 0;
   Index lines_ = 0;
   Index per_step_ = 0;

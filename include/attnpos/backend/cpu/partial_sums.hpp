@@ -1,7 +1,6 @@
 #pragma once
 
-#include "attnpos/backend/cpu/threads.hpp"
-#include "attnpos/backend/cpu/tile.hpp"
+#include "attnpos/backend/cpu/copies.hpp"
 #include "attnpos/core/workspace.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
@@ -17,7 +16,7 @@ class PartialSums {
       : target_(target) {
     if (!target || slots <= 1) return;
     extra_ = workspace.allocate(slots - 1, round_up(target.rows * target.cols, cache_line));
-    if (zeroed) Cpu<S>::zero(extra_.view());
+    if (zeroed) zero(extra_.view());
   }
 
   Rows<S> slot(Index number) const {

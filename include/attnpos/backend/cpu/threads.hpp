@@ -49,20 +49,7 @@ void on_workers(Index workers, const Body& body) {
   for (Index worker = 0; worker < workers; ++worker) body(worker);
 }
 
-/// Refers to a function of worker and task, so that the sharing is compiled once and not for each kernel.
-class TaskBody {
- public:
-  template <class Body>
-  TaskBody(const Body& body)
-      : body_(&body), call_([](const void* of, Index worker, Index task) {
-          (*static_cast<const Body*>(of))(worker, task);
-        }) {}
-  void operator()(Index worker, Index task) const { call_(body_, worker, task); }
-
- private:
-  const void* body_;
-  void (*call_)(const void*, Index, Index);
-};
+using TaskBody = Callback<Index, Index>;  // of the worker and the task
 
 /// Hands out tasks. A worker starts on a range of its own, where it meets the rows that the operation before
 /// left in its cache. Then it helps the others from their far ends, since cores are seldom equally fast.
@@ -117,13 +104,17 @@ inline void side_by_side(Index count, Index cycles_each, const std::function<voi
   }
 }
 
+/// Runs `body` on ranges that cover 0..count.
+[[gnu::noinline]] inline void share_range(Index count, Index cycles_each, Callback<Range> body) {
+  const Index workers = workers_for(count, count * cycles_each);
+  const Index tasks = workers * std::clamp<Index>(count * cycles_each / (workers * cycles_per_worker), 1, 16);
+  share_tasks(tasks, workers, [&](Index, Index task) { body(share(count, tasks, task)); });
+}
+
 /// Runs `body(i)` for i in 0..count.
 template <class Body>
 void parallel_for(Index count, Index cycles_each, const Body& body) {
-  const Index workers = workers_for(count, count * cycles_each);
-  const Index tasks = workers * std::clamp<Index>(count * cycles_each / (workers * cycles_per_worker), 1, 16);
-  share_tasks(tasks, workers, [&](Index, Index task) {
-    const Range mine = share(count, tasks, task);
+  share_range(count, cycles_each, [&](Range mine) {
     for (Index i = mine.begin; i < mine.end; ++i) body(i);
   });
 }

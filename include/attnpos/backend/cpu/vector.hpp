@@ -3,12 +3,14 @@
 #include <Eigen/Core>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <type_traits>
 #include <utility>
 
 #include "attnpos/backend/arguments.hpp"
 #include "attnpos/backend/cpu/instruction_set.hpp"
+#include "attnpos/backend/series.hpp"
 #include "attnpos/core/error.hpp"
 
 namespace attnpos {
@@ -70,24 +72,18 @@ class Vector {
   /// The reverse of `gather`.
   template <int Stride>
   void scatter(S* to, Vector rows) const {
-    const auto whole = rows.lanes();
     const auto values = lanes();
-    std::array<int, size> places;  // in a loop of their own, so that they are converted together
-    for (Index l = 0; l < size; ++l) places[l] = static_cast<int>(whole[l]) * Stride;
-    for (Index l = 0; l < size; ++l) to[places[l] + l] = values[l];
-  }
-
-  /// Adds lane l of `first` to to[offsets[l] + l], and that of `second` a `gap` later.
-  static void add_to_two(S* to, Index gap, Vector offsets, Vector first, Vector second) {
-    const auto whole = offsets.lanes();
-    const auto firsts = first.lanes();
-    const auto seconds = second.lanes();
+    const Vector at = multiply_add(rows, S{Stride}, wrap(Eigen::internal::plset<Packet>(0)));
     std::array<int, size> places;
-    for (Index l = 0; l < size; ++l) places[l] = static_cast<int>(whole[l]);
-    for (Index l = 0; l < size; ++l) {
-      to[places[l] + l] += firsts[l];
-      to[places[l] + l + gap] += seconds[l];
+    if constexpr (std::is_same_v<S, float> && size > 1) {
+      using Integers = typename Eigen::internal::unpacket_traits<Packet>::integer_packet;
+      const Integers whole = Eigen::internal::pcast<Packet, Integers>(at.packet_);
+      std::memcpy(places.data(), &whole, sizeof whole);
+    } else {
+      const auto numbers = at.lanes();
+      for (Index l = 0; l < size; ++l) places[l] = static_cast<int>(numbers[l]);
     }
+    for (Index l = 0; l < size; ++l) to[static_cast<unsigned>(places[l])] = values[l];
   }
 
   /// to[c][r] = from[r][c] over a square of `size`. The pragmas above reach only code that is inlined.
@@ -143,24 +139,10 @@ class Vector {
   /// exp(x) up to exponent_limit, and exactly 0 below its negative.
   friend Vector flushed_exp(Vector x) { return if_less(x, -exponent_limit<S>, S{0}, moderate_exp(x)); }
 
-  friend Vector logarithm(Vector x) {
-    if constexpr (std::is_same_v<S, float>) {
-      return wrap(Eigen::internal::plog(x.packet_));
-    } else {
-      return x.lane_by_lane([](S value) { return std::log(value); });
-    }
-  }
-
-  /// ln(1 + x) for x from 0 to 1. For floats it is 2 atanh(z) with z = x / (2 + x) <= 1/3, by its series.
+  /// ln(1 + x) for x from 0 to 1.
   friend Vector log_of_one_plus(Vector x) {
     if constexpr (std::is_same_v<S, float>) {
-      const Vector z = x / (x + S{2});
-      const Vector s = z * z;
-      const Vector fourth = s * s;
-      const Vector high = multiply_add(multiply_add(s, 2.0F / 13, 2.0F / 11), s, 2.0F / 9);
-      const Vector low =
-          multiply_add(multiply_add(s, 2.0F / 7, 2.0F / 5), fourth, multiply_add(s, 2.0F / 3, 2));
-      return z * multiply_add(high, fourth * fourth, low);
+      return small_log_of_one_plus(x);
     } else {
       return x.lane_by_lane([](S value) { return std::log1p(value); });
     }
@@ -172,20 +154,16 @@ class Vector {
 
  private:
   /// exp(x) within +-exponent_limit, and anything outside. For floats it is half the work of Eigen's,
-  /// which also serves the extremes: 2^n 2^r with r = x / ln 2 - n, by the polynomial of least relative
-  /// error (1e-7) for |r| <= 1/2.
+  /// which also serves the extremes: 2^n 2^r with r = x / ln 2 - n.
   static Vector moderate_exp(Vector x) {
     namespace packets = Eigen::internal;
     if constexpr (std::is_same_v<S, float> && size > 1) {
       using Integers = typename packets::unpacket_traits<Packet>::integer_packet;
       const Vector n = round_down(multiply_add(x, std::numbers::log2e_v<S>, 0.5F));
       const Vector r = multiply_add(x, std::numbers::log2e_v<S>, S{0} - n);
-      const Vector square = r * r;  // Estrin's scheme: the time goes into waiting, not into arithmetic
-      const Vector high = multiply_add(multiply_add(r, 0.00132647272F, 0.00967151281F), square,
-                                       multiply_add(r, 0.0555073374F, 0.240222421F));
-      const Vector series = multiply_add(high, square, multiply_add(r, 0.693146978F, 1));
+
       const Integers bits = packets::pcast<Packet, Integers>(multiply_add(n, 0x1p23F, 127 * 0x1p23F).packet_);
-      return series * wrap(packets::preinterpret<Packet>(bits));
+      return small_power_of_two(r) * wrap(packets::preinterpret<Packet>(bits));
     } else {
       return wrap(packets::pexp(x.packet_));
     }

@@ -80,7 +80,9 @@ struct Cuda {
   template <class Bound>
   static void sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls);
 
-  static Index worth_remembering(const detail::AttentionProblem<Cuda>&) { return 0; }
+  template <detail::TermKind Kind>
+  static detail::TermKernel term_kernel();
+  static Index worth_saving(const detail::AttentionProblem<Cuda>&) { return 0; }
   static void attend(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem, View output);
   static void attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem,
                               ConstView output_gradient);

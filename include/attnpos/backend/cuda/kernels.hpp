@@ -118,6 +118,12 @@ void Cuda<S>::sweep(const void* rule, detail::Sweep direction, const detail::Rul
 }
 
 template <class S>
+template <detail::TermKind Kind>
+detail::TermKernel Cuda<S>::term_kernel() {
+  return reinterpret_cast<detail::TermKernel>(&detail::gpu::start_strips<S, Kind>);
+}
+
+template <class S>
 void Cuda<S>::attend(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem, View output) {
   detail::gpu::attend<S>(workspace, problem, output, {});
 }

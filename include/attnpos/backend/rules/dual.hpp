@@ -4,9 +4,11 @@
 #include <utility>
 
 #include "attnpos/backend/arguments.hpp"
+#include "attnpos/backend/rules/inlining.hpp"
 
 // The numbers that a score rule computes with, and its functions. They are found by argument-dependent
 // lookup.
+ATTNPOS_BEGIN_INLINED
 namespace attnpos::detail::rules {
 
 ATTNPOS_HOST_DEVICE constexpr int bits_in(unsigned set) {
@@ -276,3 +278,4 @@ ATTNPOS_HOST_DEVICE Dual<V, A> tanh(const Dual<V, A>& x) {
 }
 
 }  // namespace attnpos::detail::rules
+ATTNPOS_END_INLINED

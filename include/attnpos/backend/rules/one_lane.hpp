@@ -6,7 +6,7 @@
 
 namespace attnpos::detail {
 
-/// One number with the interface of cpu::Vector: what a rule runs on in a GPU's thread.
+/// One number with the interface of rules::Wide: what a rule runs on in a GPU's thread.
 template <class S>
 struct OneLane {
   using Scalar = S;

@@ -8,6 +8,7 @@
 // Runs any rule over the keys of some lanes, on either backend. Forward goes from each query outward.
 // Backward comes back, with carry += dscore * dscore/dsum; each variable x gets dscore * dscore/dx + carry *
 // dstep/dx.
+ATTNPOS_BEGIN_INLINED
 namespace attnpos::detail::rules {
 
 /// The variables of a Dual. Input n is `by_input << n`.
@@ -279,3 +280,4 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
 };
 
 }  // namespace attnpos::detail::rules
+ATTNPOS_END_INLINED

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnpos/backend/cpu/attention/gates.hpp"
+#include "attnpos/backend/cpu/attention/saved.hpp"
 #include "attnpos/backend/cpu/attention/strip_term.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
@@ -17,18 +18,26 @@ class CountedTableStrips final : public StripTerm<S> {
         queries_(resources, term.queries, term.scale, &content_queries),
         table_(resources, term.table, PanelKind::table, resources.problem.head_size),
         by_position_(resources.lanes(last_ + 2)),
-        slopes_(resources.lanes(resources.backward() ? resources.most_keys : 0)),
-        keeps_slopes_(resources.backward()) {}
+        slopes_(resources.backward() ? resources.lanes_per_key() : Lanes<S>{}),
+        most_keys_(resources.most_keys),
+        restores_(resources.backward() && resources.problem.saved) {}
 
   void begin(const Head& head) override {
     gates_.begin(head);
     table_.begin(head);
   }
 
+  Lanes<S> take_saved(Lanes<S> rows) override {
+    slopes_ = {rows.at(most_keys_, 0)};
+    gates_.save_in(rows, rows.at(2 * most_keys_, 0));
+    return {rows.at(rows_of_counts(most_keys_), 0)};
+  }
+
   void read_content(const Head& head, const Strip<S>& strip, Lanes<S> scores) override {
-    gates_.count(head, strip, scores);
+    restores_ ? gates_.restore(head, strip) : gates_.count(head, strip, scores);
     queries_.load(head, strip);
     used_ = {0, smaller(static_cast<Index>(gates_.greatest_position()) + 1, last_) + 1};
+    if (restores_) return;
     table_.dot(by_position_, strip.with_rows(used_), queries_);
     // A copy of the last row after it makes the slope 0 at the cap.
     copy_rows<S>(by_position_.view({used_.end, used_.end + 1}, strip.width),
@@ -38,12 +47,18 @@ class CountedTableStrips final : public StripTerm<S> {
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
     const Lanes<S> z = by_position_;
     const Lanes<S> positions = gates_.positions();
-    const Lanes<S> slopes = keeps_slopes_ ? slopes_ : Lanes<S>{};
+    const Lanes<S> slopes = slopes_;
+    // Shifting the near keys instead would be cheaper, but later queries would then change the rounding.
+    const Range far{strip.keys.begin, gates_.open().begin};
+    strip.for_each_pair_of_vectors([&]<Index Count>(Index lane) {
+      V at_cap[Count];
+      unrolled<Count>([&](Index v) { at_cap[v] = z.load(last_, lane + v * V::size); });
+      for (Index key = far.begin; key < far.end; ++key)
+        unrolled<Count>([&](Index v) { at_cap[v].add_to(scores.at(key, lane + v * V::size)); });
+    });
     for (Index lane = 0; lane < strip.width; lane += V::size) {
       const Range counted = gates_.counted(lane);
-      // Shifting the near keys instead would be cheaper, but later queries would then change the rounding.
-      for (Index key = strip.keys.begin; key < counted.begin; ++key)
-        z.load(last_, lane).add_to(scores.at(key, lane));
+      for (Index key = far.end; key < counted.begin; ++key) z.load(last_, lane).add_to(scores.at(key, lane));
       Walk walk;
       V below = z.load(0, lane);
       V above = z.load(1, lane);
@@ -78,9 +93,13 @@ class CountedTableStrips final : public StripTerm<S> {
         below.template scatter<strip_lanes>(dz.at(0, lane), walk.row);
       }
       above.template scatter<strip_lanes>(dz.at(1, lane), walk.row);
-      V capped(0);
-      for (Index key = strip.keys.begin; key < counted.begin; ++key)
-        capped += scores_gradient.load(key, lane);
+      // A softmax's gradients add up to 0, but other weights' and rules' do not, so the far keys' are summed.
+      V sums[4] = {S{0}, S{0}, S{0}, S{0}};
+      Index key = strip.keys.begin;
+      for (; key + 4 <= counted.begin; key += 4)
+        unrolled<4>([&](Index n) { sums[n] += scores_gradient.load(key + n, lane); });
+      for (; key < counted.begin; ++key) sums[0] += scores_gradient.load(key, lane);
+      const V capped = (sums[0] + sums[1]) + (sums[2] + sums[3]);
       if (strip.keys.begin < counted.begin) capped.add_to(dz.at(last_, lane));
     }
     table_.dot_backward(strip.with_rows(used_), dz, queries_);
@@ -119,7 +138,8 @@ class CountedTableStrips final : public StripTerm<S> {
   Panel<S> table_;
   Lanes<S> by_position_;  // z, and later its gradient
   Lanes<S> slopes_;
-  bool keeps_slopes_;
+  Index most_keys_;
+  bool restores_;
   Range used_;  // the table rows that this strip reaches
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnpos/backend/cpu/attention/remembered.hpp"
+#include "attnpos/backend/cpu/attention/saved.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
@@ -27,8 +27,6 @@ Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S>
   const Range keys = &next.head == &head ? after(head.key_rows, strip.keys.end, strip_lanes)
                                          : after(next.head.key_rows, 0, 2 * strip_lanes);
   const Range part = share(head.key_rows.size(), head.strips, strip.number);
-  if (problem.remembered && queries.size() > 0)
-    ahead.add<S>(remembered_weights(resources, next.head, queries));
   const Index key_size = problem.key_size();
   fetch(problem.queries.value, next.head, queries, key_size);
   fetch(output_gradient, next.head, queries, problem.head_size);
@@ -42,6 +40,12 @@ Lookahead look_ahead(const Resources<S>& resources, Rows<S> output, ConstRows<S>
     } else {
       fetch(source->gradient, head, after(head.key_rows, part.begin, part.size()), size);
     }
+  }
+  if (problem.saved && queries.size() > 0) {
+    const Index seen =
+        problem.mask.visible(problem.layout->query_positions()[queries.end - 1], next.head.key_rows.size())
+            .end;
+    fetch_saved(resources, saved_part(resources, next.head, queries), seen, ahead);
   }
   return ahead;
 }

@@ -98,7 +98,8 @@ void run_chunk(const AttentionProblem<Cpu<S>>& problem, const Schedule<S>& sched
                 keys,
                 divide_up(queries.size(), strip_lanes),
                 chunk,
-                schedule.parts > 1 ? part + 1 : 0};
+                schedule.parts > 1 ? part + 1 : 0,
+                problem.keys.value.stride <= 64};
   };
   for (Index task = chunk == 0 ? 0 : schedule.chunk_ends[chunk - 1]; task < schedule.chunk_ends[chunk];
        ++task) {

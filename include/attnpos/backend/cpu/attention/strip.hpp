@@ -23,8 +23,10 @@ struct Head {
   Index chunk;   // the slot for gradients that all sequences share
   Index part;    // the slot for gradients of the keys, when workers split one head
 
+  bool narrow;  // the keys' rows lie close together
+
   /// Too few strips read the keys to repay a copy of them.
-  bool in_place() const { return strips <= 2; }
+  bool in_place() const { return strips <= (narrow ? 6 : 2); }
 
   /// The query rows of strip `n`; none beyond the last.
   Range strip_rows(Index n) const {

@@ -5,7 +5,7 @@
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
 /// A term's work on one strip, in the order of the calls. The backward pass repeats the first stage,
-/// and the second unless the weights were remembered.
+/// and the second unless the weights were saved.
 template <class S>
 class StripTerm {
  public:
@@ -18,6 +18,9 @@ class StripTerm {
 
   /// About how often this pass will call `strip.ahead.step`, apart from its products.
   virtual Index lookahead_steps(const Strip<S>&) const { return 0; }
+
+  /// Takes the rows that it saves for this strip, and gives those after them.
+  virtual Lanes<S> take_saved(Lanes<S> rows) { return rows; }
 
   /// No term has touched `scores` yet.
   virtual void read_content(const Head&, const Strip<S>&, Lanes<S> /*scores*/) {}

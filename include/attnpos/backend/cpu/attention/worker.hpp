@@ -4,16 +4,9 @@
 #include <variant>
 #include <vector>
 
-#include "attnpos/backend/cpu/attention/count_term.hpp"
-#include "attnpos/backend/cpu/attention/key_term.hpp"
-#include "attnpos/backend/cpu/attention/leftover_term.hpp"
 #include "attnpos/backend/cpu/attention/next_strip.hpp"
-#include "attnpos/backend/cpu/attention/pair_term.hpp"
-#include "attnpos/backend/cpu/attention/query_term.hpp"
-#include "attnpos/backend/cpu/attention/rule_term.hpp"
 #include "attnpos/backend/cpu/attention/softmax.hpp"
-#include "attnpos/backend/cpu/attention/span_term.hpp"
-#include "attnpos/backend/cpu/attention/walk_term.hpp"
+#include "attnpos/backend/cpu/attention/terms.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
@@ -31,13 +24,15 @@ class StripWorker {
         incoming_(resources, {output_gradient, {}}, 1),
         keys_(resources, problem_.keys, PanelKind::keys, problem_.key_size()),
         values_(resources, problem_.values, PanelKind::keys, problem_.head_size),
-        weights_(problem_.remembered ? Lanes<S>{} : resources.lanes_per_key()),
+        weights_(problem_.saved ? Lanes<S>{} : resources.lanes_per_key()),
         kept_(problem_.dropout.row_keys ? resources.lanes_per_key() : weights_),
         sums_(resources.lanes(problem_.head_size)),
         gradient_(resources.backward() ? resources.lanes_per_key() : Lanes<S>{}),
         sink_sums_(resources.table_sums(problem_.sink)) {
-    for (const auto& term : problem_.terms)
-      std::visit([&](const auto& t) { terms_.push_back(this->make_term(resources, t)); }, term);
+    for (std::size_t n = 0; n < problem_.terms.size(); ++n) {
+      const auto start = reinterpret_cast<StartStrips<S>>(problem_.term_kernels[n]);
+      terms_.push_back(start(resources, problem_.terms[n], queries_, keys_));
+    }
   }
 
   void begin(const Head& head) {
@@ -49,13 +44,20 @@ class StripWorker {
 
   void run(const Head& head, Index number, NextStrip next) {
     const Strip<S> strip(head, number, problem_.layout->query_positions(), problem_.mask, ahead_);
-    if (problem_.remembered) {
-      weights_ = {remembered_weights(resources_, head, strip.query_rows).data};
+    if (problem_.saved) {
+      weights_ = saved_part(resources_, head, strip.query_rows);
+      Lanes<S> rest{weights_.at(resources_.most_keys, 0)};
+      for (auto& term : terms_) rest = term->take_saved(rest);
       if (!problem_.dropout.row_keys) kept_ = weights_;
     }
     ahead_ = look_ahead(resources_, output_, output_gradient_, head, strip, next);
-    const Index products = output_ ? 2 : 4;
-    Index steps = products * divide_up(strip.keys.size(), tile_rows) * divide_up(strip.width, tile_cols<S>);
+    // A product takes a step for each tile. Those that mix the keys have a row for each channel.
+    const Index by_key = (output_ ? 1 : problem_.saved ? 3 : 4) * divide_up(strip.keys.size(), tile_rows);
+    const Index by_channel = divide_up(problem_.head_size, tile_rows) * divide_up(strip.keys.size(), 64);
+    const Index bands =
+        smaller(by_key + by_channel, (output_ ? 2 : 4) * divide_up(strip.keys.size(), tile_rows));
+    Index steps =
+        bands * divide_up(smaller(strip.width, output_ ? strip.width : problem_.head_size), tile_cols<S>);
     for (const auto& term : terms_) steps += term->lookahead_steps(strip);
     ahead_.spread_over(steps);
     weigh(head, strip);
@@ -69,35 +71,6 @@ class StripWorker {
   }
 
  private:
-  using Term = std::unique_ptr<StripTerm<S>>;
-
-  static Term make_term(Resources<S>& r, const PairTerm<Cpu<S>>& t) {
-    return std::make_unique<PairStrips<S>>(r, t);
-  }
-  Term make_term(Resources<S>& r, const QueryTerm<Cpu<S>>& t) const {
-    return std::make_unique<QueryStrips<S>>(r, t, queries_);
-  }
-  static Term make_term(Resources<S>& r, const SpanTerm<Cpu<S>>& t) {
-    return std::make_unique<SpanStrips<S>>(r, t);
-  }
-  Term make_term(Resources<S>& r, const CountTerm<Cpu<S>>& t) const {
-    if (t.table) return std::make_unique<CountedTableStrips<S>>(r, t, queries_);
-    return std::make_unique<CountedSlopeStrips<S>>(r, t);
-  }
-
-  static Term make_term(Resources<S>& r, const KeyTerm<Cpu<S>>& t) {
-    return std::make_unique<KeyStrips<S>>(r, t);
-  }
-  static Term make_term(Resources<S>& r, const LeftoverTerm<Cpu<S>>& t) {
-    return std::make_unique<LeftoverStrips<S>>(r, t);
-  }
-  Term make_term(Resources<S>& r, const WalkTerm<Cpu<S>>& t) {
-    return std::make_unique<WalkStrips<S>>(r, t, queries_, keys_);
-  }
-  Term make_term(Resources<S>& r, const RuleTerm<Cpu<S>>& t) const {
-    return std::make_unique<RuleStrips<S>>(r, t, queries_);
-  }
-
   Index sink_column(const Head& head) const {
     return group_of(head.number, problem_.heads, problem_.sink.value.cols);
   }
@@ -106,7 +79,7 @@ class StripWorker {
     queries_.load(head, strip);
     keys_.reach(strip.keys);
     values_.reach(strip.keys);
-    const bool known = problem_.remembered && !output_;
+    const bool known = problem_.saved && !output_;
     if (!known) keys_.dot(weights_, strip.with_keys(), queries_);
     for (auto& term : terms_) term->read_content(head, strip, weights_);
     if (!known) {
@@ -160,7 +133,7 @@ class StripWorker {
   Lanes<S> gradient_;  // of the weights, then of the scores
   const PartialSums<S>& sink_sums_;
   Sink<S> sink_;
-  std::vector<Term> terms_;
+  std::vector<std::unique_ptr<StripTerm<S>>> terms_;
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -4,15 +4,8 @@
 #include <variant>
 #include <vector>
 
-#include "attnpos/backend/cuda/attention/count_term.hpp"
-#include "attnpos/backend/cuda/attention/key_term.hpp"
-#include "attnpos/backend/cuda/attention/leftover_term.hpp"
-#include "attnpos/backend/cuda/attention/pair_term.hpp"
-#include "attnpos/backend/cuda/attention/query_term.hpp"
-#include "attnpos/backend/cuda/attention/rule_term.hpp"
 #include "attnpos/backend/cuda/attention/softmax.hpp"
-#include "attnpos/backend/cuda/attention/span_term.hpp"
-#include "attnpos/backend/cuda/attention/walk_term.hpp"
+#include "attnpos/backend/cuda/attention/terms.hpp"
 
 namespace attnpos::detail::gpu {
 
@@ -32,8 +25,8 @@ class StripWorker {
         kept_(problem_.dropout.row_keys ? r.lanes_per(r.most_keys) : weights_),
         gradient_(r.lanes_per(backward_ ? r.most_keys : 0)),
         sink_weights_(r.lanes_per(1)) {
-    for (const auto& term : problem_.terms)
-      std::visit([&](const auto& t) { terms_.push_back(make_term(r, t)); }, term);
+    for (std::size_t n = 0; n < problem_.terms.size(); ++n)
+      terms_.push_back(reinterpret_cast<StartStrips<S>>(problem_.term_kernels[n])(r, problem_.terms[n]));
   }
 
   void begin(const Strip<S>& strip) {
@@ -60,34 +53,6 @@ class StripWorker {
   }
 
  private:
-  using Term = std::unique_ptr<StripTerm<S>>;
-
-  static Term make_term(Resources<S>& r, const PairTerm<Cuda<S>>& t) {
-    return std::make_unique<PairStrips<S>>(r, t);
-  }
-  static Term make_term(Resources<S>& r, const QueryTerm<Cuda<S>>& t) {
-    return std::make_unique<QueryStrips<S>>(r, t);
-  }
-  static Term make_term(Resources<S>& r, const CountTerm<Cuda<S>>& t) {
-    return std::make_unique<CountStrips<S>>(r, t);
-  }
-  static Term make_term(Resources<S>& r, const SpanTerm<Cuda<S>>& t) {
-    return std::make_unique<SpanStrips<S>>(r, t);
-  }
-
-  static Term make_term(Resources<S>&, const KeyTerm<Cuda<S>>& t) {
-    return std::make_unique<KeyStrips<S>>(t);
-  }
-  static Term make_term(Resources<S>&, const LeftoverTerm<Cuda<S>>& t) {
-    return std::make_unique<LeftoverStrips<S>>(t);
-  }
-  static Term make_term(Resources<S>& r, const WalkTerm<Cuda<S>>& t) {
-    return std::make_unique<WalkStrips<S>>(r, t);
-  }
-  static Term make_term(Resources<S>& r, const RuleTerm<Cuda<S>>& t) {
-    return std::make_unique<RuleStrips<S>>(r, t);
-  }
-
   void forward(const Strip<S>& strip) {
     values_.mix(strip, output_, strip.keys, kept_);
     for (auto& term : terms_) term->add_output(strip, kept_, output_);
@@ -113,7 +78,7 @@ class StripWorker {
   Tile<S> output_;  // forward its sums are the output; backward its values are the output's gradient
   Panel<S> keys_, values_;
   Matrices<S> weights_, kept_, gradient_, sink_weights_;
-  std::vector<Term> terms_;
+  std::vector<std::unique_ptr<StripTerm<S>>> terms_;
 };
 
 }  // namespace attnpos::detail::gpu

@@ -1,14 +1,28 @@
 #pragma once
 
-// The project's own programs include this first. They then compile none of what it lists: library.cpp does
-// that once for each backend.
-#include "attnpos/backend/cuda.hpp"
-#include "attnpos/models/stack.hpp"
-#include "attnpos/train/trainer.hpp"
-#include "rules.hpp"
+#include "attnpos/backend/precompiled.hpp"
+#include "attnpos/ops/activation.hpp"
+#include "attnpos/ops/binary.hpp"
+#include "attnpos/ops/broadcast.hpp"
+#include "attnpos/ops/cross_entropy.hpp"
+#include "attnpos/ops/custom.hpp"
+#include "attnpos/ops/dropout.hpp"
+#include "attnpos/ops/layer_norm.hpp"
+#include "attnpos/ops/layers.hpp"
+#include "attnpos/ops/linear.hpp"
+#include "attnpos/ops/rearrange.hpp"
+#include "attnpos/ops/rotate.hpp"
+#include "attnpos/ops/running_sum.hpp"
+#include "attnpos/ops/score_rule.hpp"
+#include "attnpos/ops/select.hpp"
+#include "attnpos/ops/softmax.hpp"
+#include "attnpos/ops/terms.hpp"
+#include "attnpos/ops/unary.hpp"
 
+// The operations that attnpos::kernels holds, and their element functions. The project's CUDA programs cannot
+// compile a missing element function themselves, so it shows there as an undefined reference to `for_each`.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
-#define ATTNPOS_LIBRARY(PREFIX, B)                                                                       \
+#define ATTNPOS_OPERATIONS(PREFIX, B, ...)                                                               \
   PREFIX Tensor<B> exp(const Tensor<B>&);                                                                \
   PREFIX Tensor<B> log(const Tensor<B>&);                                                                \
   PREFIX Tensor<B> abs(const Tensor<B>&);                                                                \
@@ -58,24 +72,41 @@
   PREFIX class Scope<B>;                                                                                 \
   PREFIX class Tape<B>;                                                                                  \
   PREFIX class Linear<B>;                                                                                \
-  PREFIX class EncodingBuilder<B>;                                                                       \
-  PREFIX class Adam<B>;                                                                                  \
-  PREFIX class Trainer<B>;                                                                               \
-  PREFIX class detail::Workspace<B>;                                                                     \
-  PREFIX class detail::Heads<B>;                                                                         \
-  PREFIX class detail::ProjectedHeads<B>;                                                                \
-  PREFIX class detail::Stack<B>;                                                                         \
-  PREFIX struct ScoreInputs<B>;                                                                          \
-  PREFIX struct detail::Pass<B>
+  PREFIX class detail::Workspace<B>
+
+#define ATTNPOS_ELEMENT(PREFIX, B, ...) PREFIX void B::for_each(Index, Index, const detail::__VA_ARGS__&)
+#define ATTNPOS_ELEMENTS(PREFIX, B, ...)                       \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Exp>);      \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Log>);      \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Abs>);      \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Sin>);      \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Cos>);      \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Tanh>);     \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Sigmoid>);  \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Softplus>); \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Affine>);   \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyUnary<B, detail::Power>);    \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyBinary<B, detail::Plus>);    \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyBinary<B, detail::Minus>);   \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyBinary<B, detail::Times>);   \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyBinary<B, detail::Over>);    \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyBinary<B, detail::Maximum>); \
+  ATTNPOS_ELEMENT(PREFIX, B, ApplyBinary<B, detail::Minimum>); \
+  ATTNPOS_ELEMENT(PREFIX, B, Compare<B>);                      \
+  ATTNPOS_ELEMENT(PREFIX, B, Choose<B>);                       \
+  ATTNPOS_ELEMENT(PREFIX, B, RowPeak<B>);                      \
+  ATTNPOS_ELEMENT(PREFIX, B, RunningSum<B>);                   \
+  ATTNPOS_ELEMENT(PREFIX, B, WaveGradient<B>);                 \
+  ATTNPOS_ELEMENT(PREFIX, B, Repeat<B>);                       \
+  ATTNPOS_ELEMENT(PREFIX, B, SumColumns<B>);                   \
+  ATTNPOS_ELEMENT(PREFIX, B, TakeRows<B>);                     \
+  ATTNPOS_ELEMENT(PREFIX, B, Transpose<B>);                    \
+  ATTNPOS_ELEMENT(PREFIX, B, Drop<B>);                         \
+  ATTNPOS_ELEMENT(PREFIX, B, FillWaves<B>);                    \
+  ATTNPOS_ELEMENT(PREFIX, B, Rotate<B>)
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace attnpos {
-ATTNPOS_LIBRARY(extern template, Cpu<float>);
-ATTNPOS_LIBRARY(extern template, Cpu<double>);
-ATTNPOS_RULES(extern template, Cpu<float>);
-ATTNPOS_RULES(extern template, Cpu<double>);
-#ifdef ATTNPOS_PRECOMPILED_CUDA
-ATTNPOS_LIBRARY(extern template, Cuda<float>);
-ATTNPOS_LIBRARY(extern template, Cuda<double>);
-#endif
+ATTNPOS_DECLARE_PRECOMPILED(ATTNPOS_ELEMENTS, );
+ATTNPOS_PRECOMPILE(ATTNPOS_OPERATIONS, );
 }  // namespace attnpos

@@ -1,0 +1,70 @@
+"""Times attnpos from a project outside it, built with CMake's defaults for a release. CXX chooses the compiler."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from contest import Contest
+from suites import USUAL, attention
+
+ROOT = Path(__file__).resolve().parents[1]
+RELEASE = "1bda21b"
+
+# A form is the host's program, how it calls, and the encoding. Each is compared with the first of its case.
+CASES = [
+    (attention("cope", USUAL, 64), ["tuned tape cope", "tuned eigen cope", "kernels eigen cope", "kernels tape cope", "plain eigen cope", "torch_sdpa"]),
+    (attention("cope", (32, 4, 128, 16), 16), ["release tape cope", "tuned tape cope", "kernels tape cope"]),
+    (attention("cope", (1, 4, 2048, 64), 64), ["kernels tape none", "kernels tape cope"]),
+]
+
+
+def run(*command: str | Path) -> None:
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"error: {command[0]} failed:\n{done.stdout}{done.stderr}")
+
+
+def build(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    run("git", "-C", ROOT, "archive", "--prefix=released/", "-o", folder / "released.tar", RELEASE, "include")
+    run("tar", "-xf", folder / "released.tar", "-C", folder)
+    settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DRELEASE={folder}/released"]
+    run("cmake", "-S", ROOT / "benchmarks/host", "-B", folder, "-G", "Ninja", *settings)
+    run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
+
+
+def rebuild_seconds(folder: Path, target: str) -> float:
+    (made,) = (folder / f"CMakeFiles/{target}.dir").glob("**/*.o")
+    made.unlink()
+    start = time.perf_counter()
+    run("cmake", "--build", folder, "--target", target)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/run host", description=__doc__)
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=9, help="turns for each form [9]")
+    parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    folder = arguments.folder.resolve() / Path(os.environ.get("CXX", "c++")).name
+    build(folder)
+
+    for case, forms in CASES:
+        limits = {name: case.limits[name] for name in ("output", "dq")}
+        result = Contest(folder, "host", arguments.rounds).measure(replace(case, forms=forms, limits=limits))
+        print(case.name)
+        for form, ms in result["ms"].items():
+            print(f"  {form:20}{ms:10.1f} ms{ms / result['ms'][forms[0]]:8.2f} x", flush=True)
+
+    pairs = [[rebuild_seconds(folder, name) for name in ("first_example_released", "first_example")] for _ in range(3)]
+    released, ours = (statistics.median(seconds) for seconds in zip(*pairs, strict=True))
+    print(f"rebuilding the first example\n  {'release':20}{released:10.1f} s\n  {'kernels':20}{ours:10.1f} s {ours / released:8.2f} x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <type_traits>
+
+#include "attnpos/backend/cpu/kernel_table.hpp"
+
+// The widths of the sets that attnpos::kernels was built with, in bytes, added up.
+#ifndef ATTNPOS_VECTOR_WIDTHS
+#define ATTNPOS_VECTOR_WIDTHS (16 | 32 | 64)
+#endif
+
+// Code that is a template of the user's, such as a rule, cannot be precompiled. It is inlined into one
+// function for each instruction set, so it needs no flag, and what is not inlined keeps the file's own set.
+namespace attnpos::detail::cpu::inline ATTNPOS_CPU_NAMESPACE {
+
+template <int Bytes>
+using VectorBytes = std::integral_constant<int, Bytes>;
+
+#ifdef __AVX512F__
+constexpr int own_vector_bytes = 64;
+#elif defined(__AVX2__)
+constexpr int own_vector_bytes = 32;
+#else
+constexpr int own_vector_bytes = 16;
+#endif
+
+template <int Bytes, class Body>
+[[gnu::flatten]] void with_own_flags(const Body& body) {
+  body(VectorBytes<Bytes>{});
+}
+
+#if defined(ATTNPOS_KERNELS) && defined(__x86_64__) && defined(__OPTIMIZE__) && !defined(__CUDACC__)
+
+template <class Body>
+[[gnu::target("avx2,fma"), gnu::flatten]] void with_avx2(const Body& body) {
+  body(VectorBytes<32>{});
+}
+
+template <class Body>
+[[gnu::target("avx2,fma,avx512f,avx512dq,avx512vl"), gnu::flatten]] void with_avx512(const Body& body) {
+  body(VectorBytes<64>{});
+}
+
+/// Calls `body(VectorBytes<n>{})`, compiled for the instruction set in use.
+template <class S, class Body>
+void on_widest_vectors(const Body& body) {
+  [[maybe_unused]] const int bytes = chosen_kernels<S>().vector_bytes;
+  if constexpr ((ATTNPOS_VECTOR_WIDTHS & 64) != 0) {
+    if (bytes == 64) return with_avx512(body);
+  }
+  if constexpr ((ATTNPOS_VECTOR_WIDTHS & 32) != 0) {
+    if (bytes == 32) return with_avx2(body);
+  }
+  if constexpr ((ATTNPOS_VECTOR_WIDTHS & 16) != 0) with_own_flags<16>(body);
+}
+
+#else
+
+template <class S, class Body>
+void on_widest_vectors(const Body& body) {
+  with_own_flags<own_vector_bytes>(body);
+}
+
+#endif
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_CPU_NAMESPACE
