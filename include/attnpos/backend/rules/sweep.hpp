@@ -32,10 +32,13 @@ struct Pair {
 /// Where a curve was read, for its gradient.
 template <class V>
 struct CurveReading {
-  V offset = V(0);  // of the row below
-  V share = V(0);   // of the row above
+  V offset;  // of the row below
+  V share;   // of the row above
   bool at_end = false;
   int count = 0;
+
+  // Not an aggregate, which GCC would clear in memory.
+  ATTNPOS_HOST_DEVICE CurveReading() : offset(0), share(0) {}
 };
 
 /// z(p): a column of [row][lane], interpolated and clamped. A copy of the last row follows it.
@@ -53,8 +56,10 @@ struct Curve {
     const V at = if_less(V(0), p.value, if_less(p.value, end, p.value, end),
                          V(0));  // also keeps a NaN from becoming an address
     const V row = round_down(at);
-    *reading = {row * V(static_cast<S>(stride)), at - row, at.least() >= static_cast<S>(last),
-                reading->count + 1};
+    reading->offset = row * V(static_cast<S>(stride));
+    reading->share = at - row;
+    reading->at_end = at.least() >= static_cast<S>(last);
+    ++reading->count;
     const V below = reading->at_end ? V::load(rows + last * stride) : V::gather(rows, reading->offset);
     const V rise = reading->at_end ? V(0) : V::gather(rows + stride, reading->offset) - below;
     return chain(below + reading->share * rise, Dual<V, By>(), V(1), p, if_less(p.value, V(0), V(0), rise));

@@ -84,6 +84,9 @@ class Wide {
 
   /// a < b ? yes : no, so NaN gives `no`.
   friend Wide if_less(const Wide& a, const Wide& b, const Wide& yes, const Wide& no) {
+#if defined(__x86_64__) && !defined(__clang__)
+    if constexpr (Bytes == 64) return if_less_by_mask(a, b, yes, no);
+#endif
     return {a.numbers_ < b.numbers_ ? yes.numbers_ : no.numbers_, {}};
   }
   friend Wide maximum(const Wide& a, const Wide& b) { return if_less(a, b, b, a); }
@@ -140,6 +143,14 @@ class Wide {
  private:
   struct Raw {};
   Wide(const Numbers& numbers, Raw) : numbers_(numbers) {}
+
+#if defined(__x86_64__) && !defined(__clang__)
+  /// GCC settles a comparison's type before it inlines, and would compare these lanes one by one.
+  [[gnu::target("avx512f")]] static Wide if_less_by_mask(const Wide& a, const Wide& b, const Wide& yes,
+                                                         const Wide& no) {
+    return {a.numbers_ < b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
+#endif
 
   template <class Lane, Index... Ls>
   static Wide each_lane(const Lane& lane, std::integer_sequence<Index, Ls...>) {
