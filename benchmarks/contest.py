@@ -74,7 +74,13 @@ class Contest:
             program, *arguments = name.split()
             return self.start(stack, [self.programs / program, folder, *arguments])
         program = ("attention_worker" if kind == "attention" else "model_worker") + "-cuda" * (self.device == "cuda")
-        peer = [sys.executable, Path(__file__).with_name("torch_worker.py"), folder, name, self.device.replace("host", "cpu")]
+        peer = [
+            sys.executable,
+            Path(__file__).with_name("torch_worker.py"),
+            folder,
+            name,
+            self.device.replace("host", "cpu"),
+        ]
         return self.start(stack, [self.programs / program, folder] if name == "attnpos" else peer, threads)
 
     def measure(self, case: Case) -> dict[str, Any]:

@@ -17,7 +17,17 @@ RELEASE = "1bda21b"
 
 # A form is the host's program, how it calls, and the encoding. Each is compared with the first of its case.
 CASES = [
-    (attention("cope", USUAL, 64), ["tuned tape cope", "tuned eigen cope", "kernels eigen cope", "kernels tape cope", "plain eigen cope", "torch_sdpa"]),
+    (
+        attention("cope", USUAL, 64),
+        [
+            "tuned tape cope",
+            "tuned eigen cope",
+            "kernels eigen cope",
+            "kernels tape cope",
+            "plain eigen cope",
+            "torch_sdpa",
+        ],
+    ),
     (attention("cope", (32, 4, 128, 16), 16), ["release tape cope", "tuned tape cope", "kernels tape cope"]),
     (attention("cope", (1, 4, 2048, 64), 64), ["kernels tape none", "kernels tape cope"]),
 ]
@@ -48,7 +58,9 @@ def rebuild_seconds(folder: Path, target: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run host", description=__doc__)
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=9, help="turns for each form [9]")
+    parser.add_argument(
+        "--rounds", type=int, choices=range(1, 100), metavar="N", default=9, help="turns for each form [9]"
+    )
     parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     folder = arguments.folder.resolve() / Path(os.environ.get("CXX", "c++")).name
@@ -63,7 +75,8 @@ def main() -> None:
 
     pairs = [[rebuild_seconds(folder, name) for name in ("first_example_released", "first_example")] for _ in range(3)]
     released, ours = (statistics.median(seconds) for seconds in zip(*pairs, strict=True))
-    print(f"rebuilding the first example\n  {'release':20}{released:10.1f} s\n  {'kernels':20}{ours:10.1f} s {ours / released:8.2f} x")
+    print(f"rebuilding the first example\n  {'release':20}{released:10.1f} s")
+    print(f"  {'kernels':20}{ours:10.1f} s {ours / released:8.2f} x")
 
 
 if __name__ == "__main__":

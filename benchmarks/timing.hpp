@@ -12,7 +12,7 @@
 #endif
 
 #include "attnpos/attention/function.hpp"
-#include "common/backend.hpp"
+#include "support/backend.hpp"
 
 namespace attnpos::benchmarks {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attnpos/attention/any_encoding.hpp"
-#include "common/backend.hpp"
+#include "support/backend.hpp"
 
 namespace attnpos::benchmarks {
 

@@ -48,6 +48,7 @@ function(attnpos_add_cuda_backend name source)
     target_compile_definitions(${library} PRIVATE ATTNPOS_SCALAR=${scalar} INTERFACE ATTNPOS_PRECOMPILED_CUDA)
     target_compile_options(${library} PRIVATE ${arg_OPTIONS})
     target_link_libraries(${library} PUBLIC attnpos_precompiled PRIVATE ${arg_LINK})
+    set_target_properties(${library} cuda_library_${scalar} PROPERTIES POSITION_INDEPENDENT_CODE ON) # for --with
     target_link_libraries(${name} INTERFACE ${library})
   endforeach()
 endfunction()

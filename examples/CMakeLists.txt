@@ -13,8 +13,9 @@ endif()
 add_compile_options(-O0)
 # Most of a file's build time is its headers' templates, so each target is compiled as one file.
 set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
-add_library(examples_ranks STATIC common/ranks.cpp)
+add_library(examples_ranks STATIC support/ranks.cpp)
 target_include_directories(examples_ranks PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(examples_ranks PUBLIC attnpos_precompiled)
 if(ATTNPOS_MPI)
@@ -22,12 +23,16 @@ if(ATTNPOS_MPI)
   target_link_libraries(examples_ranks PRIVATE attnpos::mpi)
 endif()
 
-add_library(examples_flags STATIC common/downloads.cpp common/errors.cpp common/files.cpp common/flags.cpp)
-target_compile_definitions(examples_flags PRIVATE ATTNPOS_EXAMPLES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(examples_flags PUBLIC examples_ranks attnpos::io fmt::fmt PRIVATE CLI11::CLI11)
+add_library(examples_flags STATIC support/downloads.cpp support/errors.cpp support/files.cpp support/plugin.cpp
+            common/flags.cpp common/table.cpp common/results_table.cpp)
+target_compile_definitions(examples_flags PUBLIC ATTNPOS_EXAMPLES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"
+                           PRIVATE ATTNPOS_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+target_link_libraries(examples_flags PUBLIC examples_ranks attnpos::io fmt::fmt
+                      PRIVATE CLI11::CLI11 ${ATTNPOS_CSV_LIBRARY} ${CMAKE_DL_LIBS})
 
-add_library(examples_text STATIC common/text_file.cpp counting/programs.cpp language_model/corpus.cpp
-            causal_embeddings/pairs.cpp causal_embeddings/records.cpp causal_embeddings/statistics.cpp)
+add_library(examples_text STATIC support/text_file.cpp counting/programs.cpp language_model/corpus.cpp
+            causal_embeddings/pairs.cpp causal_embeddings/records.cpp causal_embeddings/statistics.cpp
+            tasks/generators.cpp tasks/puzzles.cpp)
 target_compile_options(examples_text PRIVATE -Og)
 target_link_libraries(examples_text PUBLIC examples_flags PRIVATE ZLIB::ZLIB ${ATTNPOS_CSV_LIBRARY})
 
@@ -45,11 +50,12 @@ endif()
 
 # The experiments for one backend, named NAME`suffix`.
 function(attnpos_add_experiments suffix)
-  add_library(examples_common${suffix} STATIC common/catalogue.cpp common/decoders.cpp common/study.cpp
-              common/table.cpp common/training.cpp)
+  add_library(examples_common${suffix} STATIC common/built_in_entries.cpp common/catalogue.cpp common/own_entries.cpp
+              runner/decoders.cpp runner/study.cpp runner/study_folder.cpp runner/study_log.cpp runner/sweep.cpp
+              runner/training.cpp runner/workers.cpp)
   target_link_libraries(examples_common${suffix} PUBLIC examples_flags attnpos_kernels_float ${ARGN})
 
-  add_library(examples_synthetic${suffix} STATIC synthetic/harness.cpp counting/experiment.cpp)
+  add_library(examples_synthetic${suffix} STATIC synthetic/harness.cpp counting/experiment.cpp language_model/text.cpp)
   target_link_libraries(examples_synthetic${suffix} PUBLIC examples_common${suffix} examples_text)
   foreach(name counting custom_encoding flip-flop selective-copy)
     string(REPLACE - _ folder ${name})
@@ -58,8 +64,12 @@ function(attnpos_add_experiments suffix)
   endforeach()
   target_link_libraries(custom_encoding${suffix} PRIVATE attnpos_kernels_double)
 
+  add_executable(task${suffix} tasks/main.cpp)
+  add_executable(league${suffix} league/disciplines.cpp league/findings.cpp league/main.cpp league/standings.cpp)
   add_executable(language-model${suffix} language_model/main.cpp)
-  target_link_libraries(language-model${suffix} PRIVATE examples_common${suffix} examples_text)
+  foreach(name task league language-model)
+    target_link_libraries(${name}${suffix} PRIVATE examples_synthetic${suffix})
+  endforeach()
 
   if(TARGET examples_images)
     add_executable(vit${suffix} vit/main.cpp)
@@ -83,6 +93,8 @@ if(ATTNPOS_CUDA)
   attnpos_add_experiments(-cuda attnpos_on_cuda_float)
   target_compile_definitions(examples_common-cuda PUBLIC ATTNPOS_EXAMPLES_ON_CUDA ATTNPOS_PRECOMPILED_CUDA)
 endif()
+
+include(support/Plugins.cmake)
 
 add_executable(score_patterns score_patterns/main.cpp)
 target_link_libraries(score_patterns PRIVATE examples_common)

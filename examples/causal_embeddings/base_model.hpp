@@ -5,8 +5,8 @@
 
 #include "attnpos/io/gpt2.hpp"
 #include "attnpos/io/tokenizer.hpp"
-#include "common/backend.hpp"
-#include "common/downloads.hpp"
+#include "support/backend.hpp"
+#include "support/downloads.hpp"
 
 namespace attnpos::examples {
 

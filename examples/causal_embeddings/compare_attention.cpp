@@ -6,7 +6,7 @@
 
 #include "attnpos/io/checkpoint.hpp"
 #include "causal_embeddings/stages.hpp"
-#include "common/scoring.hpp"
+#include "runner/scoring.hpp"
 
 namespace attnpos::examples {
 namespace {

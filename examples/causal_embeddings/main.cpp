@@ -64,7 +64,7 @@ Json analyse(const Setup& setup, const fs::path& folder, const Json& all_runs, b
 }
 
 int run(int argc, const char* const* argv) {
-  const Catalogue catalogue = Catalogue::for_sequences();
+  Catalogue catalogue = Catalogue::for_sequences();
   EncoderSettings encoder;
   ComparisonSettings comparison;
   std::string model;
@@ -78,38 +78,47 @@ int run(int argc, const char* const* argv) {
                 "A GPT-2 folder or name; with none, a tiny untrained model");
   encoder.add_flags(flags);
   comparison.add_flags(flags);
-  if (!flags.parse(argc, argv)) return 0;
+  if (!catalogue.parse(flags, argc, argv)) return 0;
   require(ranks().count == 1,
           "this study's first loss compares all the pairs of a batch; start it without mpirun");
   if (stage == "analyze") stage = "analyse";
   require(stage == "all" || stage == "train" || stage == "compare" || stage == "analyse", "--stage: \"",
           stage, "\" is not one of train, compare, analyse, all");
+  flags.refuse_lists("here, where all runs share stage 1 and the text",
+                     {"layers", "validations", "steps", "dropout", "output-gain", "batch", "rate",
+                      "weight-decay", "warmup", "beta2", "clip"});
   const CommonFlags& common = flags.common();
   const std::vector<Variant> encodings = catalogue.variants(common);
   const BaseModel base(model);
   const StudyData data = load_study_data(common, base, encoder, comparison);
   const Setup setup{encoder, comparison, catalogue, base, data};
 
-  StudyPlan plan;
+  Study study;
   if (stage == "all" || stage == "train") {
-    plan.add({encoder_variant(1)}, {encoder.seed});
-    if (encoder.second_phase) plan.add({encoder_variant(2)}, {encoder.seed});
+    study.groundwork.add({encoder_variant(1)}, {encoder.seed});
+    if (encoder.second_phase) study.groundwork.add({encoder_variant(2)}, {encoder.seed});
   }
   for (const Index seed : stage == "all" || stage == "compare" ? common.seeds : Indices{}) {
     for (Variant variant : encodings) {
       for (const std::string& arm : comparison.arms) {
         variant.condition = arm;
         variant.settings = {{"arm", arm}};
-        plan.add({variant}, {seed});
+        study.runs.add({variant}, {seed});
       }
     }
   }
   if (stage == "all" || stage == "analyse")
-    plan.conclude = [&](const fs::path& folder, const Json& runs) {
+    study.conclude = [&](const fs::path& folder, const Json& runs) {
       return analyse(setup, folder, runs, common.report);
     };
-  return run_study(flags, describe(setup), plan, [&](Run& next) {
+  study.train = [&](Run& next) {
     return next.variant.settings.contains("arm") ? train_arm(setup, next) : train_encoder(setup, next);
+  };
+  return run_study(flags, [&] {
+    for (const Variant& variant : encodings)
+      make_language_model(setup, variant, 0);  // a fault shows before stage 1
+    study.description = describe(setup);
+    return study;
   });
 }
 

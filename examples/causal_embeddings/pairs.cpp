@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "causal_embeddings/records.hpp"
-#include "common/text_file.hpp"
+#include "support/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {

@@ -11,7 +11,7 @@
 #include "attnpos/core/config.hpp"
 #include "attnpos/core/error.hpp"
 #include "attnpos/io/json_file.hpp"
-#include "common/text_file.hpp"
+#include "support/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/files.hpp"
+#include "support/files.hpp"
 
 namespace attnpos::examples {
 

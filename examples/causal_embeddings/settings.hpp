@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/training.hpp"
+#include "runner/training.hpp"
 
 namespace attnpos::examples {
 
@@ -64,8 +64,8 @@ struct ComparisonSettings {
   Recipe recipe;
 
   void add_flags(Flags& flags) {
-    flags.selection("arms", arms, {"pretrained", "causal", "random"},
-                    "Stage 2: the embeddings to start from");
+    const Words all_arms{"pretrained", "causal", "random"};
+    flags.selection("arms", arms, all_arms, all_arms, "Stage 2: the embeddings to start from");
     flags.setting("layers", layers, {2, 2, 12}, 1, "");
     flags.setting("vocabulary", vocabulary, {0, 8000, 0}, 0,
                   "The commonest tokens, with one for all the rest; 0 for all");

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "causal_embeddings/data.hpp"
-#include "common/decoders.hpp"
+#include "runner/decoders.hpp"
 
 namespace attnpos::examples {
 

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "common/text_file.hpp"
+#include "support/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {

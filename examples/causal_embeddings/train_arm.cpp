@@ -82,7 +82,8 @@ AnyDecoder make_language_model(const Setup& setup, const Variant& variant, std::
        .dropout = s.dropout,
        .attention_dropout = s.dropout,
        .seed = seed},
-      setup.catalogue.make(variant, {.tokens = s.context, .head_size = shape.width / shape.heads}));
+      setup.catalogue.make(
+          variant, {.tokens = s.context, .head_size = shape.width / shape.heads, .heads = shape.heads}));
 }
 
 Embeddings first_embeddings(const Setup& setup, const std::filesystem::path& folder, const std::string& arm,

@@ -4,138 +4,59 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <sstream>
+#include <cctype>
 
-#include "attnpos/attnpos.hpp"
+#include "attnpos/encodings/combine.hpp"
 
 namespace attnpos::examples {
 namespace {
 
-template <class Policy>
-CatalogueEntry plain(const std::string& name, Policy policy) {
-  return {name, [policy](const Variant&, const EncodingSizes&) { return policy; }};
+std::string_view without_spaces(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
-/// `make(sharing, sizes)` is called with SharedHeads{} or PerHead{}.
-template <class Make>
-CatalogueEntry shareable(const std::string& name, std::string_view default_sharing, Make make) {
-  return {name,
-          [make](const Variant& variant, const EncodingSizes& sizes) {
-            return variant.sharing == PerHead::name ? Encoding(make(PerHead{}, sizes))
-                                                    : Encoding(make(SharedHeads{}, sizes));
-          },
-          std::string(default_sharing)};
-}
-
-template <template <class, class> class Function>
-CatalogueEntry of_distance(const std::string& name) {
-  const auto vector = shareable(name, SharedHeads::name, []<class Sharing>(Sharing, const EncodingSizes&) {
-    return Function<Sharing, VectorForm>{};
-  });
-  const auto scalar = shareable(name, SharedHeads::name, []<class Sharing>(Sharing, const EncodingSizes&) {
-    return Function<Sharing, ScalarForm>{};
-  });
-  return {name,
-          [=](const Variant& variant, const EncodingSizes& sizes) {
-            return (variant.form == ScalarForm::name ? scalar : vector).make(variant, sizes);
-          },
-          vector.default_sharing, true};
-}
-
-template <class Tables>
-CatalogueEntry relative(const std::string& name) {
-  return shareable(name, SharedHeads::name, []<class Sharing>(Sharing, const EncodingSizes& s) {
-    return Relative<Sharing, Tables>{s.relative_positions > 0 ? s.relative_positions : s.tokens,
-                                     s.relative_share_layers};
-  });
-}
-
-template <class Gates>
-CatalogueEntry cope(const std::string& name) {
-  return shareable(name, SharedHeads::name, []<class Sharing>(Sharing, const EncodingSizes& s) {
-    return EveryKth<CoPE<Sharing, Gates>>{s.cope_every,
-                                          {s.cope_positions, s.cope_scaled, s.cope_share_layers}};
-  });
-}
-
-CatalogueEntry scaled_rope(const std::string& name, RopeScaling scaling, bool truncate = true) {
-  return {name, [=](const Variant&, const EncodingSizes& s) {
-            return RoPE<>{.scaling = scaling,
-                          .factor = s.rope_factor,
-                          .original_length =
-                              static_cast<Index>(std::ceil(static_cast<double>(s.tokens) / s.rope_factor)),
-                          .truncate = truncate};
-          }};
+/// Reads option=value,...
+void read_options(std::string_view list, Options& options) {
+  std::istringstream items{std::string(list)};
+  for (std::string item; std::getline(items, item, ',');) {
+    const std::size_t equals = std::min(item.find('='), item.size());
+    const std::string name(without_spaces(std::string_view(item).substr(0, equals)));
+    const std::string value(without_spaces(std::string_view(item).substr(std::min(equals + 1, item.size()))));
+    const bool is_name =
+        !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
+        std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+    require(is_name && !value.empty(), "--encoding: expected option=value in ", options.encoding, "(", list,
+            ")");
+    require(options.given.emplace(name, value).second, "--encoding: ", options.encoding, " has ", name,
+            " twice");
+  }
 }
 
 }  // namespace
 
-Catalogue Catalogue::for_all() {
-  Catalogue all;
-  all.entries_ = {
-      plain("none", NoEncoding{}),
-      {"learned", [](const Variant&, const EncodingSizes& s) { return LearnedAbsolute{s.tokens}; }},
-      plain("sinusoidal", Sinusoidal{}),
-      relative<KeysOnly>("relative"),
-      relative<KeysAndValues>("relative-values"),
-      of_distance<DistanceMlp>("general"),
-      of_distance<DistanceDecay>("decay"),
-      of_distance<DistanceRatio>("ratio"),
-      plain("alibi", ALiBi{}),
-      cope<KeyGates>("cope"),
-      cope<SeparateKeyGates>("cope-separate-keys"),
-      cope<ValueGates>("cope-value-gates"),
-      plain("soft-cap", SoftCap{5}),
-      plain("sink", Sink{}),
-      plain("scalable-softmax", ScalableSoftmax{}),
-      shareable("kerple", PerHead::name,
-                []<class Sharing>(Sharing, const EncodingSizes&) { return Kerple<Sharing>{}; }),
-      shareable("kerple-power", PerHead::name,
-                []<class Sharing>(Sharing, const EncodingSizes&) { return Kerple<Sharing, PowerKernel>{}; })};
-  return all;
+void Catalogue::add(CatalogueEntry entry) {
+  const auto same = std::ranges::find(entries_, entry.name, &CatalogueEntry::name);
+  (same == entries_.end() ? entries_.emplace_back() : *same) = std::move(entry);
 }
 
-Catalogue Catalogue::for_grids() {
-  Catalogue all = for_all();
-  all.add(plain("rope", AxialRoPE<>{}));
-  all.add(plain("rope-mixed", RoPEMixed{}));
-  return all;
-}
-
-Catalogue Catalogue::for_sequences() {
-  Catalogue all = for_all();
-
-  all.add({"cope-slope",
-           [](const Variant&, const EncodingSizes& s) { return EveryKth<CoPESlope<>>{s.cope_every}; }});
-  all.add(shareable("t5", PerHead::name,
-                    []<class Sharing>(Sharing, const EncodingSizes&) { return T5Bias<Sharing>{}; }));
-  all.add(shareable("fire", PerHead::name,
-                    []<class Sharing>(Sharing, const EncodingSizes&) { return Fire<Sharing>{}; }));
-  all.add(shareable("forgetting", PerHead::name,
-                    []<class Sharing>(Sharing, const EncodingSizes&) { return Forgetting<Sharing>{}; }));
-  all.add(plain("rope", RoPE<>{}));
-  all.add(plain("rope-halves", RoPE<Halves>{}));
-  all.add({"rope-partial", [](const Variant&, const EncodingSizes& s) {
-             return RoPE<>{.rotary_size = 2 * divide_up(s.head_size / 2, 2)};
-           }});
-  all.add(scaled_rope("rope-linear", RopeScaling::linear));
-  all.add(scaled_rope("rope-ntk", RopeScaling::ntk));
-  all.add(scaled_rope("rope-yarn", RopeScaling::yarn));
-  all.add(scaled_rope("rope-yarn-unrounded", RopeScaling::yarn, false));
-  all.add(scaled_rope("rope-llama3", RopeScaling::llama3));
-  all.add(plain("p-rope", RoPE<>{.turning_share = 0.75}));
-  all.add(plain("xpos", XPos{}));
-  all.add(plain("pope", PoPE{}));
-  all.add(plain("selective-rope", SelectiveRoPE{}));
-  all.add(plain("stick-breaking", StickBreaking{}));
-  all.add(plain("stick-breaking-remainder", StickBreaking{.remainder = true}));
-  all.add(plain("threshold", ThresholdRelative{}));
-  all.add(plain("path", PaTH{}));
-  all.add(plain("transformer-xl", TransformerXL{}));
-  all.add(plain("deberta", DeBERTa{}));
-  all.add(plain("dape", DAPE<>{}));
-  all.add(plain("dape-kerple", DAPE<Kerple<>>{}));
-  return all;
+Words Catalogue::add_own(const Words& with) {
+  Words added;
+  for (const std::string& file_and_type : with) {
+    CatalogueEntry entry = own_entry(file_and_type);
+    require(!entry.name.empty() && entry.name != "all" && entry.name == without_spaces(entry.name),
+            "--with: ", entry.with, " cannot be named \"", entry.name, "\"");
+    if (const auto same = std::ranges::find(entries_, entry.name, &CatalogueEntry::name);
+        same != entries_.end()) {
+      if (same->with == entry.with) continue;
+      require(same->with.empty(), "--with: ", same->with, " and ", entry.with, " are both named ",
+              entry.name);
+      say("{} replaces the built-in {}", entry.with, entry.name);
+    }
+    added.push_back(entry.name);
+    add(std::move(entry));
+  }
+  return added;
 }
 
 Words Catalogue::names() const {
@@ -144,32 +65,85 @@ Words Catalogue::names() const {
   return names;
 }
 
-std::vector<const CatalogueEntry*> Catalogue::parts(const std::string& encoding) const {
-  std::vector<const CatalogueEntry*> found;
-  std::istringstream stream(encoding + "+");
-  for (std::string name; std::getline(stream, name, '+');) {
-    const auto entry = std::find_if(entries_.begin(), entries_.end(),
-                                    [&](const CatalogueEntry& e) { return e.name == name; });
-    require(entry != entries_.end(),
-            fmt::format("--encoding: \"{}\" is not one of {}", name, fmt::join(names(), ", ")));
-    found.push_back(&*entry);
+bool Catalogue::parse(Flags& flags, int argc, const char* const* argv) {
+  if (!flags.parse(argc, argv)) return false;
+  const Words own = add_own(flags.common().with);
+  if (flags.given("with") && !flags.given("encoding")) flags.add_encodings(own);
+  if (flags.common().list_encodings) fmt::print("{}", listing());
+  return !flags.common().list_encodings;
+}
+
+std::string Catalogue::listing() const {
+  std::string text;
+  for (const CatalogueEntry& entry : entries_) {
+    Options options{entry.name};
+    if (entry.with.empty()) entry.make({entry.name}, {{.tokens = 1024, .head_size = 64}, options});
+    Words notes;
+    for (const auto& option : options.offered) notes.push_back(option.first);
+    if (!entry.default_sharing.empty()) notes.emplace_back("--sharing");
+    if (entry.has_forms) notes.emplace_back("--form");
+    if (!entry.with.empty()) notes.push_back("the fields of " + entry.with);
+    text += notes.empty() ? entry.name + "\n" : fmt::format("{:<25} {}\n", entry.name, fmt::join(notes, " "));
   }
-  return found;
+  return text;
+}
+
+Catalogue::Part Catalogue::take_part(std::string_view& text) const {
+  text = without_spaces(text);
+  // The longest name that fits: a user's may hold any of the signs.
+  const CatalogueEntry* found = nullptr;
+  for (const CatalogueEntry& entry : entries_) {
+    if (!text.starts_with(entry.name) || (found != nullptr && found->name.size() > entry.name.size()))
+      continue;
+    const std::string_view rest = without_spaces(text.substr(entry.name.size()));
+    if (rest.empty() || rest.find_first_of(",+(") == 0) found = &entry;
+  }
+  if (found == nullptr) {
+    throw_error(fmt::format("--encoding: \"{}\" is not one of {}", text.substr(0, text.find_first_of(",+(")),
+                            fmt::join(names(), ", ")));
+  }
+  Part part{found, {found->name}};
+  text = without_spaces(text.substr(found->name.size()));
+  if (!text.starts_with('(')) return part;
+  const std::size_t end = text.find(')');
+  require(end != std::string_view::npos, "--encoding: ", found->name, text, " lacks its closing bracket");
+  read_options(text.substr(1, end - 1), part.options);
+  text = without_spaces(text.substr(end + 1));
+  return part;
+}
+
+std::vector<Catalogue::Parts> Catalogue::encodings_in(std::string_view text) const {
+  std::vector<Parts> encodings(1);
+  for (;; text.remove_prefix(1)) {
+    encodings.back().push_back(take_part(text));
+    if (text.empty()) return encodings;
+    require(text[0] == ',' || text[0] == '+', "--encoding: expected , or + before ", text);
+    if (text[0] == ',') encodings.emplace_back();
+  }
 }
 
 std::vector<Variant> Catalogue::variants(const CommonFlags& flags) const {
+  Words pieces;  // the flag was split at every comma, also among options
+  for (const std::string& piece : flags.encodings) {
+    for (const std::string& name : piece == "all" ? names() : Words{piece}) pieces.push_back(name);
+  }
   std::vector<Variant> all;
-  for (const std::string& encoding : flags.encodings) {
+  for (const Parts& parts : encodings_in(fmt::format("{}", fmt::join(pieces, ",")))) {
+    Variant variant;
     Words sharings{""};
     Words forms{""};
-    for (const CatalogueEntry* part : parts(encoding)) {
-      if (sharings.front().empty() && !part->default_sharing.empty())
-        sharings = flags.sharings.empty() ? Words{part->default_sharing} : flags.sharings;
-      if (part->has_forms) forms = flags.forms;
+    for (const auto& [entry, options] : parts) {
+      variant.encoding += (variant.encoding.empty() ? "" : "+") + options.text();
+      if (sharings.front().empty() && !entry->default_sharing.empty())
+        sharings = flags.sharings.empty() ? Words{entry->default_sharing} : flags.sharings;
+      if (entry->has_forms) forms = flags.forms;
+      if (!entry->with.empty()) variant.with.push_back(entry->with);
     }
+    variant.sources = fingerprint(variant.encoding);
     for (const std::string& form : forms) {
       for (const std::string& sharing : sharings) {
-        const Variant variant{encoding, sharing, form};
+        variant.form = form;
+        variant.sharing = sharing;
         if (std::find(all.begin(), all.end(), variant) == all.end()) all.push_back(variant);
       }
     }
@@ -182,13 +156,32 @@ std::vector<Variant> Catalogue::variants(const CommonFlags& flags) const {
     say("--sharing applies to none of these encodings");
   if (flags.forms != Words{"vector"} && unused(&Variant::form))
     say("--form applies to none of these encodings");
+  for (const CatalogueEntry& entry : entries_) {
+    const auto uses = [&](const Variant& variant) {
+      return std::ranges::count(variant.with, entry.with) > 0;
+    };
+    if (!entry.with.empty() && std::ranges::none_of(all, uses))
+      say("--encoding leaves out {}, which --with added", entry.name);
+  }
+  return all;
+}
+
+std::string Catalogue::fingerprint(const std::string& encoding) const {
+  std::string all;
+  const std::vector<Parts> encodings = encodings_in(encoding);
+  for (const Part& part : encodings.front()) {
+    if (!part.entry->with.empty()) all += part.entry->fingerprint;
+  }
   return all;
 }
 
 Encoding Catalogue::make(const Variant& variant, const EncodingSizes& sizes) const {
   CombineAny<Backend> joined;
-  for (const CatalogueEntry* part : parts(variant.encoding))
-    joined.parts.push_back(part->make(variant, sizes));
+  std::vector<Parts> encodings = encodings_in(variant.encoding);
+  for (auto& [entry, options] : encodings.front()) {
+    joined.parts.push_back(entry->make(variant, {sizes, options}));
+    options.require_all_known();
+  }
   return joined;
 }
 

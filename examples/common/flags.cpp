@@ -24,6 +24,10 @@ struct StoredFlag {
   bool chosen = false;        // by a flag, or by the run being resumed
   bool is_path = false;
   Json for_older_runs = {};
+  std::function<Json()> typed = {};  // of a number's flag: the list on the command line
+  Json values = {};                  // of such a flag: a number, or the list that is swept
+
+  Json recorded() const { return values.is_array() ? values : get(); }
 };
 
 namespace {
@@ -47,6 +51,18 @@ CLI::Validator within(Number least, Number most, const std::string& expected) {
             return fits ? std::string() : fmt::format("expected {}, got {}", expected, text);
           },
           ""};
+}
+
+CLI::Validator real_number(double least, double most) {
+  return within(least, most, fmt::format("a number from {} to {}", least, most));
+}
+
+Json absolute_paths(const Json& value) {
+  if (value.is_string())
+    return value == "" ? value : Json(std::filesystem::absolute(value.get<std::string>()).string());
+  Json all = Json::array();
+  for (const Json& item : value) all.push_back(absolute_paths(item));
+  return all;
 }
 
 CLI::Validator whole_number(Index least, Index most = 1'000'000'000) {
@@ -87,6 +103,21 @@ struct Flags::State {
   }
 
   template <class T>
+  CLI::Option* number(const std::string& name, T& target, const Presets<T>& defaults,
+                      const std::string& help) {
+    const auto typed = std::make_shared<std::vector<T>>();
+    CLI::Option* option = store(name, target, defaults, app.add_option("--" + name, *typed, help));
+    stored.back().typed = [typed] {
+      Json distinct = Json::array();
+      for (const T value : *typed) {
+        if (std::count(distinct.begin(), distinct.end(), value) == 0) distinct.push_back(value);
+      }
+      return distinct;
+    };
+    return option->delimiter(',')->allow_extra_args(false);
+  }
+
+  template <class T>
   CLI::Option* list(const std::string& name, T& target, const T& defaults, const std::string& help) {
     CLI::Option* option = setting<T>(name, target, defaults, help)->delimiter(',');
     stored.back().selects_runs = true;
@@ -111,6 +142,25 @@ struct Flags::State {
     return flags;
   }
 
+  /// Gives the flag its value. The run being resumed has null for a setting that follows a swept one.
+  void resolve(StoredFlag& flag, const Json& earlier) const {
+    const Json before = earlier.value(flag.name, Json());
+    const bool given = flag.option->count() > 0;
+    Json value = !given       ? (before.is_null() ? default_of(flag) : before)
+                 : flag.typed ? flag.typed()
+                              : flag.get();
+    const bool was_swept = flag.typed && before.is_array();
+    if (given && flag.typed && !was_swept && value.size() == 1) value = Json(value[0]);
+    if (given && earlier.contains(flag.name) && !was_swept && !flag.selects_runs && !flag.is_path) {
+      require(value == before, "the run in ", common.out, " has --", flag.name, " ",
+              before.is_null() ? "by default" : as_argument(before), ", not ", as_argument(value),
+              "; leave the flag out, or choose another --out");
+    }
+    flag.chosen = given || !before.is_null();
+    if (flag.typed) flag.values = value;
+    flag.set(flag.values.is_array() ? value.at(0) : value);
+  }
+
   Json with_older(Json values) const {
     for (const StoredFlag& flag : stored) {
       if (!flag.for_older_runs.is_null() && !values.contains(flag.name))
@@ -125,14 +175,22 @@ Flags::Flags(const std::string& experiment, const std::string& description, cons
     : state_(new State{experiment, CLI::App(description, "examples/run " + experiment)}) {
   CommonFlags& c = state_->common;
   CLI::App& app = state_->app;
-  app.footer("Defaults stand in brackets, as [smoke | quick | paper] where the presets differ.");
+  app.footer(
+      "Defaults stand in brackets, as [smoke | quick | paper] where the presets differ.\n"
+      "A number may be a list, as in --rate 1e-3,5e-3: every combination is run.");
   state_
       ->setting<std::string>("preset", c.preset, {"quick"},
                              "smoke takes seconds, quick minutes; paper is the published set-up")
       ->check(CLI::IsMember(preset_names));
   state_->list(
       "encoding", c.encodings, default_encodings,
-      fmt::format("Encodings to compare; join any with +. Known: {}", fmt::join(known_encodings, " ")));
+      fmt::format(
+          "Encodings to compare, or all; join any with +, and set options as in rope(base=500). Known: {}",
+          fmt::join(known_encodings, " ")));
+  app.add_flag("--list-encodings", c.list_encodings, "Print the encodings with their options");
+  state_->setting<Words>("with", c.with, Words{}, "FILE:TYPE: compile in an encoding of your own; may repeat")
+      ->allow_extra_args(false);
+  state_->stored.back().selects_runs = state_->stored.back().is_path = true;
   state_
       ->list("sharing", c.sharings, {},
              "Parameters for all heads or for each; by default as each encoding was published")
@@ -157,13 +215,18 @@ Flags::~Flags() = default;
 
 void Flags::setting(const std::string& name, Index& target, const Presets<Index>& defaults, Index least,
                     const std::string& help) {
-  state_->setting(name, target, defaults, help)->check(whole_number(least));
+  state_->number(name, target, defaults, help)->check(whole_number(least));
 }
 
 void Flags::setting(const std::string& name, double& target, const Presets<double>& defaults, double least,
                     double most, const std::string& help) {
-  state_->setting(name, target, defaults, help)
-      ->check(within(least, most, fmt::format("a number from {} to {}", least, most)));
+  state_->number(name, target, defaults, help)->check(real_number(least, most));
+}
+
+void Flags::setting(const std::string& name, std::vector<double>& target,
+                    const Presets<std::vector<double>>& defaults, double least, double most,
+                    const std::string& help) {
+  state_->setting(name, target, defaults, help)->delimiter(',')->check(real_number(least, most));
 }
 
 void Flags::setting(const std::string& name, std::string& target, const Presets<std::string>& defaults,
@@ -186,8 +249,10 @@ void Flags::setting(const std::string& name, Indices& target, const Presets<Indi
   }
 }
 
-void Flags::selection(const std::string& name, Words& target, const Words& choices, const std::string& help) {
-  state_->list(name, target, choices, help)->check(CLI::IsMember(choices));
+void Flags::selection(const std::string& name, Words& target, const Words& defaults, const Words& choices,
+                      const std::string& help) {
+  CLI::Option* option = state_->list(name, target, defaults, help);
+  if (!choices.empty()) option->check(CLI::IsMember(choices));
 }
 
 void Flags::setting(const std::string& name, bool& target, const Presets<bool>& defaults,
@@ -229,6 +294,10 @@ void Flags::argument(const std::string& name, Words& target, const std::string& 
   state_->app.add_option("--" + name, target, help);
 }
 
+void Flags::argument(const std::string& name, bool& target, const std::string& help) {
+  state_->app.add_flag("--" + name, target, help);
+}
+
 bool Flags::parse(int argc, const char* const* argv) {
   try {
     state_->app.parse(argc, argv);
@@ -242,24 +311,52 @@ bool Flags::parse(int argc, const char* const* argv) {
     if (state_->app.count("--" + name) > 0 && !state_->common.out.empty()) state_->common.resume = true;
   }
   const Json earlier = state_->earlier_flags();
-  for (StoredFlag& flag : state_->stored) {  // the preset comes first
-    const bool was_stored = earlier.contains(flag.name);
-    flag.chosen = was_stored || flag.option->count() > 0;
-    if (flag.option->count() == 0) {
-      flag.set(was_stored ? earlier[flag.name] : state_->default_of(flag));
-    } else if (was_stored && !flag.selects_runs && !flag.is_path) {
-      require(flag.get() == earlier[flag.name], "the run in ", state_->common.out, " has --", flag.name, " ",
-              as_argument(earlier[flag.name]), ", not ", as_argument(flag.get()),
-              "; leave the flag out, or choose another --out");
-    }
-  }
+  for (StoredFlag& flag : state_->stored) state_->resolve(flag, earlier);  // the preset comes first
   return true;
+}
+
+void Flags::refuse_lists(const std::string& when, const Words& allowed) const {
+  for (const StoredFlag& flag : state_->stored) {
+    require(!flag.values.is_array() || std::count(allowed.begin(), allowed.end(), flag.name) > 0, "--",
+            flag.name, " takes one value ", when, ", got ", as_argument(flag.values));
+  }
+}
+
+std::vector<SweepPoint> Flags::points() const {
+  std::vector<SweepPoint> all(1);
+  for (const StoredFlag& flag : state_->stored) {
+    if (!flag.values.is_array()) continue;
+    std::vector<SweepPoint> longer;
+    for (const SweepPoint& shorter : all) {
+      for (const Json& value : flag.values) {
+        SweepPoint& next = longer.emplace_back(shorter);
+        next.values[flag.name] = value;
+        next.label += fmt::format("{}{} {}", next.label.empty() ? "" : " ", flag.name, as_argument(value));
+      }
+    }
+    all = longer;
+  }
+  return all;
+}
+
+void Flags::select(const SweepPoint& point) {
+  for (const StoredFlag& flag : state_->stored) {
+    if (flag.typed) flag.set(point.values.value(flag.name, flag.values));
+  }
+}
+
+void Flags::add_encodings(const Words& names) {
+  Words& encodings = state_->common.encodings;
+  auto place = encodings.begin();
+  for (const std::string& name : names) {
+    if (std::count(encodings.begin(), encodings.end(), name) == 0) place = encodings.insert(place, name) + 1;
+  }
 }
 
 void Flags::prefer(const Json& given_defaults, bool of_saved_model) {
   const Json defaults = of_saved_model ? state_->with_older(given_defaults) : given_defaults;
   for (StoredFlag& flag : state_->stored) {
-    if (flag.selects_runs || !defaults.contains(flag.name)) continue;
+    if ((flag.selects_runs && of_saved_model) || !defaults.contains(flag.name)) continue;
     if (!flag.chosen) flag.set(defaults[flag.name]);
     flag.preferred = defaults[flag.name];
   }
@@ -298,11 +395,8 @@ std::vector<Variant> Flags::conditions() const {
 
 Json Flags::record() const {
   Json all;
-  for (const StoredFlag& flag : state_->stored) {
-    const Json value = flag.get();
-    const std::string path = flag.is_path ? value.get<std::string>() : "";
-    all[flag.name] = path.empty() ? value : Json(std::filesystem::absolute(path).string());
-  }
+  for (const StoredFlag& flag : state_->stored)
+    all[flag.name] = flag.is_path ? absolute_paths(flag.get()) : flag.recorded();
   return all;
 }
 
@@ -317,10 +411,13 @@ Json Flags::apart_from_paths() const {
 std::string Flags::command() const {
   std::string command = "examples/run " + state_->experiment;
   for (const StoredFlag& flag : state_->stored) {
-    const Json value = flag.get();
+    const Json value = flag.recorded();
     if (value == (flag.preferred.is_null() ? state_->default_of(flag) : flag.preferred)) continue;
-    command += value.is_boolean() ? (value == true ? " --" : " --no-") + flag.name
-                                  : " --" + flag.name + " " + shell_quoted(as_argument(value));
+    // Paths may hold commas, so their flag repeats.
+    for (const Json& item : flag.is_path&& value.is_array() ? value : Json::array({value})) {
+      command += item.is_boolean() ? (item == true ? " --" : " --no-") + flag.name
+                                   : " --" + flag.name + " " + shell_quoted(as_argument(item));
+    }
   }
   return state_->common.backend == "cpu" ? command : command + " --backend " + state_->common.backend;
 }

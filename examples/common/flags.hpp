@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "attnpos/core/config.hpp"
-#include "common/files.hpp"
 #include "common/variant.hpp"
+#include "support/files.hpp"
 
 namespace attnpos::examples {
 
@@ -22,6 +22,8 @@ struct Presets {
 /// The flags that every experiment has.
 struct CommonFlags {
   Words encodings;
+  Words with;  // FILE:TYPE
+  bool list_encodings = false;
   Words sharings;  // empty: each encoding's own default
   Words forms;
   Indices seeds{1};
@@ -37,6 +39,12 @@ struct CommonFlags {
   bool tensorboard = false;
 };
 
+/// One value for each numeric flag that was given a list.
+struct SweepPoint {
+  std::string label;  // empty if no flag was
+  Json values = Json::object();
+};
+
 /// An experiment's command line. A setting takes, in this order, its flag's value, the value stored by
 /// the run being resumed, or its preset's default. The targets must outlive this object.
 class Flags {
@@ -45,6 +53,7 @@ class Flags {
         const Words& known_encodings);
   ~Flags();
 
+  /// The flag of a number also takes a list, and the target then holds the value of the selected point.
   void setting(const std::string& name, Index& target, const Presets<Index>& defaults, Index least,
                const std::string& help);
   void setting(const std::string& name, double& target, const Presets<double>& defaults, double least,
@@ -57,8 +66,13 @@ class Flags {
   /// Values separated by commas.
   void setting(const std::string& name, Indices& target, const Presets<Indices>& defaults, Index least,
                const std::string& help);
-  /// Like --encoding, a list of runs, which --resume may change. It starts as all the `choices`.
-  void selection(const std::string& name, Words& target, const Words& choices, const std::string& help);
+  /// A list that is used as a whole.
+  void setting(const std::string& name, std::vector<double>& target,
+               const Presets<std::vector<double>>& defaults, double least, double most,
+               const std::string& help);
+  /// Like --encoding, a list of runs, which --resume may change. With no `choices`, any text will do.
+  void selection(const std::string& name, Words& target, const Words& defaults, const Words& choices,
+                 const std::string& help);
 
   /// A file or folder of data. A resumed run finds it from any working folder, and it may move: what is
   /// compared is its contents.
@@ -71,6 +85,7 @@ class Flags {
   void argument(const std::string& name, std::string& target, const std::string& help);
   void argument(const std::string& name, Index& target, const std::string& help);
   void argument(const std::string& name, Words& target, const std::string& help);
+  void argument(const std::string& name, bool& target, const std::string& help);
 
   /// False if there is nothing left to do, as after --help. Throws on a wrong flag.
   bool parse(int argc, const char* const* argv);
@@ -80,6 +95,17 @@ class Flags {
   /// Throws if it has one of these, which would do nothing `when`, as in "with --model".
   void refuse(const Words& names, const std::string& when) const;
 
+  /// Throws if a numeric flag but the `allowed` was given a list.
+  void refuse_lists(const std::string& when, const Words& allowed = {}) const;
+
+  /// Every combination of the numeric flags' lists.
+  std::vector<SweepPoint> points() const;
+  /// Sets the numbers to that point's, and undoes `prefer` for them.
+  void select(const SweepPoint& point);
+
+  /// Puts those that --encoding lacks before the others.
+  void add_encodings(const Words& names);
+
   /// After `parse`: other defaults, by name, for the settings that neither a flag nor a stored run gave.
   void prefer(const Json& defaults, bool of_saved_model = false);
 
@@ -88,10 +114,11 @@ class Flags {
 
   const CommonFlags& common() const;
   const std::string& experiment() const;
+  /// At the selected point.
   Json settings() const;
-  /// The flags' values, but for the paths of data.
+  /// The flags' values, but for the paths of files.
   Json apart_from_paths() const;
-  /// Every combination of the settings that take lists of numbers. Those with several values name it.
+  /// Every combination of the settings whose targets are Indices. Those with several values name it.
   std::vector<Variant> conditions() const;
   /// The shortest command that repeats this run.
   std::string command() const;

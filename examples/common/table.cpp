@@ -1,121 +1,161 @@
 #include "common/table.hpp"
 
+#include <csv.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
-#include <vector>
+#include <cmath>
+#include <map>
+
+#include "attnpos/io/file.hpp"
 
 namespace attnpos::examples {
 namespace {
 
-std::string aligned(const std::vector<Words>& rows) {
-  std::vector<std::size_t> widths(rows[0].size());
-  for (const Words& row : rows) {
-    for (std::size_t c = 0; c < row.size(); ++c) widths[c] = std::max(widths[c], row[c].size());
-  }
-  std::string text = "\n";
-  for (const Words& row : rows) {
-    text += fmt::format("{:<{}}", row[0], widths[0]);
-    for (std::size_t c = 1; c < row.size(); ++c) text += fmt::format("  {:>{}}", row[c], widths[c]);
-    text += '\n';
-  }
+std::string on_one_line(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return letter < ' '; }, ' ');
   return text;
 }
 
-class Table {
- public:
-  Table(const StudyDescription& description, const Words& metrics)
-      : description_(description), metrics_(metrics) {}
+/// In letters of UTF-8.
+std::size_t width_of(const std::string& text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
+}
 
-  /// Empty if no run has any of the metrics.
-  std::string format(const Json& runs) const {
-    std::vector<Words> rows{{"encoding"}};
-    for (const std::string& metric : metrics_) rows[0].push_back(metric + (is_plain(metric) ? "" : " %"));
-    rows[0].insert(rows[0].end(), {"seeds", "seconds"});
-    if (std::any_of(description_.published.begin(), description_.published.end(),
-                    [&](const Json& row) { return covers(row); }))
-      rows[0].emplace_back("published");
+/// A spreadsheet would run text that starts like a formula, so that gets an apostrophe.
+std::string csv_text(std::string text) {
+  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
+  std::string quoted(csv_write(nullptr, 0, text.data(), text.size()), ' ');
+  csv_write(quoted.data(), quoted.size(), text.data(), text.size());
+  return quoted;
+}
 
-    for (const Json& run : runs) {
-      const auto label = run["label"].get<std::string>();
-      if ((covers(run["metrics"]) || run.contains("error")) &&
-          std::none_of(rows.begin(), rows.end(), [&](const Words& row) { return row[0] == label; }))
-        rows.push_back(variant_row(label, runs));
+/// A column of figures is followed by one of their deviations.
+std::string as_csv(const Table& table) {
+  std::vector<Words> lines(table.rows.size() + 1);
+  for (std::size_t c = 0; c < table.head.size(); ++c) {
+    const bool figures =
+        std::ranges::any_of(table.rows, [&](const auto& row) { return c < row.size() && row[c].is_figure; });
+    lines[0].push_back(csv_text(table.head[c]));
+    if (figures) lines[0].push_back(csv_text(table.head[c] + " sd"));
+    for (std::size_t r = 0; r < table.rows.size(); ++r) {
+      const Cell cell = c < table.rows[r].size() ? table.rows[r][c] : Cell{};
+      lines[r + 1].push_back(!figures ? csv_text(cell.text) : cell.is_figure ? cell.text : "");
+      if (figures) lines[r + 1].push_back(cell.deviation);
     }
-    if (rows.size() == 1) return "";
-    for (const auto& baseline : description_.baselines.items()) {
-      if (covers(baseline.value())) rows.push_back(cells(baseline.key(), {baseline.value()}));
+  }
+  std::string text;
+  for (const Words& line : lines) text += fmt::format("{}\r\n", fmt::join(line, ","));
+  return text;
+}
+
+std::string markdown_text(const std::string& text) {
+  std::string escaped;
+  for (const char letter : on_one_line(text)) {
+    if (letter == '<' || letter == '>' || letter == '&') {
+      escaped += letter == '<' ? "&lt;" : letter == '>' ? "&gt;" : "&amp;";
+    } else {
+      escaped +=
+          to_text(std::string_view("\\`*_[]|~$").find(letter) == std::string_view::npos ? "" : "\\", letter);
     }
-    return aligned(rows);
   }
+  return escaped;
+}
 
- private:
-  bool is_plain(const std::string& metric) const {
-    return std::count(description_.plain_metrics.begin(), description_.plain_metrics.end(), metric) > 0;
+std::string latex_text(const std::string& text) {
+  static const std::map<char, const char*> commands{{'\\', "\\textbackslash{}"},
+                                                    {'~', "\\textasciitilde{}"},
+                                                    {'^', "\\textasciicircum{}"},
+                                                    {'<', "\\textless{}"},
+                                                    {'>', "\\textgreater{}"},
+                                                    {'|', "\\textbar{}"},
+                                                    {'[', "{[}"},
+                                                    {'*', "{*}"},
+                                                    {'`', "\\textasciigrave{}"}};
+  std::string escaped;
+  for (const char letter : on_one_line(text)) {
+    if (letter == '-' && escaped.ends_with('-')) escaped += "{}";  // two would become a dash
+    if (std::string_view("#$%&_{}").find(letter) != std::string_view::npos) escaped += '\\';
+    escaped += commands.contains(letter) ? commands.at(letter) : std::string(1, letter);
   }
+  return escaped;
+}
 
-  bool covers(const Json& outcome) const {
-    return std::any_of(metrics_.begin(), metrics_.end(),
-                       [&](const std::string& metric) { return outcome.contains(metric); });
+/// Each line with all its cells, escaped and joined.
+Words joined_lines(const Table& table, std::string (*escape)(const std::string&),
+                   const std::string& plus_minus, const std::string& between) {
+  Words lines;
+  Words cells;
+  for (const std::string& name : table.head) cells.push_back(escape(name));
+  lines.push_back(fmt::format("{}", fmt::join(cells, between)));
+  for (const std::vector<Cell>& row : table.rows) {
+    cells.assign(table.head.size(), "");
+    std::ranges::transform(row, cells.begin(), [&](const Cell& cell) {
+      return escape(cell.text) + (cell.deviation.empty() ? "" : plus_minus + cell.deviation) +
+             escape(cell.mark);
+    });
+    lines.push_back(fmt::format("{}", fmt::join(cells, between)));
   }
+  return lines;
+}
 
-  std::string cell(const std::string& metric, const std::vector<Json>& outcomes) const {
-    std::vector<double> values;
-    for (const Json& outcome : outcomes) {
-      if (outcome.contains(metric) && outcome[metric].is_number())
-        values.push_back(outcome[metric].get<double>());
-    }
-    if (values.empty()) return "-";
-    const auto show = [&](double x) {
-      return is_plain(metric) ? fmt::format("{:.5g}", x) : fmt::format("{:.2f}", 100 * x);
-    };
-    const double mean =
-        std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
-    const auto [least, most] = std::minmax_element(values.begin(), values.end());
-    return values.size() == 1 ? show(mean) : fmt::format("{} ({}-{})", show(mean), show(*least), show(*most));
-  }
+std::string as_markdown(const Table& table) {
+  Words lines = joined_lines(table, markdown_text, " ± ", " | ");
+  lines.insert(lines.begin() + 1,
+               fmt::format(":-- | {}", fmt::join(Words(table.head.size() - 1, "--:"), " | ")));
+  return fmt::format("| {} |\n", fmt::join(lines, " |\n| "));
+}
 
-  Words cells(const std::string& label, const std::vector<Json>& outcomes) const {
-    Words row{label};
-    for (const std::string& metric : metrics_) row.push_back(cell(metric, outcomes));
-    return row;
-  }
-
-  Words variant_row(const std::string& label, const Json& runs) const {
-    std::vector<Json> outcomes;
-    double seconds = 0;
-    int diverged = 0;
-    for (const Json& run : runs) {
-      if (run["label"] != label) continue;
-      outcomes.push_back(run["metrics"]);
-      seconds += run["seconds"].get<double>();
-      diverged += run.contains("error") ? 1 : 0;
-    }
-    Words row = cells(label, outcomes);
-    row.push_back(
-        fmt::format("{}{}", outcomes.size(), diverged > 0 ? fmt::format(" ({} diverged)", diverged) : ""));
-    row.push_back(fmt::format("{:.1f}", seconds / static_cast<double>(outcomes.size())));
-    if (const Json published = description_.published.value(label, Json::object()); covers(published)) {
-      std::string figures;
-      for (const std::string& metric : metrics_)
-        figures += (figures.empty() ? "" : " / ") + cell(metric, {published});
-      row.push_back(figures.substr(0, figures.find_last_not_of(" /-") + 1));
-    }
-    return row;
-  }
-
-  const StudyDescription& description_;
-  const Words& metrics_;
-};
+std::string as_latex(const Table& table) {
+  const Words lines = joined_lines(table, latex_text, " $\\pm$ ", " & ");
+  return fmt::format(
+      "\\begin{{tabular}}{{l{}}}\n\\hline\n{} \\\\\n\\hline\n{} \\\\\n\\hline\n\\end{{tabular}}\n",
+      std::string(table.head.size() - 1, 'r'), lines[0],
+      fmt::join(lines.begin() + 1, lines.end(), " \\\\\n"));
+}
 
 }  // namespace
 
-std::string format_table(const StudyDescription& description, const Json& runs) {
-  std::string text = fmt::format("{}\n{}\n", description.title, description.summary);
-  for (const Words& metrics : description.tables) text += Table(description, metrics).format(runs);
-  return description.published.empty() ? text
-                                       : fmt::format("{}\nPublished: {}\n", text, description.published_note);
+std::vector<Words> Table::lines() const {
+  std::vector<Words> all{head};
+  for (const std::vector<Cell>& row : rows) {
+    Words& line = all.emplace_back();
+    for (const Cell& cell : row) line.push_back(cell.shown());
+  }
+  return all;
+}
+
+Spread::Spread(const std::vector<double>& values) {
+  const auto count = static_cast<double>(values.size());
+  for (const double value : values) mean += value;
+  mean /= count;
+  for (const double value : values) deviation += (value - mean) * (value - mean) / std::max(count - 1, 1.0);
+  deviation = std::sqrt(deviation);
+}
+
+Cell figure(const std::vector<double>& values, const std::string& format) {
+  if (values.empty()) return {"-"};
+  const Spread spread(values);
+  return {fmt::format(fmt::runtime(format), spread.mean), true,
+          values.size() == 1 ? "" : fmt::format(fmt::runtime(format), spread.deviation)};
+}
+
+std::string aligned(const std::vector<Words>& lines) {
+  std::vector<std::size_t> widths(lines[0].size());
+  for (const Words& line : lines) {
+    for (std::size_t c = 0; c < line.size(); ++c) widths[c] = std::max(widths[c], width_of(line[c]));
+  }
+  std::string text = "\n";
+  for (const Words& line : lines) {
+    for (std::size_t c = 0; c < line.size(); ++c) {
+      const std::string padding(widths[c] - width_of(line[c]), ' ');
+      text += c == 0 ? on_one_line(line[c]) + padding : "  " + padding + on_one_line(line[c]);
+    }
+    text += '\n';
+  }
+  return text;
 }
 
 std::string format_findings(const Json& findings) {
@@ -125,6 +165,19 @@ std::string format_findings(const Json& findings) {
     if (finding.contains("rows")) text += aligned(finding["rows"].get<std::vector<Words>>());
   }
   return text;
+}
+
+void write_tables(const std::filesystem::path& folder, const std::vector<Table>& tables,
+                  const Table& all_in_one) {
+  Words markdown;
+  Words latex;
+  for (const Table& table : tables) {
+    markdown.push_back(as_markdown(table));
+    latex.push_back(as_latex(table));
+  }
+  io::write_atomically(folder / "results.md", {fmt::format("{}", fmt::join(markdown, "\n"))});
+  io::write_atomically(folder / "results.tex", {fmt::format("{}", fmt::join(latex, "\n"))});
+  io::write_atomically(folder / "results.csv", {as_csv(all_in_one)});
 }
 
 }  // namespace attnpos::examples

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/files.hpp"
+#include "support/files.hpp"
 
 namespace attnpos::examples {
 
@@ -13,10 +13,13 @@ struct Variant {
   std::string form = {};
   std::string condition = {};      // what else sets the row apart, such as "3 variables"
   Json settings = Json::object();  // the condition's own
+  std::string sweep = {};          // its values of the flags that were given lists, such as "rate 0.001"
+  Words with = {};                 // FILE:TYPE of each user's encoding in it
+  std::string sources = {};  // a fingerprint of what may change under the same name, such as those files
 
   std::string label() const {
     return (condition.empty() ? "" : condition + " ") + encoding + (sharing.empty() ? "" : " " + sharing) +
-           (form.empty() ? "" : " " + form);
+           (form.empty() ? "" : " " + form) + (sweep.empty() ? "" : " " + sweep);
   }
   bool operator==(const Variant&) const = default;
 };

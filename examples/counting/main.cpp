@@ -1,5 +1,5 @@
-#include "common/errors.hpp"
 #include "counting/experiment.hpp"
+#include "support/errors.hpp"
 
 int main(int argc, char** argv) {
   using namespace attnpos::examples;

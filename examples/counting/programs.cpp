@@ -6,7 +6,7 @@
 #include <set>
 
 #include "attnpos/io/file.hpp"
-#include "common/text_file.hpp"
+#include "support/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "attnpos/core/random.hpp"
-#include "common/vocabulary.hpp"
+#include "support/vocabulary.hpp"
 #include "synthetic/examples.hpp"
 
 // The Counting task's data (Golovneva et al. 2024): generated, or in the authors' files.

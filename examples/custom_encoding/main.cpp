@@ -2,9 +2,9 @@
 #include <attnpos/train/check_encoding.hpp>
 #include <iostream>
 
-#include "common/study.hpp"
 #include "counting/experiment.hpp"
 #include "custom_encoding/ripple.hpp"
+#include "runner/study.hpp"
 
 int main(int argc, char** argv) {
   using namespace attnpos::examples;

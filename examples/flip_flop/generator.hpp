@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attnpos/core/random.hpp"
-#include "common/files.hpp"
+#include "support/files.hpp"
 #include "synthetic/examples.hpp"
 
 namespace attnpos::examples {

@@ -10,10 +10,10 @@
 #include "attnpos/io/tokenizer.hpp"
 #include "attnpos/models/generate.hpp"
 #include "attnpos/train/evaluate.hpp"
-#include "common/backend.hpp"
-#include "common/downloads.hpp"
-#include "common/study.hpp"
-#include "common/text_file.hpp"
+#include "runner/study.hpp"
+#include "support/backend.hpp"
+#include "support/downloads.hpp"
+#include "support/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {

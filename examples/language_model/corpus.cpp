@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "common/text_file.hpp"
+#include "support/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {

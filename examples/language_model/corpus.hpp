@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/vocabulary.hpp"
+#include "support/vocabulary.hpp"
 
 namespace attnpos::examples {
 

@@ -2,32 +2,19 @@
 
 #include <algorithm>
 
-#include "attnpos/train/evaluate.hpp"
-#include "common/decoders.hpp"
 #include "common/table.hpp"
-#include "common/text_file.hpp"
-#include "language_model/corpus.hpp"
+#include "language_model/text.hpp"
+#include "runner/decoders.hpp"
+#include "support/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {
-
-namespace fs = std::filesystem;
-
-using TokenIds = std::vector<std::uint32_t>;
-
-const Indices stretches{1, 2, 4, 8};
-const Words split_names{"train", "valid", "test"};
 
 std::string perplexity_name(Index stretch) {
   return stretch == 1 ? "test_perplexity" : fmt::format("test_perplexity_{}x", stretch);
 }
 
-struct TextSettings {
-  std::string text;
-  TextUnit unit;
-  Index vocabulary = 0;
-  Index context = 0;
-  Index test_tokens = 0;
+struct LanguageSettings : TextSettings {
   DecoderSettings decoder;
 
   void add_flags(Flags& flags) {
@@ -59,82 +46,9 @@ struct TextSettings {
                                          .schedule = {"cosine"},
                                          .warmup = 0.05}});
   }
-
-  Index longest() const { return stretches.back() * context; }
 };
 
-/// Made-up sentences, so that the preset smoke needs no download.
-std::string toy_text() {
-  const std::vector<Words> choices{
-      {"The", "A"}, {"cat", "dog", "small bird"}, {"sees", "never follows"}, {"the sun", "us"}, {".", ".\n"}};
-  Random random(0);
-  std::string text;
-  for (int sentence = 0; sentence < 2000; ++sentence) {
-    for (const Words& words : choices) text += words[random.below(std::ssize(words))] + " ";
-  }
-  return text;
-}
-
-TextSplits load_text(const TextSettings& s, const CommonFlags& flags) {
-  const std::string file = !s.text.empty() ? s.text : fs::is_regular_file(flags.data) ? flags.data : "";
-  if (!file.empty()) return split_in_three(s.unit.split(read_text(file)));
-  if (flags.preset == "smoke" && flags.data.empty()) return split_in_three(s.unit.split(toy_text()));
-  TextSplits splits;
-  for (std::size_t n = 0; n < splits.size(); ++n)
-    splits[n] =
-        TextUnit{s.unit.name, false}.split(read_text(wikitext_file(flags.data, split_names[n], false)));
-  return splits;
-}
-
-/// The first of `tokens`, so many that windows of `length` predict them without a rest.
-TokenIds whole_windows(TokenIds tokens, Index length, Index most, const std::string& name) {
-  require(std::ssize(tokens) > length, "the ", name, " text has ", tokens.size(),
-          " tokens, but a window takes ", length + 1, "; give a longer text or a smaller --context");
-  tokens.resize(
-      std::max<Index>(1, std::min(std::ssize(tokens) - 1, most > 0 ? most : std::ssize(tokens)) / length) *
-          length +
-      1);
-  return tokens;
-}
-
-void add_window(TokenBatch& batch, const TokenIds& tokens, Index first, Index length) {
-  batch.add_text(Indices(tokens.begin() + first, tokens.begin() + first + length + 1));
-}
-
-double mean_loss(const AnyDecoder& model, const TokenIds& tokens, Index length) {
-  constexpr Index tokens_at_once = 1024;
-  return mean_over_batches<Backend>((std::ssize(tokens) - 1) / length, divide_up(tokens_at_once, length),
-                                    [&](Tape<Backend>& tape, const Indices& windows) {
-                                      TokenBatch batch;
-                                      for (const Index window : windows)
-                                        add_window(batch, tokens, window * length, length);
-                                      return model.loss(tape, batch);
-                                    });
-}
-
-struct Text {
-  Vocabulary vocabulary;
-  TokenIds train, validation, test;
-
-  Text(const TextSettings& s, const TextSplits& splits)
-      : vocabulary(commonest(splits[0], s.vocabulary)),
-        train(whole_windows(numbered(splits[0], vocabulary), s.context, 0, "training")),
-        validation(whole_windows(numbered(splits[1], vocabulary), s.context, divide_up(s.test_tokens, 5),
-                                 "validation")),
-        test(whole_windows(numbered(splits[2], vocabulary), s.longest(), s.test_tokens, "test")) {}
-
-  /// Of the test text under the training text's frequencies, each count raised by one.
-  double unigram_perplexity() const {
-    std::vector<double> counts(vocabulary.size(), 1);
-    for (const Index token : train) ++counts[token];
-    double total = 0;
-    for (std::size_t t = 1; t < test.size(); ++t)
-      total -= std::log(counts[test[t]] / static_cast<double>(train.size() + counts.size()));
-    return std::exp(total / static_cast<double>(test.size() - 1));
-  }
-};
-
-Outcome train_and_test(Run& run, const TextSettings& s, const Text& text, AnyDecoder model) {
+Outcome train_and_test(Run& run, const LanguageSettings& s, const Text& text, AnyDecoder model) {
   const auto loss = [&](Tape<Backend>& tape, const Shard& shard, Index) {
     return shard_loss(model, tape, shard, [&](TokenBatch& batch, Index window) {
       add_window(batch, text.train, window * s.context, s.context);
@@ -156,7 +70,7 @@ Outcome train_and_test(Run& run, const TextSettings& s, const Text& text, AnyDec
   return outcome;
 }
 
-void evaluate(const SavedDecoder& saved, const TextSettings& s, const CommonFlags& flags,
+void evaluate(const SavedDecoder& saved, const LanguageSettings& s, const CommonFlags& flags,
               const Words& splits) {
   std::vector<Words> rows{{"split", "tokens"}};
   for (const Index stretch : stretches)
@@ -178,9 +92,36 @@ void evaluate(const SavedDecoder& saved, const TextSettings& s, const CommonFlag
   fmt::print("Language model: {}\n{}", saved.label, format_findings(Json::array({{{"rows", rows}}})));
 }
 
+Study prepare(const LanguageSettings& s, const CommonFlags& flags, const Catalogue& catalogue,
+              const std::vector<Variant>& variants) {
+  require(s.vocabulary != 1, "--vocabulary: 1 leaves nothing to predict; give at least 2, or 0 for all");
+  const auto text = std::make_shared<const Text>(s, load_text(s, flags));
+  const auto make_model = [&s, &catalogue, text](const Variant& variant, std::uint64_t seed) {
+    return s.decoder.make(catalogue, variant, text->vocabulary.size(), s.longest(), seed);
+  };
+  for (const Variant& variant : variants)
+    make_model(variant, 0);  // a wrong shape shows before any folder is made
+  Words metrics;
+  for (const Index stretch : stretches) metrics.push_back(perplexity_name(stretch));
+  Study study{
+      {.title = "Language modelling",
+       .summary = fmt::format("{} training {} in a vocabulary of {}, {} at a time; {}", text->train.size(),
+                              s.unit.name, text->vocabulary.size(), s.context, s.decoder.summary()),
+       .tables = {metrics},
+       .plain_metrics = metrics,
+       .baselines = {{"frequencies alone", {{metrics[0], text->unigram_perplexity()}}}},
+       .data_fingerprint = text->fingerprint()}};
+  study.runs.add(variants, flags.seeds);
+  study.train = [&s, text, make_model](Run& run) {
+    return train_and_test(run, s, *text, make_model(run.variant, run.seed));
+  };
+  study.cores = cores_for_width(s.decoder.model.width);
+  return study;
+}
+
 int run(int argc, const char* const* argv) {
-  const Catalogue catalogue = Catalogue::for_sequences();
-  TextSettings s;
+  Catalogue catalogue = Catalogue::for_sequences();
+  LanguageSettings s;
   SavedModelFlags saved_flags;
   Words splits;
   Flags flags("language-model",
@@ -189,7 +130,7 @@ int run(int argc, const char* const* argv) {
   s.add_flags(flags);
   saved_flags.add_flags(flags);
   flags.argument("split", splits, "With --model: any of train valid test, or text files [test]");
-  if (!flags.parse(argc, argv)) return 0;
+  if (!catalogue.parse(flags, argc, argv)) return 0;
   saved_flags.check(flags);
   if (!saved_flags.model.empty()) {
     const SavedDecoder saved = open_decoder(saved_flags.model, "language-model", flags, s.decoder, catalogue);
@@ -209,28 +150,10 @@ int run(int argc, const char* const* argv) {
     return 0;
   }
 
-  flags.prefer({{"relative-positions", s.context}});  // farther rows would never be trained
-  require(s.vocabulary != 1, "--vocabulary: 1 leaves nothing to predict; give at least 2, or 0 for all");
   const std::vector<Variant> variants = catalogue.variants(flags.common());
-  const Text text(s, load_text(s, flags.common()));
-  const auto make_model = [&](const Variant& variant, std::uint64_t seed) {
-    return s.decoder.make(catalogue, variant, text.vocabulary.size(), s.longest(), seed);
-  };
-  for (const Variant& variant : variants)
-    make_model(variant, 0);  // a wrong shape shows before any folder is made
-  Words metrics;
-  for (const Index stretch : stretches) metrics.push_back(perplexity_name(stretch));
-  StudyDescription description{
-      .title = "Language modelling",
-      .summary = fmt::format("{} training {} in a vocabulary of {}, {} at a time; {}", text.train.size(),
-                             s.unit.name, text.vocabulary.size(), s.context, s.decoder.summary()),
-      .tables = {metrics},
-      .plain_metrics = metrics,
-      .baselines = {{"frequencies alone", {{metrics[0], text.unigram_perplexity()}}}}};
-  for (const TokenIds* tokens : {&text.train, &text.validation, &text.test})
-    add_to_fingerprint(description.data_fingerprint, *tokens);
-  return run_study(flags, description, variants, [&](Run& next) {
-    return train_and_test(next, s, text, make_model(next.variant, next.seed));
+  return run_study(flags, [&] {
+    flags.prefer({{"relative-positions", s.context}});  // farther rows would never be trained
+    return prepare(s, flags.common(), catalogue, variants);
   });
 }
 

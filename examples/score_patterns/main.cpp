@@ -1,8 +1,8 @@
 // Draws what each encoding adds to the scores, for docs/encodings.md.
 #include "attnpos/attention/attention.hpp"
 #include "common/catalogue.hpp"
-#include "common/scoring.hpp"
-#include "common/study.hpp"
+#include "runner/scoring.hpp"
+#include "runner/study.hpp"
 
 namespace attnpos::examples {
 namespace {

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "attnpos/train/evaluate.hpp"
-#include "common/decoders.hpp"
-#include "common/scoring.hpp"
-#include "common/vocabulary.hpp"
+#include "runner/decoders.hpp"
+#include "runner/scoring.hpp"
+#include "support/vocabulary.hpp"
 #include "synthetic/examples.hpp"
 
 namespace attnpos::examples {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "common/table.hpp"
-#include "common/text_file.hpp"
+#include "support/text_file.hpp"
 #include "synthetic/errors.hpp"
 #include "synthetic/splits.hpp"
 
@@ -38,15 +38,24 @@ class Experiment {
   }
 
   int run(int argc, const char* const* argv) {
-    if (!flags_.parse(argc, argv)) return 0;
+    if (!catalogue_.parse(flags_, argc, argv)) return 0;
     saved_.check(flags_);
     if (!saved_.model.empty()) return use_saved_model();
-    if (task_.preferred_settings) flags_.prefer(task_.preferred_settings(flags_.common()));
+    prefer_settings();
     choose_source();
-    return data_to_write_.empty() ? study() : write_data();
+    if (!data_to_write_.empty()) return write_data();
+    const std::vector<Variant> encodings = catalogue_.variants(flags_.common());
+    return run_study(flags_, [&] {
+      prefer_settings();
+      return study(encodings);
+    });
   }
 
  private:
+  void prefer_settings() {
+    if (task_.preferred_settings) flags_.prefer(task_.preferred_settings(flags_.common()));
+  }
+
   void choose_source() {
     const std::string& data = flags_.common().data;
     if (task_.read) source_.folder = data;
@@ -57,6 +66,7 @@ class Experiment {
 
   int write_data() const {
     require(ranks().count == 1, "--write-data uses one process; start it without mpirun");
+    flags_.refuse_lists("with --write-data");
     const std::vector<Variant> conditions = flags_.conditions();
     require(conditions.size() == 1 && source_.folder.empty(),
             "--write-data takes one value for each size, and no --data");
@@ -143,7 +153,8 @@ class Experiment {
           columns.push_back(metric);
       }
     }
-    const Json published = source_.folder.empty() ? task_.published(condition.settings) : Json::object();
+    const Json published =
+        source_.folder.empty() && task_.published ? task_.published(condition.settings) : Json::object();
     for (const auto& row : published.items()) description.published[prefix + row.key()] = row.value();
   }
 
@@ -220,15 +231,14 @@ class Experiment {
                          {"panels", Json::array({panel})}}});
   }
 
-  int study() const {
-    const std::vector<Variant> encodings = catalogue_.variants(flags_.common());
-    StudyDescription description{
-        .title = task_.title, .summary = {}, .tables = {{}, {}}, .published_note = task_.published_note};
-    std::map<std::string, Splits> data;  // by condition
-    StudyPlan plan;
+  Study study(const std::vector<Variant>& encodings) const {
+    Study study{
+        {.title = task_.title, .summary = {}, .tables = {{}, {}}, .published_note = task_.published_note}};
+    StudyDescription& description = study.description;
+    const auto data = std::make_shared<std::map<std::string, Splits>>();  // by condition
     for (const Variant& condition : flags_.conditions()) {
       const Splits& splits =
-          data.emplace(condition.condition, source_.all(condition.settings, description.data_fingerprint))
+          data->emplace(condition.condition, source_.all(condition.settings, description.data_fingerprint))
               .first->second;
       describe(condition, splits, description);
       for (Variant variant : encodings) {
@@ -236,22 +246,23 @@ class Experiment {
                       0);  // a wrong shape shows before any folder is made
         variant.condition = condition.condition;
         variant.settings = condition.settings;
-        plan.add({variant}, flags_.common().seeds);
+        study.runs.add({variant}, flags_.common().seeds);
       }
     }
     description.summary = source_.folder.empty()
                               ? fmt::format("{} {} {}; {}", fmt::join(training_sizes_, ", "), task_.noun,
                                             task_.summary(), decoder_.summary())
-                              : fmt::format("{} {} from files; {}", data.begin()->second.train.size(),
+                              : fmt::format("{} {} from files; {}", data->begin()->second.train.size(),
                                             task_.noun, decoder_.summary());
     if (training_sizes_.size() > 1)
-      plan.conclude = [&](const fs::path&, const Json& runs) { return error_against_size(runs); };
-    return run_study(flags_, description, plan,
-                     [&](Run& run) { return train_and_test(run, data.at(run.variant.condition)); });
+      study.conclude = [this](const fs::path&, const Json& runs) { return error_against_size(runs); };
+    study.train = [this, data](Run& run) { return train_and_test(run, data->at(run.variant.condition)); };
+    study.cores = cores_for_width(decoder_.model.width);
+    return study;
   }
 
   const Task& task_;
-  const Catalogue& catalogue_;
+  Catalogue catalogue_;
   SplitSource source_;
   Indices training_sizes_;
   DecoderSettings decoder_;

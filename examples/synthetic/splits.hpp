@@ -69,7 +69,7 @@ struct SplitSource {
     }
     for (auto& part : subsets(splits.tests.front().second, splits.vocabulary))
       splits.tests.push_back(std::move(part));
-    if (folder.empty()) splits.most_tokens = task.most_tokens();
+    if (folder.empty() && task.most_tokens) splits.most_tokens = task.most_tokens();
     return splits;
   }
 };

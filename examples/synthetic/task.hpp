@@ -6,8 +6,8 @@
 #include <string>
 
 #include "attnpos/core/random.hpp"
-#include "common/decoders.hpp"
-#include "common/vocabulary.hpp"
+#include "runner/decoders.hpp"
+#include "support/vocabulary.hpp"
 #include "synthetic/examples.hpp"
 
 namespace attnpos::examples {
@@ -27,11 +27,11 @@ struct Task {
 
   std::function<void(Flags&)> add_flags;
   std::function<Example(const std::string& split, const Json& condition, Random&, Vocabulary&)> generate;
-  std::function<Index()> most_tokens;
+  std::function<Index()> most_tokens = {};  // by default, of the longest example
   std::function<std::string()> summary;
   /// By the variant's label.
-  std::function<Json(const Json& condition)> published;
-  std::string published_note;
+  std::function<Json(const Json& condition)> published = {};
+  std::string published_note = {};
 
   /// Other defaults, once the flags are known.
   std::function<Json(const CommonFlags&)> preferred_settings = {};

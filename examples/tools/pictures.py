@@ -1,8 +1,9 @@
 """Draws training curves, and the pictures that experiments describe in pictures.json.
 
 A picture has a `title`, `columns` and `panels`. A panel has a `title` and one of: `x` with `lines` and
-optional `names`; `points` with `kinds` and `labels`; `heat` with optional `xticks` and `yticks`.
-A picture's `image` lies under each of its heat maps.
+optional `names`; `points` with `kinds` and `labels`; `heat` with optional `xticks` and `yticks`;
+`scores` with `bold` and both ticks; `bars` with `yticks`; `curves`, each a list of points, with a `boundary`.
+A picture's `image` lies under each of its heat maps, and its `legend` names the curves.
 """
 
 import functools
@@ -22,6 +23,7 @@ matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False
 PAGE_INCHES = 10
 DOTS_PER_INCH = 110
 LONGEST_LABEL = 16
+STYLES = ["-", "--", ":", "-."]
 CURVES = ["loss"] + [f"validation_{name}" for name in ("loss", "error", "accuracy", "auc", "top1", "top5")]
 
 
@@ -59,7 +61,7 @@ def draw_curve(axes: Axes, metric: str, groups: dict[str, list[Run]]) -> None:
         steps = sorted({step for curve in curves for step in curve})
         values = [np.array([c[step] for c in curves if step in c]) * (100 if is_share else 1) for step in steps]
         colour = f"C{number % 10}"
-        style = ["-", "--", ":", "-."][number // 10 % 4]
+        style = STYLES[number // 10 % 4]
         marker = "o" if len(steps) == 1 else ""
         axes.plot(steps, [v.mean() for v in values], color=colour, linestyle=style, marker=marker, label=label)
         axes.fill_between(steps, [v.min() for v in values], [v.max() for v in values], color=colour, alpha=0.2, lw=0)
@@ -140,23 +142,66 @@ def draw_heat(figure: Figure, axes: Axes, panel: Json, image: Json | None) -> No
     axes.set_yticks(range(len(panel["yticks"])), panel["yticks"], fontsize=8)
 
 
+def draw_scores(axes: Axes, panel: Json, with_names: bool) -> None:
+    """A heat map with its numbers. A column's colours run up to its own worst."""
+    scores = np.array(panel["scores"], dtype=float)
+    shades = scores / np.maximum(np.nan_to_num(scores).max(axis=0), 10)
+    axes.imshow(shades, aspect="auto", cmap="OrRd", vmin=0, vmax=1.15)
+    for (row, column), score in np.ndenumerate(scores):
+        text = "" if np.isnan(score) else f"{score:.{1 if score < 9.95 else 0}f}"
+        weight = "bold" if panel["bold"][row][column] else "normal"
+        colour = "white" if shades[row, column] > 0.7 else "black"
+        axes.text(column, row, text, ha="center", va="center", fontsize=8, weight=weight, color=colour)
+    axes.set_xticks(range(len(panel["xticks"])), panel["xticks"], rotation=30, ha="right", fontsize=8)
+    axes.set_yticks(range(len(scores)), names_of(panel["yticks"]) if with_names else [""] * len(scores), fontsize=8)
+    axes.tick_params(length=0)
+
+
+def names_of(labels: list[str]) -> list[str]:
+    return [legible(label, 40) for label in labels]
+
+
+def draw_bars(axes: Axes, panel: Json) -> None:
+    bars = axes.barh(range(len(panel["bars"])), panel["bars"], tick_label=names_of(panel["yticks"]))
+    axes.bar_label(bars, fmt="%.1f", padding=3)
+    axes.invert_yaxis()
+    axes.set(xlabel=panel["xlabel"])
+
+
+def draw_against_length(axes: Axes, panel: Json) -> None:
+    for number, curve in enumerate(panel["curves"]):
+        points = np.array(curve).reshape(-1, 2)
+        axes.plot(points[:, 0], points[:, 1], color=f"C{number % 10}", linestyle=STYLES[number // 10 % 4], lw=1.2)
+    axes.axvline(panel["boundary"], color="0.5", linestyle=":")
+    axes.set(xlabel=panel["xlabel"], ylabel=panel["ylabel"])
+
+
 def draw_picture(picture: Json) -> Figure:
     panels = picture["panels"]
     columns = min(picture["columns"], len(panels))
     rows = math.ceil(len(panels) / columns)
-    panels = [p | {"xticks": [legible(tick) for tick in p["xticks"]]} if "xticks" in p else p for p in panels]
+    panels = [p | {"xticks": [legible(t, 18) for t in p["xticks"]]} if "xticks" in p else p for p in panels]
     title = legible(picture["title"], 100)
     tick_inches = 0.07 * max((max(len(tick) - 6, 0) for p in panels for tick in p.get("xticks", [])), default=0)
-    row_inches = max(1.0 + 0.17 * len(p["yticks"]) if "yticks" in p else 1.8 if "heat" in p else 2.5 for p in panels)
+    row_inches = max(1.0 + 0.2 * len(p["yticks"]) if "yticks" in p else 1.8 if "heat" in p else 2.5 for p in panels)
     figure = Figure(figsize=(PAGE_INCHES, 0.3 + rows * (row_inches + tick_inches)), layout="constrained")
     figure.suptitle(title)
     for number, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
-        axes.set_title(panel["title"], fontsize=9)
+        axes.set_title(legible(panel["title"], 100), fontsize=9)
         if "heat" in panel:
             draw_heat(figure, axes, panel, picture.get("image"))
+        elif "scores" in panel:
+            draw_scores(axes, panel, number == 0)
+        elif "bars" in panel:
+            draw_bars(axes, panel)
+        elif "curves" in panel:
+            draw_against_length(axes, panel)
         elif "points" in panel:
             draw_points(axes, panel, number == 0)
         else:
             draw_lines(axes, panel)
+    if names := names_of(picture.get("legend", [])):
+        figure.legend(figure.axes[0].lines[: len(names)], names, loc="outside lower center", ncols=4, frameon=False)
+        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(names) / 4))
     return figure

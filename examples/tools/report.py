@@ -22,6 +22,7 @@ th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #dde1
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
 td small { display: block; line-height: 1 }
 small, .note, .published { color: #5b6577 }
+p { white-space: pre-line }
 .problem { color: #b3261e }
 img { max-width: 100% }
 pre { background: #f3f5f8; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere }
@@ -39,8 +40,8 @@ def spread(values: list[float], plain: bool) -> str:
 
     if not values:
         return "&ndash;"
-    extremes = f" <small>{show(min(values))}&ndash;{show(max(values))}</small>" if len(values) > 1 else ""
-    return show(statistics.mean(values)) + extremes
+    deviation = f" <small>&plusmn; {show(statistics.stdev(values))}</small>" if len(values) > 1 else ""
+    return show(statistics.mean(values)) + deviation
 
 
 def table(head: str, rows: list[str]) -> str:
@@ -83,11 +84,12 @@ def results_table(study: Study, metrics: list[str]) -> str:
 
 def results(study: Study) -> str:
     about = study.description
-    note = "The mean over the seeds, then their range."
+    note = "The mean over the seeds, and their standard deviation."
     if about["published"]:
         note += f" Published: {escape(about['published_note'])}"
     tables = about["tables"] if "tables" in about else [about["metrics"]]
-    return "".join(results_table(study, metrics) for metrics in tables) + f'<p class="note">{note}</p>'
+    shown = "".join(results_table(study, metrics) for metrics in tables)
+    return shown and f'{shown}<p class="note">{note}</p>'
 
 
 def finding(item: Json) -> str:
@@ -119,7 +121,8 @@ def gallery(study: Study) -> str:
 
 def page(study: Study) -> str:
     about = study.description
-    curves = draw_curves(study)
+    has_table = about.get("tables") != []  # a league has none, and too many runs for one plot
+    curves = draw_curves(study) if has_table else None
     settings = " ".join(f"{name}={value}" for name, value in about["flags"].items())
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -127,7 +130,7 @@ def page(study: Study) -> str:
 <h1>{escape(about["title"])}</h1><p class="note">{escape(about["summary"])}</p>
 {results(study)}{"".join(problem(run) for run in study.runs)}
 {"<h2>Training</h2>" + image(curves, "training curves, with the range over seeds") if curves else ""}
-{"<h2>Findings</h2>" if study.findings else ""}{"".join(finding(item) for item in study.findings)}
+{"<h2>Findings</h2>" if study.findings and has_table else ""}{"".join(finding(item) for item in study.findings)}
 <h2>To repeat it</h2><pre>{escape(about["command"])}</pre>
 <details><summary>All settings</summary><pre>{escape(settings)}</pre></details>
 {gallery(study)}

@@ -25,7 +25,7 @@ class Run:
         steps: dict[int, dict[str, float]] = {}
         for line in self.log:
             numbers = {key: value for key, value in line.items() if key not in IDENTITY} | line.get("final", {})
-            steps.setdefault(line["step"], {}).update({k: v for k, v in numbers.items() if v is not None})
+            steps.setdefault(line["step"], {}).update({k: v for k, v in numbers.items() if isinstance(v, int | float)})
         return sorted(steps.items())
 
     def curve(self, metric: str) -> dict[int, float]:
@@ -62,11 +62,14 @@ def read_study(folder: Path) -> Study:
         lines = [json.loads(line) for line in read_text(folder / "metrics.jsonl", "").split("\n")[:-1]]
         findings = json.loads(read_text(folder / "findings.json", "[]"))
         labels = {entry["run"]: entry["label"] for entry in results + lines}
+        logs: dict[str, list[Json]] = {name: [] for name in labels}
+        for line in lines:
+            logs[line["run"]].append(line)
         runs = [
             Run(
                 name,
                 label,
-                [line for line in lines if line["run"] == name],
+                logs[name],
                 next((result for result in results if result["run"] == name), None),
                 json.loads(read_text(folder / name / "pictures.json", "[]")),
             )

@@ -5,7 +5,7 @@
 #include <memory>
 #include <numeric>
 
-#include "common/files.hpp"
+#include "support/files.hpp"
 #include "vit/images.hpp"
 
 namespace attnpos::examples {

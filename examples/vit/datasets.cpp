@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "common/downloads.hpp"
+#include "support/downloads.hpp"
 #include "vit/images.hpp"
 
 namespace attnpos::examples {

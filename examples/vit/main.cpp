@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 
 #include "attnpos/train/evaluate.hpp"
-#include "common/saved_run.hpp"
 #include "common/table.hpp"
-#include "common/training.hpp"
+#include "runner/saved_run.hpp"
+#include "runner/training.hpp"
 #include "vit/pictures.hpp"
 
 namespace attnpos::examples {
@@ -23,6 +23,7 @@ struct VitSettings {
   Augmentation augmentation;
   Index relative_positions = 0;
   Recipe recipe;
+  Catalogue catalogue = Catalogue::for_grids();
 
   void add_flags(Flags& flags) {
     flags.setting("dataset", dataset, {"mnist"}, {"mnist", "fashion-mnist", "cifar10", "folder"}, "");
@@ -64,8 +65,11 @@ struct VitSettings {
   }
 
   Encoding encoding(const Variant& variant, const VisionOptions& o) const {
-    return Catalogue::for_grids().make(
-        variant, {.tokens = o.grid().tokens(), .relative_positions = relative_positions});
+    return catalogue.make(variant, {.tokens = o.grid().tokens(),
+                                    .head_size = o.width / o.heads,
+                                    .relative_positions = relative_positions,
+                                    .heads = o.heads,
+                                    .grid = o.grid()});
   }
 };
 
@@ -177,7 +181,7 @@ Outcome train_and_test(Run& run, const VitSettings& s, const Data& data) {
   Outcome outcome{steps,
                   {{"test_accuracy", score_on(data.test).accuracy},
                    {"validation_accuracy", score_on(data.validation).accuracy}}};
-  if (!run.variant.form.empty() && run.variant.encoding.find('+') == std::string::npos)
+  if (!run.variant.form.empty() && run.variant.encoding.find_first_of("+(") == std::string::npos)
     outcome.pictures.push_back(distance_functions(model, run.variant));
   outcome.pictures.push_back(attention_over_image(model, data.test, data.standardisation));
   return outcome;
@@ -185,8 +189,8 @@ Outcome train_and_test(Run& run, const VitSettings& s, const Data& data) {
 
 /// Prints each file's class and its probability. A relative encoding fits an image's own size, up to
 /// a point; a larger one is scaled down.
-void classify(Flags& flags, const VitSettings& s, const std::filesystem::path& path, const Words& files) {
-  const auto [checkpoint, task, variant] = SavedRun(path, flags);
+void classify(Flags& flags, VitSettings& s, const std::filesystem::path& path, const Words& files) {
+  const auto [checkpoint, task, variant] = SavedRun(path, flags, s.catalogue);
   require(task.contains("classes"), checkpoint.string(), " was not saved by the vit experiment");
   const ImageShape trained{task["image"][0], task["image"][1], task["image"][2]};
   const bool absolute = variant.encoding.find("learned") != std::string::npos ||
@@ -219,30 +223,34 @@ void classify(Flags& flags, const VitSettings& s, const std::filesystem::path& p
 }
 
 int run(int argc, const char* const* argv) {
-  const Catalogue catalogue = Catalogue::for_grids();
   VitSettings s;
   std::string checkpoint;
   Words files;
   Flags flags("vit", "Compares position encodings in a vision transformer.",
-              {"learned", "general", "decay", "ratio"}, catalogue.names());
+              {"learned", "general", "decay", "ratio"}, s.catalogue.names());
   s.add_flags(flags);
   flags.argument("model", checkpoint, "A run's checkpoint, for --classify");
   flags.argument("classify", files, "Image files to classify instead of training");
-  if (!flags.parse(argc, argv)) return 0;
+  if (!s.catalogue.parse(flags, argc, argv)) return 0;
   require(checkpoint.empty() == files.empty(), "--model and --classify go together");
   if (!files.empty()) {
     classify(flags, s, checkpoint, files);
     return 0;
   }
 
-  if (s.epochs == 0) s.epochs = s.dataset == "cifar10" ? 3 : 5;
-  const std::vector<Variant> variants = catalogue.variants(flags.common());
-  const Data data(s, flags.common().data);
-  const VisionOptions options = s.model_options(data.train.shape, std::ssize(data.classes), 0);
-  for (const Variant& variant : variants)
-    Classifier(options, s.encoding(variant, options));  // a wrong shape shows before any folder is made
-  return run_study(flags, describe(s, data), variants,
-                   [&](Run& run) { return train_and_test(run, s, data); });
+  const std::vector<Variant> variants = s.catalogue.variants(flags.common());
+  return run_study(flags, [&] {
+    if (s.epochs == 0) s.epochs = s.dataset == "cifar10" ? 3 : 5;
+    const auto data = std::make_shared<const Data>(s, flags.common().data);
+    const VisionOptions options = s.model_options(data->train.shape, std::ssize(data->classes), 0);
+    for (const Variant& variant : variants)
+      Classifier(options, s.encoding(variant, options));  // a wrong shape shows before any folder is made
+    Study study{describe(s, *data)};
+    study.runs.add(variants, flags.common().seeds);
+    study.train = [&s, data](Run& run) { return train_and_test(run, s, *data); };
+    study.cores = cores_for_width(s.model.width);
+    return study;
+  });
 }
 
 }  // namespace

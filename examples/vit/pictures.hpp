@@ -4,7 +4,7 @@
 
 #include "attnpos/attnpos.hpp"
 #include "common/catalogue.hpp"
-#include "common/scoring.hpp"
+#include "runner/scoring.hpp"
 #include "vit/preprocess.hpp"
 
 namespace attnpos::examples {

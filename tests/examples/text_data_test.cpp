@@ -5,12 +5,12 @@
 
 #include "causal_embeddings/pairs.hpp"
 #include "causal_embeddings/statistics.hpp"
-#include "common/text_file.hpp"
 #include "counting/programs.hpp"
 #include "flip_flop/generator.hpp"
 #include "language_model/corpus.hpp"
 #include "selective_copy/generator.hpp"
 #include "support/compare.hpp"
+#include "support/text_file.hpp"
 
 namespace text_data_test {
 

@@ -14,7 +14,7 @@ READERS = [
     "vit/idx",
     "vit/cifar",
     "counting/programs",
-    "common/text_file",
+    "support/text_file",
     "causal_embeddings/records",
     "causal_embeddings/pairs",
 ]
@@ -64,7 +64,7 @@ SEEDS = {
 @pytest.fixture(scope="module")
 def fuzzer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fuzzer")
-    sources = ["tests/fuzz/targets", *(f"examples/{name}" for name in [*READERS, "common/downloads", "common/files"])]
+    sources = ["tests/fuzz/targets", *(f"examples/{name}" for name in [*READERS, "support/downloads", "support/files"])]
     (folder / "all.cpp").write_text("".join(f'#include "{ROOT}/{name}.cpp"\n' for name in sources))
     checks = [
         "-fsanitize=fuzzer,address,undefined,float-cast-overflow",

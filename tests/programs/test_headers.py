@@ -102,7 +102,8 @@ def test_a_folder_includes_only_from_those_above_it():
 
 
 def test_an_example_includes_only_from_itself_and_the_shared_folders_above_it():
-    shared = ["common", "synthetic", "counting"]
+    shared = ["support", "common", "runner", "synthetic", "counting", "flip_flop", "selective_copy", "language_model"]
+    shared += ["tasks"]
     for path in (ROOT / "examples").glob("*/*.[ch]pp"):
         own = path.parent.name
         allowed = {"attnpos", own, *(shared[: shared.index(own)] if own in shared else shared)}
@@ -136,10 +137,13 @@ def test_two_files_with_every_header_and_other_instruction_sets_link(tmp_path):
 
 
 def test_a_program_compiles_only_the_terms_that_it_uses(tmp_path, precompiled):
-    source = '#include <attnpos/encodings/t5.hpp>\nauto y = attnpos::Attention<attnpos::T5Bias<>>({.width = 8})(Eigen::MatrixXf(1, 8));'
+    source = "#include <attnpos/encodings/t5.hpp>\n"
+    source += "auto y = attnpos::Attention<attnpos::T5Bias<>>({.width = 8})(Eigen::MatrixXf(1, 8));"
     flags = [*compile_flags(), *precompiled("attnpos/attention/attention.hpp")]
     run("g++", *flags, "-c", "-x", "c++", "-", "-o", tmp_path / "a.o", input=source)
-    assert set(re.findall(r"::(\w+Strips|Sweeper)<", run("nm", "-C", tmp_path / "a.o").stdout)) - {"StartStrips"} == {"PairStrips"}
+    assert set(re.findall(r"::(\w+Strips|Sweeper)<", run("nm", "-C", tmp_path / "a.o").stdout)) - {"StartStrips"} == {
+        "PairStrips"
+    }
 
 
 def test_a_policy_that_follows_the_rules_compiles(precompiled):

@@ -14,7 +14,9 @@ SUITES = ["support/compare", "support/scenario", "support/cases", "encodings/eve
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this is no x86-64 machine")
 @pytest.mark.parametrize("flag", ["-march=skylake-avx512", "-march=haswell", "-mavx", "-DEIGEN_DONT_VECTORIZE"])
 def test_the_kernels_compile(flag):
-    run("g++", *compile_flags(), flag, *SET, "-DATTNPOS_SCALAR=float", "-DATTNPOS_ENTRY=entry", "-fsyntax-only", KERNELS)
+    run(
+        "g++", *compile_flags(), flag, *SET, "-DATTNPOS_SCALAR=float", "-DATTNPOS_ENTRY=entry", "-fsyntax-only", KERNELS
+    )
 
 
 @pytest.mark.skipif(

@@ -48,7 +48,10 @@ def test_no_function_with_wide_instructions_can_be_shared(host):
             if member.startswith("attnpos_kernels_"):  # an isolated set
                 run("ar", "x", library, member, cwd=host[0].parent)
                 symbols = run("nm", "-g", "--defined-only", host[0].parent / member).stdout
-                assert re.fullmatch(r"attnpos_\w+_kernels_\d+", " ".join(re.findall(r" [TW] (?!_ZT[IS])(?!.*thread_limit)(\S+)", symbols)))
+                assert re.fullmatch(
+                    r"attnpos_\w+_kernels_\d+",
+                    " ".join(re.findall(r" [TW] (?!_ZT[IS])(?!.*thread_limit)(\S+)", symbols)),
+                )
 
 
 def test_a_hosts_rule_gets_wide_vectors_with_no_flag_and_only_where_they_are_chosen(host):

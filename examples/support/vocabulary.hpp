@@ -5,7 +5,7 @@
 #include <string>
 
 #include "attnpos/core/config.hpp"
-#include "common/files.hpp"
+#include "support/files.hpp"
 
 namespace attnpos::examples {
 

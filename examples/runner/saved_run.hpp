@@ -3,18 +3,20 @@
 #include <filesystem>
 
 #include "attnpos/io/checkpoint.hpp"
-#include "common/study.hpp"
+#include "common/catalogue.hpp"
+#include "runner/study.hpp"
 
 namespace attnpos::examples {
 
-/// A run's checkpoint, opened for use alone. Its settings become the defaults of the flags.
+/// A run's checkpoint, opened for use alone. Its settings become the defaults of the flags, and its
+/// own encodings join the catalogue.
 struct SavedRun {
   std::filesystem::path checkpoint;
   Json task;  // the TrainingJob's notes
   Variant variant;
 
   /// `path` is the checkpoint or its folder.
-  SavedRun(const std::filesystem::path& path, Flags& flags)
+  SavedRun(const std::filesystem::path& path, Flags& flags, Catalogue& catalogue)
       : checkpoint(std::filesystem::is_directory(path) ? path / "checkpoint.safetensors" : path) {
     require(ranks().count == 1, "--model uses one process; start it without mpirun");
     require(!std::filesystem::exists(path / "run.json"), "--model: ", path.string(),
@@ -23,16 +25,24 @@ struct SavedRun {
     task = Json::parse(notes["task"], nullptr, false);
     const Json settings = Json::parse(notes["settings"], nullptr, false);
     require(task.is_object() && settings.is_object(), checkpoint.string(), " was not saved by an experiment");
+    flags.refuse_lists("with --model");
     flags.prefer(settings, true);
     use_backend(flags.common());
     variant = {notes["encoding"], settings.value("sharing", ""), settings.value("form", "")};
 
     const CommonFlags& common = flags.common();
+    if (!flags.given("with")) catalogue.add_own(settings.value("with", Words{}));
+    const std::string sources = catalogue.fingerprint(variant.encoding);
+    require(sources.empty() == !settings.contains("with"), "--with: this model's ", variant.encoding, " is ",
+            sources.empty() ? "a user's" : "built in", "; leave the flag out");
+    if (!sources.empty() && sources != settings.value("sources", ""))
+      say("The source of {} has changed since this model was trained", variant.encoding);
     const auto agree = [&](const char* name, const Words& given, const std::string& own) {
       require(!flags.given(name) || given == Words{own}, "--", name, " cannot change a saved model, whose ",
               name, " is ", own.empty() ? "fixed" : own, "; leave it out");
     };
-    agree("encoding", common.encodings, variant.encoding);
+    for (const Variant& named : flags.given("encoding") ? catalogue.variants(common) : std::vector<Variant>{})
+      agree("encoding", {named.encoding}, variant.encoding);
     agree("sharing", common.sharings, variant.sharing);
     agree("form", common.forms, variant.form);
     flags.refuse({"seeds", "out", "checkpoint-seconds", "wandb", "tensorboard", "write-data"},

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "common/files.hpp"
+#include "support/files.hpp"
 
 // Data sets and models come from a folder that the user names, or once from the network into a cache.
 namespace attnpos::examples {

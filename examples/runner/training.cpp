@@ -1,4 +1,4 @@
-#include "common/training.hpp"
+#include "runner/training.hpp"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -101,12 +101,9 @@ Index lead(Run& run, const TrainingJob& job, Trainer<Backend>& trainer,
     }
     say("{}: resuming at step {}", run.name(), trainer.steps_done());
   }
-  run.log->erase_if([&](const Json& line) {
-    return line.value("run", "") == run.name() &&
-           (line.value("step", Index{0}) > trainer.steps_done() || line.contains("final"));
-  });
+  if (run.begun_before) run.log->rewind(run.name(), trainer.steps_done());
 
-  const bool terminal = ::isatty(STDERR_FILENO) != 0;
+  const bool terminal = ::isatty(STDERR_FILENO) != 0 && !run.side_by_side;
   Progress progress(std::cerr,
                     {run.name(), terminal ? 0.2 : 5, terminal, run.seconds(), job.steps * run.runs_after});
   if (job.best_by.empty()) {
@@ -115,6 +112,7 @@ Index lead(Run& run, const TrainingJob& job, Trainer<Backend>& trainer,
     trainer.run(ranks(), loss, logger, best, stopping, progress, checkpoints);
   }
   if (const int signal = pending_signal()) throw Interrupted{signal};
+  run.training_seconds = run.seconds();
   if (best.score()) best.restore();
   return trainer.steps_done();
 }
@@ -123,7 +121,7 @@ Index lead(Run& run, const TrainingJob& job, Trainer<Backend>& trainer,
 
 void Recipe::add_flags(Flags& flags, const Defaults& defaults) {
   flags.setting("batch", batch, defaults.batch, 1, "Examples per step");
-  flags.setting("rate", rate, defaults.rate, 0, 1e38, "Peak learning rate");
+  if (defaults.has_rate) flags.setting("rate", rate, defaults.rate, 0, 1e38, "Peak learning rate");
   flags.setting("weight-decay", weight_decay, defaults.weight_decay, 0, 1e3, "Of all parameters");
   flags.setting("optimizer", optimizer, defaults.optimizer, {"adam", "adamw", "muon"},
                 "muon serves the blocks' matrices, and AdamW the rest");

@@ -1,4 +1,4 @@
-#include "common/files.hpp"
+#include "support/files.hpp"
 
 #include <spawn.h>
 #include <sys/wait.h>

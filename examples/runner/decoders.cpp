@@ -1,11 +1,11 @@
-#include "common/decoders.hpp"
+#include "runner/decoders.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "common/saved_run.hpp"
-#include "common/scoring.hpp"
 #include "common/table.hpp"
+#include "runner/saved_run.hpp"
+#include "runner/scoring.hpp"
 
 namespace attnpos::examples {
 
@@ -14,6 +14,8 @@ void DecoderSettings::add_flags(Flags& flags, const Defaults& d) {
   flags.setting("width", model.width, d.width, 1, "Of the model");
   flags.setting("layers", model.layers, d.layers, 1, "");
   flags.setting("heads", model.heads, d.heads, 1, "");
+  flags.setting("kv-heads", model.kv_heads, 0, 0, "Key and value heads; 0 for as many as --heads");
+  flags.for_older_runs("kv-heads", 0);
   flags.setting("norm", norm, d.norm, {"pre", "post"}, "");
   flags.setting("activation", activation, d.activation, {"relu", "gelu"}, "");
   flags.setting("dropout", model.dropout, d.dropout, 0, 0.99,
@@ -43,6 +45,8 @@ AnyDecoder DecoderSettings::make(const Catalogue& catalogue, const Variant& vari
   EncodingSizes fitted = sizes;
   fitted.tokens = tokens;
   fitted.head_size = options.width / options.heads;
+  fitted.heads = options.heads;
+  fitted.kv_heads = options.kv_heads;
   return AnyDecoder(options, catalogue.make(variant, fitted));
 }
 
@@ -79,8 +83,8 @@ void SavedModelFlags::check(const Flags& flags) const {
 }
 
 SavedDecoder open_decoder(const std::filesystem::path& path, const std::string& experiment, Flags& flags,
-                          const DecoderSettings& settings, const Catalogue& catalogue) {
-  const auto [checkpoint, task, variant] = SavedRun(path, flags);
+                          const DecoderSettings& settings, Catalogue& catalogue) {
+  const auto [checkpoint, task, variant] = SavedRun(path, flags, catalogue);
   require(task.contains("vocabulary") && task.value("experiment", "counting") == experiment,
           checkpoint.string(), " was not saved by the ", experiment, " experiment");
   SavedDecoder saved{settings.make(catalogue, variant, std::ssize(task["vocabulary"]), task.at("tokens"), 0),

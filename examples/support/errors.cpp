@@ -1,4 +1,4 @@
-#include "common/errors.hpp"
+#include "support/errors.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <new>
 
-#include "common/files.hpp"
-#include "common/ranks.hpp"
+#include "support/files.hpp"
+#include "support/ranks.hpp"
 
 namespace attnpos::examples {
 

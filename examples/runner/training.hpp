@@ -4,8 +4,8 @@
 #include <string>
 
 #include "attnpos/train/trainer.hpp"
-#include "common/backend.hpp"
-#include "common/study.hpp"
+#include "runner/study.hpp"
+#include "support/backend.hpp"
 
 namespace attnpos::examples {
 
@@ -27,6 +27,7 @@ struct Recipe {
     Presets<std::string> optimizer;
     Presets<std::string> schedule;
     Presets<double> warmup;
+    bool has_rate = true;  // false: the experiment sets it
   };
   void add_flags(Flags& flags, const Defaults& defaults);
 };

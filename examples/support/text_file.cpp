@@ -1,4 +1,4 @@
-#include "common/text_file.hpp"
+#include "support/text_file.hpp"
 
 #include <zlib.h>
 
@@ -8,7 +8,7 @@
 
 #include "attnpos/core/config.hpp"
 #include "attnpos/io/json_file.hpp"
-#include "common/downloads.hpp"
+#include "support/downloads.hpp"
 
 namespace attnpos::examples {
 namespace {

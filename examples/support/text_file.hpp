@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/files.hpp"
+#include "support/files.hpp"
 
 namespace attnpos::examples {
 

@@ -1,4 +1,4 @@
-#include "common/ranks.hpp"
+#include "support/ranks.hpp"
 
 #include <cstdlib>
 

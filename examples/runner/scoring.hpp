@@ -7,8 +7,8 @@
 #include "attnpos/attention/options.hpp"
 #include "attnpos/core/tape.hpp"
 #include "attnpos/ops/cross_entropy.hpp"
-#include "common/backend.hpp"
-#include "common/files.hpp"
+#include "support/backend.hpp"
+#include "support/files.hpp"
 
 namespace attnpos::examples {
 

@@ -1,4 +1,4 @@
-#include "common/downloads.hpp"
+#include "support/downloads.hpp"
 
 #include <algorithm>
 #include <cctype>

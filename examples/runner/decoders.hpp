@@ -5,7 +5,7 @@
 
 #include "attnpos/models/decoder.hpp"
 #include "common/catalogue.hpp"
-#include "common/training.hpp"
+#include "runner/training.hpp"
 
 // What the experiments that train a decoder from scratch share: its flags, and opening a saved one.
 namespace attnpos::examples {
@@ -71,7 +71,7 @@ struct SavedDecoder {
 
 /// Opens a run's folder or checkpoint. The settings that no flag gave become that run's.
 SavedDecoder open_decoder(const std::filesystem::path& path, const std::string& experiment, Flags& flags,
-                          const DecoderSettings& settings, const Catalogue& catalogue);
+                          const DecoderSettings& settings, Catalogue& catalogue);
 
 /// Each head's attention, gates and counted positions, as the token at `query` sees the last `shown` tokens
 /// up to itself.

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "runner/sweep.hpp"
+#include "support/file_lock.hpp"
+
+namespace attnpos::examples {
+
+/// The folder of a study, new or resumed, which this process holds alone.
+class StudyFolder {
+ public:
+  StudyFolder(const Flags& flags, const Sweep& sweep);
+
+  /// Notes the jobs' order, and gives the indices of those that have not finished.
+  Indices enlist(const std::vector<Job>& jobs);
+  void add_result(const Json& result);
+  void sort_log() const { log_.sort(about_["order"].get<Words>()); }
+
+  const std::filesystem::path& path() const { return path_; }
+  const StudyLog& log() const { return log_; }
+  /// As in results.json.
+  const Json& runs() const { return runs_; }
+
+ private:
+  void follow(const Json& earlier, const StudyDescription& description);
+  void read_results();
+  void require_same_sources(const Job& job) const;
+
+  std::filesystem::path path_;
+  FileLock lock_;
+  StudyLog log_;
+  Json about_;  // run.json
+  Json runs_ = Json::array();
+};
+
+}  // namespace attnpos::examples

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "runner/study.hpp"
+
+namespace attnpos::examples {
+
+struct Job {
+  std::size_t point;
+  Variant variant;
+  Index seed;
+
+  std::string name() const { return run_name(variant, seed); }
+};
+
+/// An experiment at every point of its flags' lists. Only one point's data is in memory at a time.
+class Sweep {
+ public:
+  /// Prepares each point once, so that whatever is wrong with any shows now.
+  Sweep(Flags& flags, std::function<Study()> prepare);
+
+  /// Selects that point's flags. The result lasts until another point is asked for.
+  const Study& at(std::size_t point);
+
+  std::vector<Job> follow_up(const Json& runs);
+  /// Null if the experiment draws no conclusions.
+  Json findings(const std::filesystem::path& folder, const Json& runs);
+
+  std::vector<Job> jobs;
+  StudyDescription description;        // of all the points together
+  Json fingerprints = Json::object();  // of each point's data, by its label
+  Json record;                         // of the flags, with null for those that follow a swept one
+  std::string command;
+  Cores cores = Cores::all;
+
+ private:
+  void add_jobs(std::vector<Job>& to, std::size_t point, const RunList& runs, bool labelled) const;
+  void describe(const std::vector<StudyDescription>& each);
+
+  Flags& flags_;
+  std::function<Study()> prepare_;
+  std::vector<SweepPoint> points_;
+  std::size_t selected_ = 0;
+  std::optional<Study> study_;
+};
+
+}  // namespace attnpos::examples

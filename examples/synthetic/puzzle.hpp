@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "attnpos/core/random.hpp"
+#include "synthetic/examples.hpp"
+
+namespace attnpos::examples {
+
+/// A task whose examples have a length: it is trained on short ones, and tested on longer ones too.
+struct Puzzle {
+  std::string name;
+  std::string description;
+  std::vector<std::string> words;  // a token is an index into these
+  Index shortest = 1;
+  Index longest = 1;   // in training
+  Index farthest = 2;  // in the test "longer", which starts after `longest`
+  std::function<Example(Index length, Random&)> generate;
+};
+
+}  // namespace attnpos::examples
