@@ -54,6 +54,8 @@ function(attnpos_add_experiments suffix)
               runner/decoders.cpp runner/study.cpp runner/study_folder.cpp runner/study_log.cpp runner/sweep.cpp
               runner/training.cpp runner/workers.cpp)
   target_link_libraries(examples_common${suffix} PUBLIC examples_flags attnpos_kernels_float ${ARGN})
+  # The linker keeps the first copy of an inline function, so the optimised ones come first.
+  target_link_options(examples_common${suffix} INTERFACE $<TARGET_OBJECTS:attnpos_kernels_float_tape>)
 
   add_library(examples_synthetic${suffix} STATIC synthetic/harness.cpp counting/experiment.cpp language_model/text.cpp)
   target_link_libraries(examples_synthetic${suffix} PUBLIC examples_common${suffix} examples_text)

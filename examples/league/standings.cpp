@@ -32,8 +32,7 @@ Record record_of(const Json& runs, const std::string& label, const std::string& 
     const auto keep_mean = [&](double& mean, double next) {
       mean += (next - mean) / static_cast<double>(record.seeds.size());
     };
-    keep_mean(record.step_seconds,
-              run["training_seconds"].get<double>() / run["settings"]["steps"].get<double>());
+    keep_mean(record.step_seconds, run.value("processor_seconds_per_step", record.step_seconds));
     record.by_length.resize(scores["by_length"].size());
     for (std::size_t n = 0; n < record.by_length.size(); ++n) {
       record.by_length[n].first = scores["by_length"][n][0];

@@ -59,7 +59,7 @@ Json result_of(Run run, const Study& study) {
         run.checkpoint().string());
   }
   result["seconds"] = run.seconds();
-  result["training_seconds"] = run.training_seconds;
+  if (run.step_seconds > 0) result["processor_seconds_per_step"] = run.step_seconds;
   return result;
 }
 

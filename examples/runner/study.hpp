@@ -26,10 +26,10 @@ struct Run {
   std::filesystem::path folder;
   const StudyLog* log;  // only rank 0 has it, and the folder
   double checkpoint_seconds;
-  Index runs_after;           // for the time estimate
-  bool side_by_side = false;  // other runs write to the terminal too
-  bool begun_before = false;  // the log may have lines of it
-  double training_seconds = 0;
+  Index runs_after;            // for the time estimate
+  bool side_by_side = false;   // other runs write to the terminal too
+  bool begun_before = false;   // the log may have lines of it
+  double step_seconds = 0;     // of processor time, since it was last resumed
   double earlier_seconds = 0;  // before it was resumed
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <ctime>
 #include <iostream>
 
 #include "attnpos/io/resume.hpp"
@@ -106,13 +107,17 @@ Index lead(Run& run, const TrainingJob& job, Trainer<Backend>& trainer,
   const bool terminal = ::isatty(STDERR_FILENO) != 0 && !run.side_by_side;
   Progress progress(std::cerr,
                     {run.name(), terminal ? 0.2 : 5, terminal, run.seconds(), job.steps * run.runs_after});
+  const Index first_step = trainer.steps_done();
+  const std::clock_t first_tick = std::clock();
   if (job.best_by.empty()) {
     trainer.run(ranks(), loss, logger, progress, checkpoints);
   } else {
     trainer.run(ranks(), loss, logger, best, stopping, progress, checkpoints);
   }
   if (const int signal = pending_signal()) throw Interrupted{signal};
-  run.training_seconds = run.seconds();
+  if (const Index steps = trainer.steps_done() - first_step; steps > 0)
+    run.step_seconds =
+        static_cast<double>(std::clock() - first_tick) / CLOCKS_PER_SEC / static_cast<double>(steps);
   if (best.score()) best.restore();
   return trainer.steps_done();
 }

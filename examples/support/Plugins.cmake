@@ -1,6 +1,6 @@
 # What compile_plugin needs: for each kind of plugin, the compiler's and the linker's command, a word per line.
 
-add_library(examples_check STATIC EXCLUDE_FROM_ALL common/check.cpp)
+add_library(examples_check STATIC common/check.cpp)
 set_target_properties(examples_check PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(examples_check PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(examples_check PRIVATE attnpos_precompiled)

@@ -103,9 +103,9 @@ Puzzle recall_puzzle() {
   return {"recall",
           "Give a key's latest value, where keys are assigned again and again.",
           joined(letters_from('A', keys), letters_from('0', values)),
-          8,
-          24,
-          72,
+          2,
+          16,
+          48,
           [](Index pairs, Random& random) {
             require(pairs >= 2, "recall takes at least 2 pairs, got ", pairs);
             Example example;
@@ -123,17 +123,17 @@ Puzzle recall_puzzle() {
 }
 
 Puzzle indirect_indexing_puzzle() {
-  constexpr Index letters = 26;
+  constexpr Index letters = 16;
   constexpr Index reach = 2;
-  constexpr Index questions = 8;
+  constexpr Index questions = 6;
   Words words = joined(letters_from('a', letters), {"|"});
   for (Index shift = -reach; shift <= reach; ++shift) words.push_back(fmt::format("{:+}", shift));
   return {"indirect-indexing",
           "Give the letter at a signed shift from a named one.",
           words,
-          4,
-          12,
-          24,
+          2,
+          8,
+          16,
           [](Index length, Random& random) {
             require(2 <= length && length <= letters, "indirect-indexing takes 2 to ", Index{letters},
                     " letters, got ", length);

@@ -6,7 +6,7 @@ namespace attnpos::examples {
 
 /// The model and training that every puzzle gets, alone and in the league.
 inline DecoderSettings::Defaults puzzle_recipe() {
-  return {.steps = {30, 1000, 20000},
+  return {.steps = {30, 2400, 20000},
           .width = {16, 48, 128},
           .layers = {2, 2, 4},
           .heads = {2, 3, 4},

@@ -67,4 +67,4 @@ def test_the_precompiled_library_holds_no_eigen_matrix():
     for scalar in ("float", "double"):
         (tape,) = BUILD.glob(f"CMakeFiles/attnpos_kernels_{scalar}_tape.dir/**/*.o")
         symbols = run("nm", "-C", tape).stdout
-        assert "Heads<" in symbols and "Eigen::" not in symbols
+        assert "Heads<" in symbols and not [line for line in symbols.splitlines() if "Eigen::" in line]

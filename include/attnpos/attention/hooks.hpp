@@ -80,12 +80,14 @@ struct HookContext {
   /// A constant whose element (r, c) is `element(r, c)`.
   template <class Element>
   Tensor<Backend> constant(Shape shape, const Element& element) const {
-    RowMajorMatrix<typename Backend::Scalar> values(shape.rows, shape.cols);
+    require(shape.rows >= 0 && shape.cols >= 0, "constant: there is no matrix of ", shape);
+    std::vector<typename Backend::Scalar> values(static_cast<std::size_t>(shape.rows * shape.cols));
     for (Index r = 0; r < shape.rows; ++r) {
       for (Index c = 0; c < shape.cols; ++c)
-        values(r, c) = static_cast<typename Backend::Scalar>(element(r, c));
+        values[r * shape.cols + c] = static_cast<typename Backend::Scalar>(element(r, c));
     }
-    return tape.constant(values);
+    return tape.constant(
+        detail::constant<Backend>(detail_workspace(tape).upload(values.data(), shape.rows, shape.cols)));
   }
 
   Tensor<Backend> filled(Shape shape, double value) const {

@@ -13,14 +13,12 @@ namespace attnpos::detail {
 template <class Backend>
 class Stack {
  public:
-  using Inspections = std::vector<Inspection<typename Backend::Scalar>>;
-
   Stack(const Scope<Backend>& scope, TransformerOptions options, const AnyEncoding<Backend>& encoding);
 
-  /// `context` is absent without cross-attention. With `layers`, each block adds what it did.
+  /// `context` is absent without cross-attention. With `seen`, each block adds what it did.
   Tensor<Backend> forward(Tape<Backend>& tape, const Tensor<Backend>& x, const Batch& batch,
                           const Tensor<Backend>& context, const Batch& context_batch,
-                          Inspections* layers) const;
+                          std::vector<Seen<Backend>>* seen) const;
 
   /// Gives the last `wanted` rows.
   Tensor<Backend> extend(Tape<Backend>& tape, const Tensor<Backend>& x, Cache<Backend>& cache,
@@ -78,7 +76,7 @@ Stack<Backend>::Stack(const Scope<Backend>& scope, TransformerOptions options,
 template <class Backend>
 Tensor<Backend> Stack<Backend>::forward(Tape<Backend>& tape, const Tensor<Backend>& x, const Batch& batch,
                                         const Tensor<Backend>& context, const Batch& context_batch,
-                                        Inspections* layers) const {
+                                        std::vector<Seen<Backend>>* seen) const {
   const BatchState& rows = detail_state(batch);
   require(!rows.query_positions, "Transformer: its queries are its tokens, so with_positions takes one list");
   auto pass = Pass<Backend>::over(tape, batch, x.rows(), x.rows());
@@ -87,11 +85,8 @@ Tensor<Backend> Stack<Backend>::forward(Tape<Backend>& tape, const Tensor<Backen
     require_cross_attention();
     pass.context = &other.emplace(context_of(tape, context, context_batch));
   }
-  std::vector<Seen<Backend>> seen;
-  if (layers != nullptr) pass.seen = &seen;
-  auto y = unpack(rows.queries, run(pass, pack(rows.keys, x)));
-  for (const auto& layer : seen) layers->push_back(split_by_head(layer, first_heads().options().heads));
-  return y;
+  pass.seen = seen;
+  return unpack(rows.queries, run(pass, pack(rows.keys, x)));
 }
 
 template <class Backend>

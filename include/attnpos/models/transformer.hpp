@@ -68,9 +68,11 @@ class Transformer {
                                           const Tensor<Backend>& context = {},
                                           const Batch& context_batch = {}) const {
     Tape<Backend> tape(Gradients::off, parameters());
-    std::vector<Inspection<Scalar>> layers;
+    std::vector<detail::Seen<Backend>> seen;
     stack_.forward(tape, tape.constant(x), batch, context ? tape.constant(context) : context, context_batch,
-                   &layers);
+                   &seen);
+    std::vector<Inspection<Scalar>> layers;
+    for (const auto& layer : seen) layers.push_back(detail::split_by_head(layer, options_.heads));
     return layers;
   }
 

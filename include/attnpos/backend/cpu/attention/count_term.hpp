@@ -49,16 +49,17 @@ class CountedTableStrips final : public StripTerm<S> {
     const Lanes<S> positions = gates_.positions();
     const Lanes<S> slopes = slopes_;
     // Shifting the near keys instead would be cheaper, but later queries would then change the rounding.
-    const Range far{strip.keys.begin, gates_.open().begin};
+    const Range capped{strip.keys.begin, gates_.open().begin};
     strip.for_each_pair_of_vectors([&]<Index Count>(Index lane) {
       V at_cap[Count];
       unrolled<Count>([&](Index v) { at_cap[v] = z.load(last_, lane + v * V::size); });
-      for (Index key = far.begin; key < far.end; ++key)
+      for (Index key = capped.begin; key < capped.end; ++key)
         unrolled<Count>([&](Index v) { at_cap[v].add_to(scores.at(key, lane + v * V::size)); });
     });
     for (Index lane = 0; lane < strip.width; lane += V::size) {
       const Range counted = gates_.counted(lane);
-      for (Index key = far.end; key < counted.begin; ++key) z.load(last_, lane).add_to(scores.at(key, lane));
+      for (Index key = capped.end; key < counted.begin; ++key)
+        z.load(last_, lane).add_to(scores.at(key, lane));
       Walk walk;
       V below = z.load(0, lane);
       V above = z.load(1, lane);
