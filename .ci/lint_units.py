@@ -1,7 +1,7 @@
 """Writes a compile database for clang-tidy that has each C++ file once, and lists its units, the slowest first.
 
 Most of clang-tidy's time goes into the headers, which it reads again for each unit. So it gets the files that
-CMake has joined, and the precompiled library's declarations spare it the templates that library.cpp covers.
+CMake has joined, the small programs as one, and the precompiled library's declarations spare it the templates that library.cpp covers.
 """
 
 import json
@@ -12,6 +12,18 @@ from pathlib import Path
 
 def sources_of(unit: Path) -> set[str]:
     return set(re.findall(r'#include "(.+\.cpp)"', unit.read_text())) if unit.suffix == ".cxx" else {str(unit)}
+
+
+def is_small_program(entry: dict[str, str]) -> bool:
+    """Of the examples, and with no names of its own that could meet another's."""
+    sources = [Path(file).read_text() for file in sources_of(Path(entry["file"]))]
+    return "/examples/" in entry["file"] and all("int main(" in text and "namespace {" not in text for text in sources)
+
+
+def joined(entries: list[dict[str, str]], file: Path) -> dict[str, str]:
+    lines = (f'#define main main_{n}\n#include "{entry["file"]}"\n#undef main\n' for n, entry in enumerate(entries))
+    file.write_text("".join(lines))
+    return entries[0] | {"file": str(file), "command": entries[0]["command"].replace(entries[0]["file"], str(file))}
 
 
 def main() -> None:
@@ -25,6 +37,9 @@ def main() -> None:
             covered |= sources
             units.append((sum(Path(file).stat().st_size for file in sources), entry))
     target.mkdir(exist_ok=True)
+    small = [entry for _, entry in units if is_small_program(entry)]
+    units = [unit for unit in units if unit[1] not in small]
+    units.append((10_000, joined(small, target.resolve() / "programs.cpp")))
     (target / "compile_commands.json").write_text(json.dumps([entry for _, entry in units]))
     print("\n".join(entry["file"] for _, entry in sorted(units, key=lambda unit: -unit[0])))
 

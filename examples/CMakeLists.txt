@@ -94,6 +94,9 @@ attnpos_add_experiments("")
 if(ATTNPOS_CUDA)
   attnpos_add_experiments(-cuda attnpos_on_cuda_float)
   target_compile_definitions(examples_common-cuda PUBLIC ATTNPOS_EXAMPLES_ON_CUDA ATTNPOS_PRECOMPILED_CUDA)
+  # These reach the backend only through code that the others compile.
+  set_target_properties(flip-flop-cuda selective-copy-cuda task-cuda league-cuda language-model-cuda
+                        PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 
 include(support/Plugins.cmake)

@@ -79,7 +79,7 @@ Json Workers::finish_one() {
 }
 
 Json Workers::collect(std::list<Worker>::iterator worker) {
-  const Worker ended = *worker;
+  const Worker ended = std::move(*worker);
   workers_.erase(worker);
   ::close(ended.pipe);
   int status = 0;

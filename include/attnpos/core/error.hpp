@@ -31,7 +31,7 @@ class Piece {
   Piece(std::ios_base& (*manipulator)(std::ios_base&)) : manipulator_(manipulator) {}
   template <class T>
   requires(!std::is_function_v<T>) Piece(const T& value)
-      : value_(&value),
+      : value_(static_cast<const void*>(&value)),
         print_([](std::ostream& out, const void* of) { out << *static_cast<const T*>(of); }) {}
 
   void print(std::ostream& out) const {

@@ -179,7 +179,7 @@ class Loader {
 
 template <class Backend>
 const Parameters<Backend>& parameters_of(const Parameters<Backend>& parameters) {
-  return parameters;
+  return parameters;  // NOLINT(bugprone-return-const-ref-from-parameter): callers pass their own argument
 }
 template <class Model>
 auto parameters_of(Model& model) -> decltype(model.parameters()) {
