@@ -1,4 +1,5 @@
 // Attention alone, forward + backward.
+#include "attnpos/backend/cuda/options.hpp"
 #include "attnpos/encodings/alibi.hpp"
 #include "attnpos/encodings/cope.hpp"
 #include "attnpos/encodings/none.hpp"
@@ -13,6 +14,8 @@ namespace {
 
 Job attention(Folder& folder) {
   const Json& settings = folder.settings;
+  const bool bfloat16 = settings.value("bfloat16", false);
+  configure_cuda({.bfloat16 = bfloat16});
   const auto [batch, heads, tokens, size] = settings["shape"].get<std::array<Index, 4>>();
   const std::map<std::string, AnyEncoding<Backend>> encodings{{"none", NoEncoding{}},
                                                               {"rope", RoPE<Halves>{}},
@@ -35,6 +38,8 @@ Job attention(Folder& folder) {
   return {[=] { inputs.forward_and_backward(*attend, *tape); },
           [=] {
             const auto x = inputs.forward_and_backward(*attend, *tape);
+            require(!bfloat16 || last_cuda_path().tensor_cores,
+                    "the tensor cores did not run: ", last_cuda_path().reason);
             Outputs outputs{{"output", x[0].to_vector()},
                             {"dq", tape->gradient(x[1]).to_vector()},
                             {"dk", tape->gradient(x[2]).to_vector()},

@@ -16,7 +16,7 @@ def show(result: dict[str, Any]) -> None:
     first = next(iter(result["ms"].values()))
     for form, ms in result["ms"].items():
         share = f"{result['share_of_peak'][form]:7.0%} of peak" if peak else ""
-        print(f"  {form:18}{ms:10.1f} ms{ms / first:8.2f} x{result['mb'][form]:7} MB{share}", flush=True)
+        print(f"  {form:24}{ms:10.1f} ms{ms / first:8.2f} x{result['mb'][form]:7} MB{share}", flush=True)
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ size, and `check` after writing its results as raw floats to `outputs/NAME`.
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def check_agreement(case: Case, workers: dict[str, Worker], folder: Path) -> Non
         ask(workers[form], "check")
         return {name: np.fromfile(folder / "outputs" / name, np.float32) for name in case.limits}
 
-    first, *others = [form for form in case.forms if not form.startswith("torch_sdpa") and not form.endswith(" none")]
+    first, *others = [form for form in case.forms if not re.search("^torch_sdpa|_autocast$| none$", form)]
     ours = outputs(first)
     for form in others:  # those with the case's encoding
         for name, theirs in outputs(form).items():

@@ -44,6 +44,19 @@ def attention(
     )
 
 
+def on_tensor_cores(shape: tuple[int, int, int, int]) -> Case:
+    """CoPE on inputs that are exact in bfloat16. PyTorch's eager form stays in float, to check the results."""
+    case = attention("cope", shape, 64)
+    return replace(
+        case,
+        name=f"bfloat16 {case.name}",
+        settings=case.settings | {"bfloat16": True},
+        forms=["attnpos", "torch_eager", "torch_compiled_autocast", "torch_sdpa_autocast"],
+        limits={name: max(limit, 1e-2) for name, limit in case.limits.items()},
+        inputs=lambda: (case.inputs().view(np.uint32) & 0xFFFF0000).view(np.float32),
+    )
+
+
 def block_flop(model: dict[str, Any], queries: int, keys: int, pairs: int) -> float:
     """Forward + backward, with no encoding."""
     width: int = model["width"]
@@ -141,6 +154,7 @@ SUITES = {
         *(vit(preset, function) for preset in ("quick", "paper") for function in ("general", "decay", "ratio")),
         distilgpt2(),
     ],
+    "gpu": [attention("cope", USUAL, 64), on_tensor_cores((8, 16, 2048, 64))],
     "decode": [decode(128), decode(1000)],
     "scaling": scaling(),
 }

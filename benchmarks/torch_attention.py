@@ -75,6 +75,8 @@ def formula(encoding: str, shape: list[int], causal: bool, device: str) -> Calla
 class Attention:
     def __init__(self, case: dict[str, Any], folder: Path, form: str, device: str) -> None:
         batch, heads, tokens, size = case["shape"]
+        self.precision = torch.autocast(device, torch.bfloat16, enabled=form.endswith("_autocast"))
+        form = form.removesuffix("_autocast")
         attend = formula("none" if form == "torch_sdpa" else case["encoding"], case["shape"], case["causal"], device)
         self.attend = torch.compile(attend) if form == "torch_compiled" else attend
         numbers = torch.from_numpy(np.fromfile(folder / "inputs", np.float32)).to(device)
@@ -86,7 +88,8 @@ class Attention:
         self.inputs = [x.requires_grad_() for x in (*inputs, table.view(case["table"]).clone())]
 
     def run(self) -> list[Tensor]:
-        output = self.attend(*self.inputs)
+        with self.precision:
+            output = self.attend(*self.inputs).float()
         gradients = torch.autograd.grad(output, self.inputs, self.output_gradient, materialize_grads=True)
         if output.is_cuda:
             torch.cuda.synchronize()

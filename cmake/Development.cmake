@@ -37,8 +37,9 @@ add_library(attnpos_precompiled INTERFACE)
 target_compile_definitions(attnpos_precompiled INTERFACE ATTNPOS_KERNELS)
 target_link_libraries(attnpos_precompiled INTERFACE attnpos::attnpos attnpos_warnings)
 
-# The Cuda backend as `name`_float, `name`_double, and `name` for both, with its kernels from cmake/cuda/`source`.
-function(attnpos_add_cuda_backend name source)
+# The Cuda backend as `name`_float, `name`_double, and `name` for both, with its kernels from cmake/cuda/`source`,
+# and the objects `name`_tiles from `tiles`.
+function(attnpos_add_cuda_backend name source tiles)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "OPTIONS;LINK")
   add_library(${name} INTERFACE)
   foreach(scalar double float)
@@ -51,6 +52,11 @@ function(attnpos_add_cuda_backend name source)
     set_target_properties(${library} cuda_library_${scalar} PROPERTIES POSITION_INDEPENDENT_CODE ON) # for --with
     target_link_libraries(${name} INTERFACE ${library})
   endforeach()
+  add_library(${name}_tiles OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/cmake/cuda/${tiles})
+  target_compile_options(${name}_tiles PRIVATE ${arg_OPTIONS})
+  target_link_libraries(${name}_tiles PRIVATE attnpos_precompiled ${arg_LINK})
+  set_target_properties(${name}_tiles PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_sources(${name}_float PRIVATE $<TARGET_OBJECTS:${name}_tiles>)
 endfunction()
 
 foreach(scalar float double)
@@ -67,6 +73,21 @@ if(ATTNPOS_CUDA)
   enable_language(CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   target_compile_options(cuda_library_float PRIVATE -Og)
-  attnpos_add_cuda_backend(attnpos_on_cuda kernels.cu LINK attnpos::cuda
+  attnpos_add_cuda_backend(attnpos_on_cuda kernels.cu tiles.cu LINK attnpos::cuda
                            OPTIONS -Werror=cross-execution-space-call)
+
+  # Builds a target's tile kernels for those of the architectures that have the tensor cores, or else for 80.
+  set(ATTNPOS_TILE_SIZES "32|64|128" CACHE STRING "The head sizes for which nvcc builds the tile kernel")
+  function(attnpos_build_for_tensor_cores target)
+    set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+    list(FILTER architectures EXCLUDE REGEX "^[5-7][0-9](-|$)")
+    if(NOT architectures)
+      set(architectures 80)
+    endif()
+    set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+    string(REPLACE | + sum ${ATTNPOS_TILE_SIZES})
+    math(EXPR sum ${sum})
+    target_compile_definitions(${target} PRIVATE ATTNPOS_TILE_SIZES=${sum})
+  endfunction()
+  attnpos_build_for_tensor_cores(attnpos_on_cuda_tiles)
 endif()

@@ -1,5 +1,6 @@
 // The Cuda backend for the project's own programs. nvcc builds it for the device; the host compiler builds it
 // for thrust's OpenMP system.
+#define ATTNPOS_PRECOMPILED_TILES
 #include "attnpos/backend/cuda/kernels.hpp"
 #include "attnpos/precompiled_rules.hpp"
 

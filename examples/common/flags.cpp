@@ -59,7 +59,9 @@ CLI::Validator real_number(double least, double most) {
 
 Json absolute_paths(const Json& value) {
   if (value.is_string())
-    return value == "" ? value : Json(std::filesystem::absolute(value.get<std::string>()).string());
+    return value.get<std::string>().empty()
+               ? value
+               : Json(std::filesystem::absolute(value.get<std::string>()).string());
   Json all = Json::array();
   for (const Json& item : value) all.push_back(absolute_paths(item));
   return all;
@@ -203,6 +205,8 @@ Flags::Flags(const std::string& experiment, const std::string& description, cons
   app.add_flag("--resume", c.resume, "Continue the run in --out")->needs(out);
   app.add_option("--threads", c.threads, "CPU threads [all]")->check(whole_number(1, 1024));
   app.add_option("--backend", c.backend, "[cpu]")->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_flag("--bfloat16", c.bfloat16,
+               "With --backend cuda: attention and linear layers on the tensor cores");
   app.add_option("--checkpoint-seconds", c.checkpoint_seconds,
                  "Time between checkpoints, for each second that one takes to write [30]")
       ->check(within(0.0, 1e9, "a number of seconds"));
@@ -419,6 +423,7 @@ std::string Flags::command() const {
                                    : " --" + flag.name + " " + shell_quoted(as_argument(item));
     }
   }
+  if (state_->common.bfloat16) command += " --bfloat16";
   return state_->common.backend == "cpu" ? command : command + " --backend " + state_->common.backend;
 }
 

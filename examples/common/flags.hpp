@@ -34,6 +34,7 @@ struct CommonFlags {
   Index threads = 0;
   double checkpoint_seconds = 30;
   std::string backend = "cpu";
+  bool bfloat16 = false;
   bool report = true;
   std::string wandb;
   bool tensorboard = false;

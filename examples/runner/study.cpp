@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "attnpos/backend/cpu.hpp"
+#include "attnpos/backend/cuda/options.hpp"
 #include "attnpos/train/trainer.hpp"
 #include "runner/study_folder.hpp"
 #include "runner/workers.hpp"
@@ -203,6 +204,8 @@ void RunList::add(const std::vector<Variant>& variants, const Indices& seeds) {
 void use_backend(const CommonFlags& flags) {
   require(flags.backend == backend_name, "this program is built for --backend ", backend_name, ", not ",
           flags.backend, "; start it through examples/run");
+  require(!flags.bfloat16 || flags.backend == "cuda", "--bfloat16 needs --backend cuda");
+  configure_cuda({.bfloat16 = flags.bfloat16});
   set_threads(static_cast<int>(flags.threads));
 }
 

@@ -31,7 +31,7 @@ fs::path make_folder(const Flags& flags) {
 
 /// What a study leaves behind, relative to its folder.
 Words traces_in(const fs::path& folder) {
-  Words traces{"run.json",    "results.json", "metrics.jsonl", "embeddings.safetensors"};
+  Words traces{"run.json", "results.json", "metrics.jsonl", "embeddings.safetensors"};
   for (const auto& entry : fs::directory_iterator(folder))
     traces.push_back(entry.path().filename() / "checkpoint.safetensors");
   traces.insert(traces.end(), {"results.csv", "results.md", "results.tex", "league.json"});

@@ -4,6 +4,9 @@
 
 #ifdef ATTNPOS_EXAMPLES_ON_CUDA
 #include "attnpos/backend/cuda.hpp"
+#ifdef __CUDACC__  // a header of --with, whose rules no library holds
+#include "attnpos/backend/cuda/kernels.hpp"
+#endif
 #else
 #include "attnpos/backend/cpu.hpp"
 #endif

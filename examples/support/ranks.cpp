@@ -18,7 +18,7 @@ Ranks& job_ranks() {
 Index launched_tasks() {
   const bool pmix = std::getenv("PMIX_RANK") != nullptr;
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", pmix ? "SLURM_STEP_NUM_TASKS" : ""}) {
-    if (const char* count = std::getenv(name)) return std::atol(count);
+    if (const char* count = std::getenv(name)) return std::strtol(count, nullptr, 10);
   }
   return pmix ? 0 : 1;
 }

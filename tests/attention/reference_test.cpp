@@ -139,13 +139,14 @@ std::map<std::string, double> run_case(const std::filesystem::path& path) {
   CaseFile c(path);
   const Indices shape = c.file.shape("q");
   const bool causal = c.choice("causal", {"true", "false"}) == 0;
-  AttentionOptions options{.heads = shape[1],
-                           .kv_heads = c.file.shape("k")[1],
-                           .head_size = shape[3],
-                           .causal = causal,
-                           .window = c.whole("window", 0),
-                           .score_scale = c.number("score_scale", std::pow(shape[3], -0.5)),
-                           .bias = false};
+  AttentionOptions options{
+      .heads = shape[1],
+      .kv_heads = c.file.shape("k")[1],
+      .head_size = shape[3],
+      .causal = causal,
+      .window = c.whole("window", 0),
+      .score_scale = c.number("score_scale", std::pow(static_cast<double>(shape[3]), -0.5)),
+      .bias = false};
   if (const Index rows = c.whole("grid_rows", 0)) {
     const Index cols = c.whole("grid_cols", 0);
     options.grid = Grid{rows, cols, shape[2] > rows * cols};

@@ -33,46 +33,6 @@ void for_each_layer(Domain domain, const Check& check) {
   }
 }
 
-oracle::Table with_slopes(const Matrix& values, const Matrix& slopes, detail::Range rows) {
-  oracle::Table table(rows.size());
-  for (Index r = rows.begin; r < rows.end; ++r) {
-    for (Index c = 0; c < values.cols(); ++c) table[r - rows.begin].emplace_back(values(r, c), slopes(r, c));
-  }
-  return table;
-}
-
-/// The oracle's output, and the slope of sum(output * direction) when everything moves along `moves`.
-std::pair<Matrix, double> ask_oracle(const Case& c, const Layer<Precise>& layer, const Scenario& s,
-                                     const std::map<std::string, Matrix>& moves) {
-  const AttentionOptions& o = s.options;
-  const Grid shape = o.grid.value_or(Grid{});
-  oracle::Setup setup{int(o.heads),    int(o.kv_heads),  int(o.head_size),
-                      o.causal,        int(o.window),    o.score_scale.value_or(std::pow(o.head_size, -0.5)),
-                      int(shape.cols), shape.class_token};
-  for (const auto& [name, parameter] : layer.parameters())
-    setup.parameters[name] =
-        with_slopes(parameter.value().to_matrix(), moves.at(name), {0, parameter.shape().rows});
-
-  Matrix output(s.x.rows(), s.x.cols());
-  double slope = 0;
-  for (Index n = 0; n < s.layout.sequences(); ++n) {
-    const detail::Range queries{s.layout.query_offsets()[n], s.layout.query_offsets()[n + 1]};
-    const auto positions = s.layout.query_positions().begin();
-    const oracle::Table y =
-        oracle::attention(setup, c.formulas, with_slopes(s.x, moves.at("x"), queries),
-                          {positions + queries.begin, positions + queries.end},
-                          with_slopes(s.context, moves.at("context"),
-                                      {s.layout.key_offsets()[n], s.layout.key_offsets()[n + 1]}));
-    for (Index r = queries.begin; r < queries.end; ++r) {
-      for (Index col = 0; col < output.cols(); ++col) {
-        output(r, col) = y[r - queries.begin][col].value;
-        slope += y[r - queries.begin][col].slope * s.direction(r, col);
-      }
-    }
-  }
-  return {output, slope};
-}
-
 void compare_with_oracle(const Case& c, const Scenario& scenario, Random& random) {
   const auto layer = shaken_layer(c, scenario.options);
   const auto ours = forward_and_backward(layer, scenario);
@@ -83,7 +43,7 @@ void compare_with_oracle(const Case& c, const Scenario& scenario, Random& random
     moves[name] = noise(gradient.rows(), gradient.cols(), random);
     our_slope += gradient.cwiseProduct(moves[name]).sum();
   }
-  const auto [output, slope] = ask_oracle(c, layer, scenario, moves);
+  const auto [output, slope] = ask_oracle(c.formulas, values_of(layer.parameters()), scenario, moves);
   BOOST_TEST(relative_error(ours.at("output"), output) < 1e-10);
   BOOST_TEST(std::abs(our_slope - slope) < 1e-8 * (1 + std::abs(slope)));
 }

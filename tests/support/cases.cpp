@@ -53,30 +53,38 @@ struct SmallBlocks {
   };
 };
 
-/// Two rules of a user's own, one after the other.
+/// Rules of a user's own: either, or one after the other.
 struct RuleProbe {
+  bool everything = true;
+  bool fading = true;
+
   static constexpr std::string_view name = "rules";
   static constexpr Hooks hooks = Hooks::score_terms;
   static constexpr Positions takes = Positions::real;
 
   template <class Backend>
   struct Layer {
+    bool everything, fading;
     Parameter<Backend> rate;
 
-    Layer(const RuleProbe&, const EncodingScope<Backend>& scope)
-        : rate(scope.parameter("rate", {1, scope.attention.heads}, init::constant(-2))) {}
+    Layer(const RuleProbe& options, const EncodingScope<Backend>& scope)
+        : everything(options.everything),
+          fading(options.fading),
+          rate(scope.parameter("rate", {1, scope.attention.heads}, init::constant(-2))) {}
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
-      return {score_rule(Everything{}, per_query(sum_per_head(in.queries, in.attention.heads)),
-                         per_key(sum_per_head(in.values, in.attention.kv_heads)),
-                         pair_product(in.queries, in.values, 0.5)),
-              score_rule(Fading{}, per_head(softplus(in.use(rate))))};
+      const Terms<Backend> both{
+          score_rule(Everything{}, per_query(sum_per_head(in.queries, in.attention.heads)),
+                     per_key(sum_per_head(in.values, in.attention.kv_heads)),
+                     pair_product(in.queries, in.values, 0.5)),
+          score_rule(Fading{}, per_head(softplus(in.use(rate))))};
+      return {both.begin() + (everything ? 0 : 1), both.end() - (fading ? 0 : 1)};
     }
   };
 };
 
-oracle::Formula rule_probe() {
+oracle::Formula rule_probe(bool everything = true, bool fading = true) {
   using oracle::Dual;
-  return {.rescore = [](const oracle::Query& q, oracle::Scores& scores) {
+  return {.rescore = [=](const oracle::Query& q, oracle::Scores& scores) {
     const auto sum_to = [&](int j, const oracle::Scores& steps) {
       Dual sum;
       for (const auto& [k, step] : steps)
@@ -88,15 +96,18 @@ oracle::Formula rule_probe() {
     oracle::Scores steps;
     for (const auto& [k, score] : scores)
       steps[k] = tanh(score * dot(q.values[k], ones) + dot(q.q, q.values[k]) / 2) / (1 + of_query * of_query);
-    scores.erase(q.position - 2);
-    scores.erase(q.position + 5);
+    for (const int hidden : {q.position - 2, q.position + 5}) {
+      if (everything) scores.erase(hidden);
+    }
     for (auto& [j, score] : scores) {
+      if (!everything) break;
       const Dual product = dot(q.q, q.values[j]) / 2;
       const Dual bounded = log(softplus(of_query) + std::abs(q.position - j)) -
                            max(-max(sum_to(j, steps), -2), -exp(tanh(dot(q.values[j], ones))));
       score =
           (q.position - j >= 4 ? bounded : q.content[j] - bounded) + sqrt(1 + product * product) + score / 2;
     }
+    if (!fading) return;
     steps.clear();
     for (const auto& [k, score] : scores) steps[k] = sigmoid(q.content[k]);
     for (auto& [j, score] : scores) score += -softplus(q.own("rules.rate")) * sum_to(j, steps);
@@ -239,6 +250,8 @@ std::vector<EncodingCase<Backend>> encoding_cases() {
        Combine<Fire<>, CoPE<>, SmallBlocks>{{3, 20}, {7}, {}},
        {o::fire(20), o::cope(Gates::keys)},
        causal},
+      {"a user's running sum", RuleProbe{.everything = false}, {rule_probe(false, true)}, anywhere},
+      {"a user's rule with every input", RuleProbe{.fading = false}, {rule_probe(true, false)}, sequences},
       {"a user's rules", RuleProbe{}, {rule_probe()}, anywhere},
       {"a user's rules + t5 + sink",
        Combine<RuleProbe, T5Bias<>, Sink>{},

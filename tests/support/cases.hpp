@@ -40,6 +40,19 @@ struct Scenario {
 
 std::ostream& operator<<(std::ostream& out, const Scenario& scenario);
 
+/// The oracle's output, and the slope of sum(output * direction) when everything moves along `moves`.
+std::pair<Matrix, double> ask_oracle(const oracle::Formulas& formulas,
+                                     const std::map<std::string, Matrix>& parameters, const Scenario& s,
+                                     const std::map<std::string, Matrix>& moves);
+
+template <class Backend>
+std::map<std::string, Matrix> values_of(const Parameters<Backend>& parameters) {
+  std::map<std::string, Matrix> values;
+  for (const auto& [name, parameter] : parameters)
+    values[name] = parameter.value().to_matrix().template cast<double>();
+  return values;
+}
+
 /// Calls `check(scenario)` for `count` seeds in each domain of the case.
 template <class Case, class Check>
 void for_each_scenario(const Case& c, int count, const Check& check) {

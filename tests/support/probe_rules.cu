@@ -12,5 +12,7 @@ ATTNPOS_RULE(template, Cuda<float>, testing::Everything, true, Kind::per_query, 
              Kind::pair_product);
 ATTNPOS_RULE(template, Cuda<double>, testing::Everything, true, Kind::per_query, Kind::per_key,
              Kind::pair_product);
+ATTNPOS_TILES(template, , testing::Fading, true, Kind::per_head);
+ATTNPOS_TILES(template, , testing::Everything, true, Kind::per_query, Kind::per_key, Kind::pair_product);
 
 }  // namespace attnpos

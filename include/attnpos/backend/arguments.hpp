@@ -56,6 +56,7 @@ struct Product {
   Factor<Backend> right;
   ConstView<Backend> initial = {};
   View<Backend> right_sum = {};
+  bool of_layer = false;  // a device may be asked to run those with less precision
 };
 
 template <class Backend>
@@ -77,6 +78,21 @@ template <class Scalar>
 struct AdamStep {
   static constexpr Index cycles_per_number = 2;  // roughly, for sharing the work among threads
   Scalar gradient_scale, coupled_decay, beta1, beta2, keep, step_size, inverse_correction, epsilon;
+};
+
+/// One parameter's update. Its matrices are compact.
+template <class Backend>
+struct AdamJob {
+  AdamStep<typename Backend::Scalar> step;
+  View<Backend> weights;
+  ConstView<Backend> gradient;
+  View<Backend> mean, square;
+};
+
+/// What the host needs of a training step before it updates.
+struct StepNumbers {
+  double squared_gradient = 0;
+  double loss = 0;
 };
 
 /// Dropout as a pure function of a row's key and a coordinate, so masks are never stored.

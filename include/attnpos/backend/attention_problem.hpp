@@ -16,6 +16,7 @@ template <class Backend>
 struct Operand {
   ConstView<Backend> value;
   View<Backend> gradient;
+  bool wanted = true;  // false: the gradient will be thrown away, so a kernel may leave it out
   ATTNPOS_HOST_DEVICE explicit operator bool() const { return static_cast<bool>(value); }
 };
 

@@ -22,6 +22,7 @@ class Tape {
   /// For one call of a model: its memory comes from the model's pool, so the next such tape finds it again.
   [[gnu::noinline]] Tape(Gradients gradients, const Parameters<Backend>& model) : gradients_(gradients) {
     recording_->workspace = detail_state(model).workspace;
+    if constexpr (!Backend::host_memory) recording_->workspace = Backend::pool_for(recording_->workspace);
   }
 
   Tape(const Tape&) = delete;

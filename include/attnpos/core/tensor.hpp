@@ -136,6 +136,25 @@ class Tensor {
   explicit Tensor(const Eigen::DenseBase<Derived>& matrix)
       : state_{detail::upload_matrix(detail::Workspace<Backend>{}, matrix), {}, {}} {}
 
+  /// A constant that reads the caller's rows in place, in the backend's memory: on the device for Cuda. They
+  /// lie `stride` numbers apart, or with 0, without gaps. They must stay as they are for as long as the
+  /// tensor, or a backward pass through it, is in use.
+  static Tensor wrap(const Scalar* data, Shape shape, Index stride = 0) {
+    require(data != nullptr, "Tensor::wrap: the address is null");
+    return Tensor(detail::TensorState<Backend>{{{std::make_shared<char>(), const_cast<Scalar*>(data)},
+                                                shape.rows,
+                                                shape.cols,
+                                                checked_stride(shape, stride)},
+                                               {},
+                                               {}});
+  }
+
+  /// Writes the rows into the caller's memory, as `wrap` reads them. On a device it joins the queue.
+  void copy_to(Scalar* data, Index stride = 0) const {
+    require(data != nullptr && *this, "Tensor::copy_to: the address is null, or the tensor absent");
+    Backend::copy({data, rows(), cols(), checked_stride(shape(), stride)}, state_.values.view());
+  }
+
   explicit Tensor(detail::TensorState<Backend> state) : state_(std::move(state)) {}
 
   // Inlined, their four shared pointers would lengthen every user's compile time.
@@ -188,6 +207,12 @@ class Tensor {
   friend const detail::TensorState<Backend>& detail_state(const Tensor& tensor) { return tensor.state_; }
 
  private:
+  static Index checked_stride(Shape shape, Index stride) {
+    require(shape.rows >= 0 && shape.cols >= 0 && (stride == 0 || stride >= shape.cols), "a matrix of ",
+            shape, " cannot have a stride of ", stride);
+    return stride == 0 ? shape.cols : stride;
+  }
+
   detail::TensorState<Backend> state_;
 };
 

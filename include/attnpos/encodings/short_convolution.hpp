@@ -14,7 +14,8 @@ class ShortConvolution {
       : down_(scope.child("down"),
               {scope.attention.width, checked_size("the projection's rank", rank), false}),
         up_(scope.child("up"), {rank, channels, false}),
-        taps_(scope.parameter("taps", {width, channels}, init::uniform(std::pow(width, -0.5)))) {}
+        taps_(scope.parameter("taps", {width, channels},
+                              init::uniform(std::pow(static_cast<double>(width), -0.5)))) {}
 
   /// Row n of the taps multiplies the token n places back.
   Tensor<Backend> operator()(const Tensor<Backend>& x, const Tokens<Backend>& tokens) const {

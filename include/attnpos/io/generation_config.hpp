@@ -49,7 +49,7 @@ inline GenerateOptions parse_generation(const nlohmann::json& json, GenerateOpti
   };
   options.stop_tokens = token_ids(json, "eos_token_id");
   options.max_tokens = static_cast<Index>(number("max_new_tokens", static_cast<double>(options.max_tokens)));
-  if (field_of(json, "do_sample") != true) return options;
+  if (field_of(json, "do_sample") != nlohmann::json(true)) return options;
   for (const char* name : {"min_p", "epsilon_cutoff", "eta_cutoff"}) require_only(json, name, 0);
   require_only(json, "typical_p", 1);
   require_only(json, "top_h", nullptr);

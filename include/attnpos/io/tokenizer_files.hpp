@@ -147,7 +147,7 @@ inline TokenizerData parse_tokenizer_json(const nlohmann::json& json) {
 
 /// Every token that a configuration names is an added one.
 inline void add_special_tokens(const nlohmann::json& config, TokenizerData& data) {
-  for (const std::string role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
+  for (const std::string& role : std::vector<std::string>{"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
     const nlohmann::json& token = field_of(config, role + "_token");
     if (token.is_null()) continue;
     const Index id = data.add(token);

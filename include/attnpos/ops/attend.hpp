@@ -195,7 +195,8 @@ struct FusedAttention {
     /// Kernels write every gradient; that of a constant is thrown away.
     Operand<Backend> operand(const Tensor<Backend>& x) {
       if (!x || !backward) return {read(x), {}};
-      return {read(x), x.tracked() ? gradient_sum(x) : keep(workspace.zeros(x.rows(), x.cols()))};
+      return {read(x), x.tracked() ? gradient_sum(x) : keep(workspace.zeros(x.rows(), x.cols())),
+              x.tracked()};
     }
 
     /// Of several counting terms, the first is the one seen.

@@ -77,7 +77,8 @@ template <class Backend>
 class TokenEmbedding {
  public:
   TokenEmbedding(const Scope<Backend>& scope, Index vocabulary, Index width)
-      : weight_(scope.parameter("weight", {vocabulary, width}, init::normal(std::pow(width, -0.5)))) {}
+      : weight_(scope.parameter("weight", {vocabulary, width},
+                                init::normal(std::pow(static_cast<double>(width), -0.5)))) {}
 
   Tensor<Backend> operator()(Tape<Backend>& tape, const Indices& tokens) const {
     const Index vocabulary = weight_.shape().rows;

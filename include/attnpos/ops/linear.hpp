@@ -11,6 +11,7 @@ namespace detail {
 struct LinearForm {
   Index groups = 1;
   bool transposed_weight = false;
+  bool of_layer = false;
 
   /// The columns of one group.
   template <class View>
@@ -40,7 +41,8 @@ void linear_backward(const Tensor<Backend>& x, const Tensor<Backend>& weight, co
                         {left, true},
                         {right},
                         form.of(dweight.earlier.view(), g),
-                        form.of(dbias, g)});
+                        form.of(dbias, g),
+                        form.of_layer});
   }
   if (aliased) Backend::products(workspace, std::exchange(products, {}));
   const auto dx = extend_gradient(x);
@@ -48,7 +50,9 @@ void linear_backward(const Tensor<Backend>& x, const Tensor<Backend>& weight, co
     products.push_back({form.of(dx.out, g),
                         {form.of(dy, g)},
                         {form.of(read(weight), g), !form.transposed_weight},
-                        form.of(dx.earlier.view(), g)});
+                        form.of(dx.earlier.view(), g),
+                        {},
+                        form.of_layer});
   }
   Backend::products(workspace, products);
 }
@@ -70,7 +74,9 @@ Tensor<Backend> linear(const Tensor<Backend>& x, const Tensor<Backend>& weight, 
     products.push_back({form.of(write(y), g),
                         {form.of(read(x), g)},
                         {form.of(read(weight), g), form.transposed_weight},
-                        form.of(bias_rows, g)});
+                        form.of(bias_rows, g),
+                        {},
+                        form.of_layer});
   }
   Backend::products(workspace_of(y), products);
   on_backward(y,
@@ -85,7 +91,7 @@ Tensor<Backend> linear(const Tensor<Backend>& x, const Tensor<Backend>& weight, 
 template <class Backend>
 Tensor<Backend> linear(const Tensor<Backend>& x, const Tensor<Backend>& weight,
                        const Tensor<Backend>& bias = {}, Index groups = 1) {
-  return detail::linear(x, weight, bias, {.groups = groups});
+  return detail::linear(x, weight, bias, {.groups = groups, .of_layer = true});
 }
 
 template <class Backend>

@@ -136,6 +136,7 @@ Term<Backend> make_term(const Rule& rule, const RuleInput<Backend, Kinds>&... in
     CompiledRule<typename Backend::Scalar> compiled{std::shared_ptr<const void>(new Bound{rule}),
                                                     &Backend::template sweep<Bound>, steps, false,
                                                     Weights::softmax};
+    if constexpr (!Backend::host_memory) compiled.tiles = Backend::template tile_kernels<Bound>();
     if constexpr (requires { Rule::additive; }) compiled.additive = Rule::additive;
     if constexpr (requires { Rule::weights; }) compiled.weights = Rule::weights;
     term.data.rule = std::make_shared<const decltype(compiled)>(std::move(compiled));

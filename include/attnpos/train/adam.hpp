@@ -43,11 +43,22 @@ inline bool is_block_matrix(const std::string& full_name) {
 
 namespace detail {
 
+/// The loss may be absent. A device is waited for once.
 template <class Backend>
-double squared_gradient(const Parameter<Backend>& parameter, const Tape<Backend>& tape) {
-  return tape.reached(parameter)
-             ? Backend::sum_squares(detail_workspace(tape), read(tape.gradient(parameter)))
-             : 0;
+StepNumbers measure_step(const std::vector<Parameter<Backend>>& parameters, const Tape<Backend>& tape,
+                         const Tensor<Backend>& loss) {
+  std::vector<ConstView<Backend>> gradients;
+  for (const Parameter<Backend>& parameter : parameters) {
+    if (tape.reached(parameter)) gradients.push_back(read(tape.gradient(parameter)));
+  }
+  if constexpr (Backend::host_memory) {
+    StepNumbers numbers{0, loss ? static_cast<double>(loss.item()) : 0};
+    for (const auto& gradient : gradients)
+      numbers.squared_gradient += Backend::sum_squares(detail_workspace(tape), gradient);
+    return numbers;
+  } else {
+    return Backend::measure_step(detail_workspace(tape), gradients, read(loss));
+  }
 }
 
 template <class Backend>
@@ -69,9 +80,9 @@ struct AdamState {
 template <class Backend>
 double gradient_norm(const Parameters<Backend>& parameters, const Tape<Backend>& tape) {
   require(tape.records(), "gradient_norm: the tape records no gradients");
-  double squares = 0;
-  for (const auto& [name, parameter] : parameters) squares += detail::squared_gradient(parameter, tape);
-  return std::sqrt(squares);
+  std::vector<Parameter<Backend>> all;
+  for (const auto& [name, parameter] : parameters) all.push_back(parameter);
+  return std::sqrt(detail::measure_step<Backend>(all, tape, {}).squared_gradient);
 }
 
 /// Adam and AdamW (Kingma and Ba 2015; Loshchilov and Hutter 2019), with PyTorch's conventions: a parameter
@@ -99,10 +110,15 @@ class Adam {
 
   /// Of the parameters that are not frozen.
   double gradient_norm(const Tape<Backend>& tape) const {
-    double squares = 0;
-    for (const auto& [name, slot] : state().slots)
-      squares += slot.rate_factor > 0 ? detail::squared_gradient(slot.parameter, tape) : 0;
-    return std::sqrt(squares);
+    return std::sqrt(detail_measure(tape, {}).squared_gradient);
+  }
+
+  detail::StepNumbers detail_measure(const Tape<Backend>& tape, const Tensor<Backend>& loss) const {
+    std::vector<Parameter<Backend>> moving;
+    for (const auto& [name, slot] : state().slots) {
+      if (slot.rate_factor > 0) moving.push_back(slot.parameter);
+    }
+    return detail::measure_step(moving, tape, loss);
   }
 
   Index steps() const { return state_.steps; }
@@ -136,8 +152,10 @@ class Adam {
     return state_;
   }
 
+  /// On a device, Adam's updates join `together` instead, for one launch.
   std::function<void()> update_of(const Slot& slot, const Tape<Backend>& tape, double rate,
-                                  double gradient_scale) const {
+                                  double gradient_scale,
+                                  [[maybe_unused]] std::vector<detail::AdamJob<Backend>>& together) const {
     const auto gradient = tape.gradient(slot.parameter);
     const auto weights = detail::revise(slot.parameter.value());
     if (options_.muon && options_.muon(slot.parameter.name())) {
@@ -146,10 +164,15 @@ class Adam {
                             tape.constant(slot.mean), momentum, keep, rate);
       };
     }
-    return [=, &slot, step = coefficients(slot.steps, rate, gradient_scale)] {
-      Backend::adam(step, weights, detail::read(gradient), detail::write(slot.mean),
-                    detail::write(slot.square));
-    };
+    const detail::AdamJob<Backend> job{coefficients(slot.steps, rate, gradient_scale), weights,
+                                       detail::read(gradient), detail::write(slot.mean),
+                                       detail::write(slot.square)};
+    if constexpr (Backend::host_memory) {
+      return [job] { Backend::adam(job.step, job.weights, job.gradient, job.mean, job.square); };
+    } else {
+      together.push_back(job);
+      return [] {};
+    }
   }
 
   detail::AdamStep<typename Backend::Scalar> coefficients(Index steps, double rate,
@@ -180,11 +203,12 @@ void Adam<Backend>::step(const Tape<Backend>& tape, double rate, double gradient
           "the model was assigned another after its optimiser or trainer was made; make a new one");
   ++state().steps;
   std::vector<std::function<void()>> small_updates;
+  std::vector<detail::AdamJob<Backend>> together;
   Index small_numbers = 0;
   for (auto& [name, slot] : state_.slots) {
     if (slot.rate_factor == 0 || !tape.reached(slot.parameter)) continue;
     ++slot.steps;
-    auto update = update_of(slot, tape, slot.rate_factor * rate, gradient_scale);
+    auto update = update_of(slot, tape, slot.rate_factor * rate, gradient_scale, together);
     if (const Index size = slot.parameter.value().size(); size > most_numbers_alone) {
       update();
     } else {
@@ -197,6 +221,7 @@ void Adam<Backend>::step(const Tape<Backend>& tape, double rate, double gradient
                             detail::larger<Index>(count, 1);
   Backend::side_by_side(count, options_.muon ? muon_cycles : adam_cycles,
                         [&](Index n) { small_updates[n](); });
+  if constexpr (!Backend::host_memory) Backend::adam(detail_workspace(tape), together);
 }
 
 ATTNPOS_PRECOMPILE_CLASS(Adam);

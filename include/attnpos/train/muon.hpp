@@ -13,7 +13,11 @@ template <class Backend>
 Tensor<Backend> orthogonalize(Tensor<Backend> x) {
   const bool tall = x.rows() > x.cols();
   if (tall) x = transpose(x);
-  x = x / (std::sqrt(Backend::sum_squares(workspace_of(x), read(x))) + 1e-12);
+  if constexpr (Backend::host_memory) {
+    x = x / (std::sqrt(Backend::sum_squares(workspace_of(x), read(x))) + 1e-12);
+  } else {
+    x = x / (sqrt(sum(x * x)) + 1e-12);  // the norm stays on the device
+  }
   for (int step = 0; step < 5; ++step) {
     const auto gram = matmul_transposed(x, x);
     x = 3.4445 * x + matmul(-4.7750 * gram + 2.0315 * matmul(gram, gram), x);

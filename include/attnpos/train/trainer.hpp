@@ -51,20 +51,24 @@ class Trainer {
   StepReport step(const Loss& loss_of) {
     const Tensor<Backend> loss = loss_of(fresh_tape(), steps_done());
     tape_.backward(loss);
-    return update(static_cast<double>(loss.item()));
+    return update(loss);
   }
 
   /// One step on a batch that the ranks share. They must hold the same state: see `follow_first`.
   StepReport step(const Ranks& ranks, const LossOfShard& loss_of) {
     const ShardLoss<Backend> loss = loss_of(fresh_tape(), steps_done());
     require(loss.targets >= 0, "Trainer: a shard has ", loss.targets, " targets");
+    if (!Backend::host_memory && ranks.count == 1 && loss.targets > 0) {  // spares a device a second wait
+      tape_.backward(loss.mean);
+      return update(loss.mean);
+    }
     const auto targets = static_cast<double>(loss.targets);
     double totals[] = {targets, loss.targets > 0 ? targets * static_cast<double>(loss.mean.item()) : 0};
     ranks.sum(totals);
     require(totals[0] > 0, "Trainer: no rank has a target at step ", steps_done() + 1);
     if (loss.targets > 0) tape_.backward(targets / totals[0] * loss.mean);
     if (ranks.count > 1) sum_gradients(ranks);
-    return update(totals[1] / totals[0]);
+    return update({}, totals[1] / totals[0]);
   }
 
   /// Gives every rank the weights, the optimiser's state and the step of rank 0.
@@ -151,14 +155,16 @@ class Trainer {
     detail::sum_over_ranks<Backend>(ranks, gradients, exchanged_);
   }
 
-  StepReport update(double loss) {
+  /// `known_loss` counts if `loss` is absent.
+  StepReport update(const Tensor<Backend>& loss, double known_loss = 0) {
     require(
         std::any_of(parameters_.begin(), parameters_.end(),
                     [&](const auto& entry) { return tape_.reached(entry.second); }),
         "Trainer: the loss depends on none of its ", parameters_.count(),
         " learned numbers. It is another model's loss, or the model was replaced after the trainer was made");
-    const StepReport report{steps_done() + 1, loss, optimizer_.gradient_norm(tape_),
-                            options_.rate(steps_done())};
+    const detail::StepNumbers numbers = optimizer_.detail_measure(tape_, loss);
+    const StepReport report{steps_done() + 1, loss ? numbers.loss : known_loss,
+                            std::sqrt(numbers.squared_gradient), options_.rate(steps_done())};
     if (!is_finite(report.loss) || !is_finite(report.gradient_norm)) throw NonFiniteLoss(report);
     const bool clipped = options_.clip > 0 && report.gradient_norm > options_.clip;
     optimizer_.step(tape_, report.rate, clipped ? options_.clip / report.gradient_norm : 1);

@@ -1,35 +1,23 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <span>
 #include <type_traits>
 
 #include "attnpos/backend/attention_problem.hpp"
+#include "attnpos/backend/cuda/options.hpp"
 #include "attnpos/core/workspace.hpp"
 
 namespace attnpos {
 
-struct CudaOptions {
-  bool tf32 = false;                         // faster float products, with 10 bits of mantissa
-  Index score_block_bytes = Index{1} << 26;  // attention holds two to seven such blocks at a time
-};
+namespace detail::gpu {
+struct TileKernels;
+template <class Bound>
+TileKernels tile_kernels();
+}  // namespace detail::gpu
 
-namespace detail {
-inline std::atomic<bool> cuda_tf32{CudaOptions{}.tf32};
-inline std::atomic<Index> cuda_score_block_bytes{CudaOptions{}.score_block_bytes};
-}  // namespace detail
-
-/// Applies to the whole process.
-inline void configure_cuda(const CudaOptions& options) {
-  require(options.score_block_bytes > 0, "configure_cuda: score_block_bytes must be positive, got ",
-          options.score_block_bytes);
-  detail::cuda_tf32 = options.tf32;
-  detail::cuda_score_block_bytes = options.score_block_bytes;
-}
-
-/// The thrust/CUDA backend, on the current device and the default stream. Apart from `available`, its
-/// members are those of Cpu, which documents them, and are not for users.
+/// The thrust/CUDA backend, on the current device. Apart from `available` and `OnStream`, its members are not
+/// for users; Cpu documents those that it has too.
 template <class S = float>
 struct Cuda {
   static_assert(std::is_same_v<S, float> || std::is_same_v<S, double>,
@@ -44,6 +32,38 @@ struct Cuda {
 
   /// Whether there is a device and a driver for it.
   static bool available();
+
+  /// While it lives, this thread's work goes to `stream`, a cudaStream_t, and not to the default stream. Work
+  /// on either side of it stays in order, and the host waits for nothing.
+  class OnStream {
+   public:
+    explicit OnStream(void* stream) : outer_(detail::cuda_stream) {
+      hand_over_to(stream);
+      detail::cuda_stream = stream;
+    }
+    OnStream(const OnStream&) = delete;
+    OnStream& operator=(const OnStream&) = delete;
+    ~OnStream() {
+      try {
+        hand_over_to(outer_);
+      } catch (
+          const Error&) {  // NOLINT(bugprone-empty-catch): a fault of the device persists for the next call
+      }
+      detail::cuda_stream = outer_;
+    }
+
+   private:
+    void* outer_;
+  };
+
+  static void hand_over_to(void* stream);
+  /// A buffer is reused before the device is done with it, so threads with streams of their own share no
+  /// pool.
+  static const Workspace& pool_for(const Workspace& of_model) {
+    if (detail::cuda_stream == nullptr) return of_model;
+    thread_local const Workspace own = Workspace::pooled();
+    return own;
+  }
 
   static void* allocate(std::size_t bytes);
   static void release(void* address) noexcept;
@@ -63,7 +83,9 @@ struct Cuda {
   static void products(const Workspace& workspace, std::span<const detail::Product<Cuda>> products);
 
   static void sum_rows(const Workspace& workspace, View total, ConstView x);
-  static double sum_squares(const Workspace& workspace, ConstView x);
+  /// With one wait. The gradients are compact, and the loss may be absent.
+  static detail::StepNumbers measure_step(const Workspace& workspace, std::span<const ConstView> gradients,
+                                          ConstView loss);
   static void scatter_rows(const Workspace& workspace, View table, IndexView rows, ConstView x);
 
   static void activate(Activation kind, View y, ConstView x);
@@ -75,14 +97,20 @@ struct Cuda {
                                   View dgain, View dbias);
   static void cross_entropy(const Workspace& workspace, View losses, View slopes, ConstView logits,
                             IndexView targets);
-  static void adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square);
+  static void adam(const Workspace& workspace, std::span<const detail::AdamJob<Cuda>> jobs);
 
   template <class Bound>
   static void sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls);
 
   template <detail::TermKind Kind>
   static detail::TermKernel term_kernel();
-  static Index worth_saving(const detail::AttentionProblem<Cuda>&) { return 0; }
+  template <class Bound>
+  static detail::TermKernel tile_kernels() {
+    if constexpr (std::is_same_v<S, float>)
+      return reinterpret_cast<detail::TermKernel>(&detail::gpu::tile_kernels<Bound>);
+    return nullptr;
+  }
+  static Index worth_saving(const detail::AttentionProblem<Cuda>& problem);
   static void attend(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem, View output);
   static void attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem,
                               ConstView output_gradient);

@@ -11,20 +11,11 @@
 
 #include "attnpos/backend/cuda/declaration.hpp"
 #include "attnpos/backend/cuda/gemm_call.hpp"
+#include "attnpos/backend/cuda/uploads.hpp"
 
-// Every call into the CUDA runtime and cuBLAS. All work goes to the default stream, in order, so a
+// The calls into the CUDA runtime and cuBLAS. A thread's work goes to one stream, in order, so a
 // buffer may return to its pool while a kernel that uses it is still waiting to run.
 namespace attnpos::detail::gpu {
-
-inline void check(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
-  static_cast<void>(cudaGetLastError());  // so that a later, unrelated call does not report it again
-  const bool absent =
-      status == cudaErrorNoDevice || status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary;
-  require(!absent, "there is no CUDA device to use (", cudaGetErrorString(status),
-          "); use the CPU backend, or a machine with an NVIDIA GPU and its driver");
-  throw_error("CUDA failed while ", action, ": ", cudaGetErrorString(status));
-}
 
 inline void check(cublasStatus_t status, const char* action) {
   require(status == CUBLAS_STATUS_SUCCESS, "cuBLAS failed while ", action, ": ",
@@ -56,16 +47,33 @@ inline void* device_allocate(std::size_t bytes) {
 /// Destructors call this and cannot throw. A fault of the device persists, so the next call reports it.
 inline void device_release(void* address) noexcept { static_cast<void>(cudaFree(address)); }
 
-inline void copy_to_device(void* to, const void* host, std::size_t bytes) {
-  check(cudaMemcpy(to, host, bytes, cudaMemcpyHostToDevice), "copying to the device");
+inline void copy_to_host(void* host, const void* from, std::size_t bytes) {
+  check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, stream()),
+        "running or copying from the device");
+  check(cudaStreamSynchronize(stream()), "running or copying from the device");
 }
 
-inline void copy_to_host(void* host, const void* from, std::size_t bytes) {
-  check(cudaMemcpy(host, from, bytes, cudaMemcpyDeviceToHost), "running or copying from the device");
+/// Later work on `next` waits for the work that this thread's stream has so far. The host does not wait.
+inline void hand_over_to(void* next) {
+  cudaEvent_t done = nullptr;
+  check(cudaEventCreateWithFlags(&done, cudaEventDisableTiming), "making an event");
+  cudaError_t status = cudaEventRecord(done, stream());
+  if (status == cudaSuccess) status = cudaStreamWaitEvent(static_cast<cudaStream_t>(next), done);
+  static_cast<void>(cudaEventDestroy(done));
+  check(status, "changing the stream");
 }
 
 /// Kernels are queued without waiting for them.
-inline auto device_policy() { return thrust::cuda::par_nosync; }
+template <class... Allocator>
+auto device_policy(Allocator&... allocator) {
+  if constexpr (sizeof...(Allocator) == 0) {
+    return thrust::cuda::par_nosync.on(stream());
+  } else {
+    return thrust::cuda::par_nosync(allocator...).on(stream());
+  }
+}
+
+inline void note_launch(Index) {}
 
 template <class S>
 ATTNPOS_HOST_DEVICE void atomic_add([[maybe_unused]] S* to, [[maybe_unused]] S value) {
@@ -113,23 +121,23 @@ class BlasHandles {
 
 inline cublasHandle_t blas_handle() {
   thread_local BlasHandles handles;
-  int device = 0;
-  check(cudaGetDevice(&device), "finding the device");
-  return handles.on(device);
+  const cublasHandle_t handle = handles.on(current_device());
+  check(cublasSetStream(handle, stream()), "choosing the stream");
+  return handle;
 }
 
 template <class S>
 void gemm(const GemmCall<S>& g) {
   constexpr bool single = std::is_same_v<S, float>;
   constexpr cudaDataType type = single ? CUDA_R_32F : CUDA_R_64F;
-  const cublasComputeType_t compute = !single     ? CUBLAS_COMPUTE_64F
-                                      : cuda_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                  : CUBLAS_COMPUTE_32F;
+  const cublasComputeType_t compute = !single      ? CUBLAS_COMPUTE_64F
+                                      : g.bfloat16 ? CUBLAS_COMPUTE_32F_FAST_16BF
+                                      : cuda_tf32  ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                   : CUBLAS_COMPUTE_32F;
   const auto operation = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
-  const S one = 1;
   check(cublasGemmStridedBatchedEx(blas_handle(), operation(g.transpose_a), operation(g.transpose_b), g.m,
-                                   g.n, g.k, &one, g.a, type, g.lda, g.stride_a, g.b, type, g.ldb, g.stride_b,
-                                   &g.beta, g.c, type, g.ldc, g.stride_c, g.batches, compute,
+                                   g.n, g.k, &g.alpha, g.a, type, g.lda, g.stride_a, g.b, type, g.ldb,
+                                   g.stride_b, &g.beta, g.c, type, g.ldc, g.stride_c, g.batches, compute,
                                    CUBLAS_GEMM_DEFAULT),
         "multiplying matrices");
 }

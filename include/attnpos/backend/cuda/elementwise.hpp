@@ -62,20 +62,4 @@ struct Activate {
   }
 };
 
-template <class S>
-struct AdamUpdate {
-  AdamStep<S> step;
-  Rows<S> weights;
-  ConstRows<S> gradient;
-  Rows<S> mean, square;
-
-  ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const {
-    const S g = gradient(r, c) * step.gradient_scale + weights(r, c) * step.coupled_decay;
-    const S m = mean(r, c) = mean(r, c) * step.beta1 + g * (1 - step.beta1);
-    const S v = square(r, c) = square(r, c) * step.beta2 + g * g * (1 - step.beta2);
-    weights(r, c) = weights(r, c) * step.keep -
-                    m * step.step_size / (std::sqrt(v) * step.inverse_correction + step.epsilon);
-  }
-};
-
 }  // namespace attnpos::detail::gpu

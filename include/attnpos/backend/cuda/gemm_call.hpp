@@ -7,7 +7,7 @@
 
 namespace attnpos::detail::gpu {
 
-/// The arguments of cuBLAS's strided batched product: c = op(a) op(b) + beta c, all column-major.
+/// The arguments of cuBLAS's strided batched product: c = alpha op(a) op(b) + beta c, all column-major.
 template <class S>
 struct GemmCall {
   bool transpose_a, transpose_b;
@@ -23,6 +23,8 @@ struct GemmCall {
   int ldc;
   long long stride_c;
   int batches;
+  S alpha = 1;
+  bool bfloat16 = false;  // the factors may be rounded to it
 };
 
 /// Equal products at fixed distances, in elements.

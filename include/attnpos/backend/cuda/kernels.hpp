@@ -2,13 +2,25 @@
 
 #include "attnpos/backend/cuda/attention/schedule.hpp"
 #include "attnpos/backend/cuda/layer_norm.hpp"
+#include "attnpos/backend/cuda/optimizer.hpp"
 #include "attnpos/backend/cuda/product.hpp"
+#include "attnpos/backend/cuda/tiles/plan.hpp"
+
+// The project's own programs compile the tile kernels apart, for newer devices.
+#ifndef ATTNPOS_PRECOMPILED_TILES
+#include "attnpos/backend/cuda/tiles/loop.hpp"
+#endif
 
 namespace attnpos {
 
 template <class S>
 bool Cuda<S>::available() {
   return detail::gpu::device_available();
+}
+
+template <class S>
+void Cuda<S>::hand_over_to(void* stream) {
+  detail::gpu::hand_over_to(stream);
 }
 
 template <class S>
@@ -66,8 +78,9 @@ void Cuda<S>::sum_rows(const Workspace& workspace, View total, ConstView x) {
 }
 
 template <class S>
-double Cuda<S>::sum_squares(const Workspace& workspace, ConstView x) {
-  return detail::gpu::sum_squares(workspace, x);
+detail::StepNumbers Cuda<S>::measure_step(const Workspace& workspace, std::span<const ConstView> gradients,
+                                          ConstView loss) {
+  return detail::gpu::measure_step<S>(workspace, gradients, loss);
 }
 
 template <class S>
@@ -105,9 +118,8 @@ void Cuda<S>::cross_entropy(const Workspace& workspace, View losses, View slopes
 }
 
 template <class S>
-void Cuda<S>::adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean,
-                   View square) {
-  for_each(weights.rows, weights.cols, detail::gpu::AdamUpdate<S>{step, weights, gradient, mean, square});
+void Cuda<S>::adam(const Workspace& workspace, std::span<const detail::AdamJob<Cuda>> jobs) {
+  detail::gpu::update_all<S>(workspace, jobs);
 }
 
 template <class S>
@@ -120,17 +132,40 @@ void Cuda<S>::sweep(const void* rule, detail::Sweep direction, const detail::Rul
 template <class S>
 template <detail::TermKind Kind>
 detail::TermKernel Cuda<S>::term_kernel() {
-  return reinterpret_cast<detail::TermKernel>(&detail::gpu::start_strips<S, Kind>);
+  return reinterpret_cast<detail::TermKernel>(&detail::gpu::term_kernels<S, Kind>);
+}
+
+template <class S>
+Index Cuda<S>::worth_saving([[maybe_unused]] const detail::AttentionProblem<Cuda>& problem) {
+  if constexpr (std::is_same_v<S, float>) {
+    if (detail::cuda_bfloat16 && detail::gpu::TilePlan(problem).obstacle() == nullptr)
+      return detail::gpu::TilePlan::saved_size(problem);
+  }
+  return 0;
 }
 
 template <class S>
 void Cuda<S>::attend(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem, View output) {
+  detail::cuda_path = {
+      false, std::is_same_v<S, float> ? "CudaOptions::bfloat16 is off" : "the backend is Cuda<double>"};
+  if constexpr (std::is_same_v<S, float>) {
+    if (problem.saved || detail::cuda_bfloat16) {
+      detail::gpu::TilePlan plan(problem);
+      const char* const obstacle = plan.obstacle();
+      detail::cuda_path = {obstacle == nullptr, obstacle == nullptr ? "" : obstacle};
+      if (obstacle == nullptr) return plan.run(workspace, detail::Sweep::forward, output, {});
+    }
+  }
   detail::gpu::attend<S>(workspace, problem, output, {});
 }
 
 template <class S>
 void Cuda<S>::attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem,
                               ConstView output_gradient) {
+  if constexpr (std::is_same_v<S, float>) {
+    if (problem.saved)
+      return detail::gpu::TilePlan(problem).run(workspace, detail::Sweep::backward, {}, output_gradient);
+  }
   detail::gpu::attend<S>(workspace, problem, {}, output_gradient);
 }
 

@@ -44,6 +44,7 @@ struct AtPlace {
 template <class Element>
 void launch(Index rows, Index cols, const Element& element) {
   if (rows <= 0 || cols <= 0) return;
+  note_launch(rows * cols);
   checked([&] {
     thrust::for_each_n(device_policy(), thrust::counting_iterator<Index>(0), rows * cols,
                        AtPlace<Element>{element, cols});

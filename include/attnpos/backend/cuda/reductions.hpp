@@ -1,7 +1,6 @@
 #pragma once
 
 #include <thrust/sort.h>
-#include <thrust/transform_reduce.h>
 
 #include "attnpos/backend/cuda/elementwise.hpp"
 
@@ -67,29 +66,6 @@ void sum_rows(const Workspace<Cuda<S>>& workspace, Rows<S> total, Index rows, co
   launch(1, total.cols, SumRows<S, Read<S>>{total, {partial.view()}, partial.rows, true});
 }
 
-template <class S>
-struct Square {
-  ConstRows<S> x;
-  ATTNPOS_HOST_DEVICE double operator()(Index n) const {
-    const auto value = static_cast<double>(x(n / x.cols, n % x.cols));
-    return value * value;
-  }
-};
-
-struct SumOfTwo {
-  ATTNPOS_HOST_DEVICE double operator()(double a, double b) const { return a + b; }
-};
-
-template <class S>
-double sum_squares(const Workspace<Cuda<S>>& workspace, ConstRows<S> x) {
-  PoolAllocator<S> allocator{workspace};
-  const thrust::counting_iterator<Index> first(0);
-  return checked([&] {
-    return thrust::transform_reduce(device_policy()(allocator), first, first + x.rows * x.cols, Square<S>{x},
-                                    0.0, SumOfTwo{});
-  });
-}
-
 /// Adds rows to a table after they have been sorted by their target. A common token has thousands of
 /// rows, so a first stage sums pieces of its run, and a second the pieces.
 template <class S>
@@ -136,7 +112,7 @@ void scatter_rows(const Workspace<Cuda<S>>& workspace, Rows<S> table, DeviceIndi
   run(Stage::number, 1);
   PoolAllocator<S> allocator{workspace};
   checked([&] {
-    thrust::stable_sort_by_key(device_policy()(allocator), targets.data(), targets.data() + x.rows,
+    thrust::stable_sort_by_key(device_policy(allocator), targets.data(), targets.data() + x.rows,
                                sources.data());
   });
   run(Stage::sum_pieces, x.cols);

@@ -61,6 +61,14 @@ struct RuleCalls {
 
 enum class Sweep { forward, backward };
 
+namespace rules {
+/// A user's rule with the kinds of its inputs.
+template <class Rule, bool HasStep, RuleInputKind... Kinds>
+struct BoundRule {
+  Rule rule;
+};
+}  // namespace rules
+
 /// A rule with its type erased.
 template <class S>
 struct CompiledRule {
@@ -69,6 +77,7 @@ struct CompiledRule {
   bool sums;
   bool additive;
   Weights weights;
+  void (*tiles)() = nullptr;  // gives its tensor-core kernels, on a backend that has those
 };
 
 }  // namespace detail

@@ -166,6 +166,16 @@ ATTNPOS_HOST_DEVICE Hidden<D> hide(Condition<V> condition, const Hidden<D>& scor
   return {condition || score.hidden, score.score};
 }
 
+/// Whatever a rule's `score` gave.
+template <class V, class Score>
+ATTNPOS_HOST_DEVICE auto as_hidden(const Score& score) {
+  return hide(Condition<V>{V(0)}, score);
+}
+template <class V, class D>
+ATTNPOS_HOST_DEVICE Hidden<D> as_hidden(const Hidden<D>& score) {
+  return score;
+}
+
 template <class A, class B>
 requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator+(const A& left, const B& right) {
   using V = LanesOf<A, B>;

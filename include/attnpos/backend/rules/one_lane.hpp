@@ -6,8 +6,11 @@
 
 namespace attnpos::detail {
 
+/// `quick` takes a device's own exponential and division, which lose a few bits.
+enum class Precision { full, quick };
+
 /// One number with the interface of rules::Wide: what a rule runs on in a GPU's thread.
-template <class S>
+template <class S, Precision P = Precision::full>
 struct OneLane {
   using Scalar = S;
   static constexpr Index size = 1;
@@ -20,7 +23,7 @@ struct OneLane {
   ATTNPOS_HOST_DEVICE void store(S* to) const { *to = value; }
   ATTNPOS_HOST_DEVICE void add_to(S* to) const { *to += value; }
   ATTNPOS_HOST_DEVICE static OneLane gather(const S* from, OneLane offsets) {
-    return from[static_cast<Index>(offsets.value)];
+    return from[static_cast<std::conditional_t<P == Precision::quick, int, Index>>(offsets.value)];
   }
   ATTNPOS_HOST_DEVICE static void add_to_two(S* to, Index gap, OneLane offsets, OneLane first,
                                              OneLane second) {
@@ -33,7 +36,12 @@ struct OneLane {
   ATTNPOS_HOST_DEVICE friend OneLane operator+(OneLane a, OneLane b) { return a.value + b.value; }
   ATTNPOS_HOST_DEVICE friend OneLane operator-(OneLane a, OneLane b) { return a.value - b.value; }
   ATTNPOS_HOST_DEVICE friend OneLane operator*(OneLane a, OneLane b) { return a.value * b.value; }
-  ATTNPOS_HOST_DEVICE friend OneLane operator/(OneLane a, OneLane b) { return a.value / b.value; }
+  ATTNPOS_HOST_DEVICE friend OneLane operator/(OneLane a, OneLane b) {
+#ifdef __CUDA_ARCH__
+    if constexpr (P == Precision::quick) return __fdividef(a.value, b.value);
+#endif
+    return a.value / b.value;
+  }
   ATTNPOS_HOST_DEVICE friend OneLane maximum(OneLane a, OneLane b) { return larger(a.value, b.value); }
   ATTNPOS_HOST_DEVICE friend OneLane minimum(OneLane a, OneLane b) { return smaller(a.value, b.value); }
   ATTNPOS_HOST_DEVICE friend OneLane round_down(OneLane a) { return std::floor(a.value); }
@@ -42,6 +50,9 @@ struct OneLane {
     return a.value < b.value ? yes : no;
   }
   ATTNPOS_HOST_DEVICE friend OneLane flushed_exp(OneLane x) {
+#ifdef __CUDA_ARCH__
+    if constexpr (P == Precision::quick) return x.value < -exponent_limit<S> ? S{0} : __expf(x.value);
+#endif
     return x.value < -exponent_limit<S> ? S{0} : std::exp(x.value);
   }
   ATTNPOS_HOST_DEVICE friend OneLane logarithm(OneLane x) { return std::log(x.value); }

@@ -71,12 +71,6 @@ concept Saturates = requires(const Rule rule) {
   rule.saturation;
 };
 
-/// A user's rule with the kinds of its inputs.
-template <class Rule, bool HasStep, RuleInputKind... Kinds>
-struct BoundRule {
-  Rule rule;
-};
-
 template <class V, class Bound>
 class Sweeper;
 
@@ -147,15 +141,6 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
     }
   }
 
-  template <class D>
-  ATTNPOS_HOST_DEVICE static Hidden<D> outcome(const Hidden<D>& score) {
-    return score;
-  }
-  template <class T>
-  ATTNPOS_HOST_DEVICE static auto outcome(const T& score) {
-    return hide(Condition<V>{V(0)}, score);
-  }
-
   template <bool Tracked, std::size_t... Ns>
   ATTNPOS_HOST_DEVICE auto step([[maybe_unused]] Index key, [[maybe_unused]] V score,
                                 std::index_sequence<Ns...>) const {
@@ -172,10 +157,11 @@ class Sweeper<V, BoundRule<Rule, HasStep, Kinds...>> {
                                  [[maybe_unused]] CurveReading<V>* readings,
                                  std::index_sequence<Ns...>) const {
     if constexpr (HasStep) {
-      return outcome(rule_.score(pair<Tracked>(key, before), Input<V, by_sum, Tracked>(sum),
-                                 input<Tracked, Kinds, Ns>(key, readings)...));
+      return as_hidden<V>(rule_.score(pair<Tracked>(key, before), Input<V, by_sum, Tracked>(sum),
+                                      input<Tracked, Kinds, Ns>(key, readings)...));
     } else {
-      return outcome(rule_.score(pair<Tracked>(key, before), input<Tracked, Kinds, Ns>(key, readings)...));
+      return as_hidden<V>(
+          rule_.score(pair<Tracked>(key, before), input<Tracked, Kinds, Ns>(key, readings)...));
     }
   }
 

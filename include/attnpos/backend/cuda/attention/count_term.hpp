@@ -97,7 +97,7 @@ class CountStrips final : public StripTerm<S> {
         cap_(static_cast<S>(term.table ? rows_.end - 1 : r.most_keys + 1)),
         gate_queries_(r, term.gate_keys ? term.queries : Operand<Cuda<S>>{}, r.problem.scale),
         queries_(r, term.table ? term.queries : Operand<Cuda<S>>{}, term.scale),
-        gate_keys_(r, term.gate_keys, PanelKind::keys, r.problem.head_size),
+        gate_keys_(r, term.gate_keys, PanelKind::key_vectors, r.problem.head_size),
         table_(r, term.table, PanelKind::table, r.problem.head_size),
         slopes_(r, term.slopes, PanelKind::table, 1),
         gates_(r.lanes_per(r.most_keys)),

@@ -60,7 +60,9 @@ class Tile {
   S scale_;
 };
 
-enum class PanelKind { keys, table };
+/// `key_vectors` are keys that only `dot` and `mix` read. Forward, those of one sequence are read in place,
+/// so that a decoded token does not copy the cache.
+enum class PanelKind { keys, key_vectors, table };
 
 template <class S>
 struct LoadPanel {
@@ -73,7 +75,7 @@ struct LoadPanel {
     const Index matrix = n / panel.rows;
     const Index r = n % panel.rows;
     const Range rows =
-        kind == PanelKind::keys ? strip.key_rows(strip.sequence(matrix)) : Range{0, source.rows};
+        kind != PanelKind::table ? strip.key_rows(strip.sequence(matrix)) : Range{0, source.rows};
     const Index group = group_of(matrix % strip.heads, strip.heads, source.cols / panel.cols);
     panel(matrix, r, c) = r < rows.size() ? source(rows.begin + r, group * panel.cols + c) : S{0};
   }
@@ -90,9 +92,9 @@ struct StorePanel {
   ATTNPOS_HOST_DEVICE void operator()(Index n, Index col) const {
     const Index own = n / gradient.rows;
     const Index r = n % gradient.rows;
-    const Range sequences = kind == PanelKind::keys ? Range{own, own + 1} : Range{0, strip.sequences.size()};
+    const Range sequences = kind != PanelKind::table ? Range{own, own + 1} : Range{0, strip.sequences.size()};
     const Range rows =
-        kind == PanelKind::keys ? strip.key_rows(strip.sequences.begin + own) : Range{0, target.rows};
+        kind != PanelKind::table ? strip.key_rows(strip.sequences.begin + own) : Range{0, target.rows};
     if (r >= rows.size()) return;
     const Index sharing = strip.heads / (target.cols / gradient.cols);
     S sum = 0;
@@ -120,15 +122,17 @@ struct SumLanes {
 template <class S>
 struct MixVisible {
   Strip<S> strip;
-  Matrices<S> sums, weights, panel;
+  Matrices<S> sums, weights;
+  ConstRows<S> source;
 
   ATTNPOS_HOST_DEVICE void operator()(Index n, Index c) const {
     const Query q = strip.query(n / sums.rows, n % sums.rows);
     S& sum = sums(q.matrix, q.lane, c);
     if (sum * 0 == 0) return;
     sum = 0;
+    const Index col = group_of(q.head, strip.heads, source.cols / sums.cols) * sums.cols + c;
     for (Index key = q.keys.begin; key < q.keys.end; ++key)
-      sum += q.at(weights, key) * panel(q.matrix, key, c);
+      sum += q.at(weights, key) * source(strip.first_key_row(q) + key, col);
   }
 };
 
@@ -137,12 +141,13 @@ template <class S>
 class Panel {
  public:
   Panel(Resources<S>& resources, const Operand<Cuda<S>>& source, PanelKind kind, Index size)
-      : values(resources.take(!source                   ? 0
-                              : kind == PanelKind::keys ? resources.most_keys
-                                                        : source.value.rows,
+      : values(resources.take(!source || in_place(resources, kind) ? 0
+                              : kind != PanelKind::table           ? resources.most_keys
+                                                                   : source.value.rows,
                               size)),
         source_(source),
         kind_(kind),
+        in_place_(in_place(resources, kind)),
         gradient_(resources.take(source.gradient ? values.rows : 0, size)) {}
 
   explicit operator bool() const { return static_cast<bool>(source_); }
@@ -153,20 +158,27 @@ class Panel {
   }
 
   void end(const Strip<S>& strip) const {
-    launch((kind_ == PanelKind::keys ? strip.sequences.size() : 1) * gradient_.rows, source_.gradient.cols,
+    launch((kind_ != PanelKind::table ? strip.sequences.size() : 1) * gradient_.rows, source_.gradient.cols,
            StorePanel<S>{kind_, strip, gradient_, source_.gradient});
   }
 
   /// out[r][q] = panel[r] . tile[q]
   void dot(const Strip<S>& strip, const Matrices<S>& out, Range rows, const Tile<S>& tile) const {
+    if (in_place_)
+      return multiply_in_place(strip, rows, {out, rows}, {tile.values, {0, strip.lanes}, true}, true);
     multiply(strip, rows, {out, rows}, {values, rows}, {tile.values, {0, strip.lanes}, true}, false);
   }
 
   /// tile.sums[q] += sum over r of weights[r][q] panel[r]. Keys and values come first in their tile.
   void mix(const Strip<S>& strip, const Tile<S>& tile, Range rows, const Matrices<S>& weights) const {
-    multiply(strip, rows, {tile.sums, {0, strip.lanes}}, {weights, rows, true}, {values, rows}, true);
-    if (kind_ == PanelKind::keys)
-      launch(strip.matrices() * strip.lanes, values.cols, MixVisible<S>{strip, tile.sums, weights, values});
+    if (in_place_) {
+      multiply_in_place(strip, rows, {tile.sums, {0, strip.lanes}}, {weights, rows, true}, false);
+    } else {
+      multiply(strip, rows, {tile.sums, {0, strip.lanes}}, {weights, rows, true}, {values, rows}, true);
+    }
+    if (kind_ != PanelKind::table)
+      launch(strip.matrices() * strip.lanes, values.cols,
+             MixVisible<S>{strip, tile.sums, weights, source_.value});
   }
 
   /// gradient[r] += sum over q of weights[r][q] tile[q]
@@ -204,8 +216,31 @@ class Panel {
         {strip.matrices(), out.whole.stride(), left.whole.stride(), right.whole.stride()}));
   }
 
+  static bool in_place(const Resources<S>& resources, PanelKind kind) {
+    return kind == PanelKind::key_vectors && !resources.backward() &&
+           resources.problem.layout->sequences() == 1;
+  }
+
+  /// out = source other, or out += other source. A batch has one head of each group.
+  void multiply_in_place(const Strip<S>& strip, Range rows, Part out, Part other, bool source_first) const {
+    const Index groups = source_.value.cols / values.cols;
+    const Index sharing = strip.heads / groups;
+    const Factor<Cuda<S>> source{source_.value.block(rows, {0, values.cols})};
+    const Index other_stride = sharing * other.whole.stride();
+    for (Index head = 0; head < sharing && rows.size() > 0; ++head) {
+      gemm(
+          gemm_call<Cuda<S>>(out.whole.first(out.rows), source_first ? source : other.factor(),
+                             source_first ? other.factor() : source, !source_first,
+                             {groups, sharing * out.whole.stride(), source_first ? values.cols : other_stride,
+                              source_first ? other_stride : values.cols}));
+      out.whole.data += out.whole.stride();
+      other.whole.data += other.whole.stride();
+    }
+  }
+
   Operand<Cuda<S>> source_;
   PanelKind kind_;
+  bool in_place_;
   Matrices<S> gradient_;
 };
 

@@ -53,7 +53,9 @@ class RuleInput {
       : input_(input),
         queries_(r, input.second ? input.first : Source{}, input.scale),
         panel_(r, input.kind == Kind::per_key ? input.first : input.second,
-               curve() ? PanelKind::table : PanelKind::keys,
+               curve()        ? PanelKind::table
+               : input.second ? PanelKind::key_vectors
+                              : PanelKind::keys,
                input.second ? input.first.value.cols / r.problem.heads : 1),
         values(input.kind == Kind::per_key ? panel_.values : r.lanes_per(rows(r))),
         gradient(r.lanes_per(r.backward() ? rows(r) : 0)) {}

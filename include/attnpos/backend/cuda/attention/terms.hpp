@@ -11,12 +11,20 @@
 #include "attnpos/backend/cuda/attention/rule_term.hpp"
 #include "attnpos/backend/cuda/attention/span_term.hpp"
 #include "attnpos/backend/cuda/attention/walk_term.hpp"
+#include "attnpos/backend/cuda/tiles/call.hpp"
 
 namespace attnpos::detail::gpu {
 
-/// What a TermKernel points to.
 template <class S>
-using StartStrips = std::unique_ptr<StripTerm<S>> (*)(Resources<S>&, const KernelTerm<Cuda<S>>&);
+struct TermKernels {
+  std::unique_ptr<StripTerm<S>> (*start_strips)(Resources<S>&, const KernelTerm<Cuda<S>>&);
+  TileKernels (*counting_tiles)(bool with_gate_keys) = nullptr;
+};
+
+template <class S>
+TermKernels<S> kernels_of(TermKernel kernel) {
+  return reinterpret_cast<TermKernels<S> (*)()>(kernel)();
+}
 
 template <class S, TermKind Kind>
 std::unique_ptr<StripTerm<S>> start_strips([[maybe_unused]] Resources<S>& r,
@@ -33,6 +41,20 @@ std::unique_ptr<StripTerm<S>> start_strips([[maybe_unused]] Resources<S>& r,
   if constexpr (Kind == TermKind::leftover) strips = new LeftoverStrips<S>(std::get<LeftoverTerm<B>>(term));
   if constexpr (Kind == TermKind::rule) strips = new RuleStrips<S>(r, std::get<RuleTerm<B>>(term));
   return std::unique_ptr<StripTerm<S>>(strips);
+}
+
+template <class Counting, class Gated>
+TileKernels counting_tiles(bool with_gate_keys) {
+  return with_gate_keys ? tile_kernels<Gated>() : tile_kernels<Counting>();
+}
+
+/// What a TermKernel points to.
+template <class S, TermKind Kind>
+TermKernels<S> term_kernels() {
+  TermKernels<S> kernels{start_strips<S, Kind>};
+  if constexpr (Kind == TermKind::counted_table && std::is_same_v<S, float>)
+    kernels.counting_tiles = counting_tiles<CountingBound, GatedCountingBound>;
+  return kernels;
 }
 
 }  // namespace attnpos::detail::gpu

@@ -19,14 +19,14 @@ class StripWorker {
         backward_(r.backward()),
         queries_(r, problem_.queries, problem_.scale),
         output_(r, {output_gradient, output}, 1),
-        keys_(r, problem_.keys, PanelKind::keys, problem_.key_size()),
-        values_(r, problem_.values, PanelKind::keys, problem_.head_size),
+        keys_(r, problem_.keys, PanelKind::key_vectors, problem_.key_size()),
+        values_(r, problem_.values, PanelKind::key_vectors, problem_.head_size),
         weights_(r.lanes_per(r.most_keys)),
         kept_(problem_.dropout.row_keys ? r.lanes_per(r.most_keys) : weights_),
         gradient_(r.lanes_per(backward_ ? r.most_keys : 0)),
         sink_weights_(r.lanes_per(1)) {
     for (std::size_t n = 0; n < problem_.terms.size(); ++n)
-      terms_.push_back(reinterpret_cast<StartStrips<S>>(problem_.term_kernels[n])(r, problem_.terms[n]));
+      terms_.push_back(kernels_of<S>(problem_.term_kernels[n]).start_strips(r, problem_.terms[n]));
   }
 
   void begin(const Strip<S>& strip) {
