@@ -41,7 +41,7 @@ def main() -> None:
             sys.exit("error: ptxas named no tile kernel")
         for direction, rule, inputs, size, target, spilled, registers in sorted(found):
             name = rule + " + a product" * inputs.endswith(")3")
-            print(f"{target} {direction:9}{name:28}{size:>4}{registers:>5} registers{spilled:>6} bytes spilled", flush=True)
+            print(f"{target} {direction:9}{name:28}{size:>4}{registers:>5} registers{spilled:>6} bytes spilled")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ struct OneLane {
   ATTNPOS_HOST_DEVICE void store(S* to) const { *to = value; }
   ATTNPOS_HOST_DEVICE void add_to(S* to) const { *to += value; }
   ATTNPOS_HOST_DEVICE static OneLane gather(const S* from, OneLane offsets) {
-    return from[static_cast<std::conditional_t<P == Precision::quick, int, Index>>(offsets.value)];
+    return from[static_cast<Index>(offsets.value)];
   }
   ATTNPOS_HOST_DEVICE static void add_to_two(S* to, Index gap, OneLane offsets, OneLane first,
                                              OneLane second) {

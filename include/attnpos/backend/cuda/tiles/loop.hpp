@@ -106,9 +106,7 @@ struct BlockTiles {
 
 /// exp(score - offset), as the other kernels limit it.
 ATTNPOS_WARP float weight_of(float score, float offset) {
-  return flushed_exp(
-             OneLane<float, Precision::quick>(smaller(score - offset, float{largest_exponent<float>})))
-      .value;
+  return flushed_exp(QuickLane(smaller(score - offset, float{largest_exponent<float>}))).value;
 }
 
 template <class Bound, int Size>
@@ -215,7 +213,7 @@ struct ForwardTiles {
     if (scorer.spare()) return;
     const HeadTable& to = call.output.table;
     const Index query = tiles.query_number(scorer.row());
-    const float inverse = (OneLane<float, Precision::quick>(1) / total).value;
+    const float inverse = (QuickLane(1) / total).value;
     ATTNPOS_UNROLL
     for (int n = 0; n < Sums<Size>::per_row; ++n) {
       if (own_column(n) >= to.size) continue;

@@ -9,6 +9,33 @@ namespace attnpos::detail::gpu {
 /// A thread's 16 keys of one query.
 using Row = float[Scores::per_row];
 
+using QuickLane = OneLane<float, Precision::quick>;
+
+/// Where a curve was read: between this row and the next.
+struct Reading {
+  int row = 0;
+  float share = 0;  // of the next
+};
+
+/// As rules::Curve, but with no branch, which would keep more numbers alive than a thread has registers.
+template <unsigned By>
+struct RowCurve {
+  const float* rows;
+  int last;
+  Reading* reading;
+
+  template <class Position>
+  ATTNPOS_HOST_DEVICE auto operator()(const Position& position) const {
+    const auto p = rules::lift<QuickLane>(position);
+    const float at = fminf(fmaxf(p.value.value, 0), static_cast<float>(last));  // a NaN becomes 0
+    const int row = static_cast<int>(at);
+    *reading = {row, at - static_cast<float>(row)};
+    const float rise = rows[smaller(row + 1, last)] - rows[row];
+    return rules::chain<QuickLane>(rows[row] + reading->share * rise, rules::Dual<QuickLane, By>(), 1, p,
+                                   p.value.value < 0 ? 0 : rise);
+  }
+};
+
 template <class Bound>
 class Scorer;
 
@@ -16,10 +43,10 @@ class Scorer;
 /// what rules::Sweeper does, but a row's keys lie in four threads.
 template <class Rule, bool HasStep, RuleInputKind... Kinds>
 class Scorer<rules::BoundRule<Rule, HasStep, Kinds...>> {
-  using V = OneLane<float, Precision::quick>;
+  using V = QuickLane;
   using Kind = RuleInputKind;
   using Numbers = std::make_index_sequence<sizeof...(Kinds)>;
-  using Readings = rules::CurveReading<V>[sizeof...(Kinds) + 1];
+  using Readings = Reading[sizeof...(Kinds) + 1];
   static constexpr bool counts = std::is_same_v<Rule, CountingRule>;
   static constexpr int keys = Scores::per_row;
 
@@ -178,7 +205,7 @@ class Scorer<rules::BoundRule<Rule, HasStep, Kinds...>> {
     constexpr unsigned by = Tracked ? rules::by_input << N : 0;
     [[maybe_unused]] const HeadTable& table = call_.inputs[N];
     if constexpr (K == Kind::query_curve) {
-      return rules::Curve<V, by>{table.values + table.at(row_, head_), table.size - 1, 1, readings + N};
+      return RowCurve<by>{table.values + table.at(row_, head_), table.size - 1, readings + N};
     } else if constexpr (K == Kind::pair_product) {
       return rules::Dual<V, by>(V(product));
     } else {
@@ -295,18 +322,17 @@ class Scorer<rules::BoundRule<Rule, HasStep, Kinds...>> {
   }
 
   template <Kind K, std::size_t N, bool Depends>
-  ATTNPOS_WARP void collect(float& of_product, int key, float gradient,
-                            const rules::CurveReading<V>& reading) {
+  ATTNPOS_WARP void collect(float& of_product, int key, float gradient, const Reading& reading) {
     const HeadTable& table = call_.inputs[N];
     if (!Depends) return;
     if (K == Kind::pair_product) {
       of_product += gradient;
     } else if (K == Kind::per_key) {
       atomic_add(table.gradient + table.at(key_row(key), head_), gradient);
-    } else if (K == Kind::query_curve && !reading.at_end) {
-      float* const below = table.gradient + table.at(row_, head_) + static_cast<int>(reading.offset.value);
-      atomic_add(below, gradient - gradient * reading.share.value);
-      atomic_add(below + 1, gradient * reading.share.value);
+    } else if (K == Kind::query_curve && reading.row < table.size - 1) {
+      float* const below = table.gradient + table.at(row_, head_) + reading.row;
+      atomic_add(below, gradient - gradient * reading.share);
+      atomic_add(below + 1, gradient * reading.share);
     } else {
       totals_[N] += gradient;
     }
