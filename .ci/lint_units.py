@@ -1,7 +1,8 @@
 """Writes a compile database for clang-tidy that has each C++ file once, and lists its units, the slowest first.
 
 Most of clang-tidy's time goes into the headers, which it reads again for each unit. So it gets the files that
-CMake has joined, the small programs as one, and the precompiled library's declarations spare it the templates that library.cpp covers.
+CMake has joined, and the small programs as one. The precompiled library's declarations spare it the templates
+that library.cpp covers.
 """
 
 import json

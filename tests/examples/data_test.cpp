@@ -192,7 +192,7 @@ BOOST_AUTO_TEST_CASE(class_folders_load_in_their_usual_layouts) {
 }
 
 BOOST_AUTO_TEST_CASE(emnist_loads_under_its_own_names_and_upright) {
-  for (const std::string& split : Words{"train", "test"}) {
+  for (const std::string& split : std::vector<std::string>{"train", "test"}) {
     write("emnist-letters-" + split + "-images-idx3-ubyte", idx({1, 2, 3}, "abcdef"));
     write("emnist-letters-" + split + "-labels-idx1-ubyte", idx({1}, {1}));
   }

@@ -199,9 +199,10 @@ class TilePlan {
   HeadTable table_product(const Operand<B>& queries, const Operand<B>& table, float scale) {
     const Index rows = queries.value.rows;
     const Index cols = problem_.heads * table.value.rows;
+    Values<B> gradient;  // nvcc 13.0 crashes on a Values<B>{} here
+    if (direction_ == Sweep::backward) gradient = workspace_.zeros(rows, cols);
     const TableProduct& p = table_products_.emplace_back(
-        TableProduct{queries, table, scale, workspace_.allocate(rows, cols),
-                     direction_ == Sweep::backward ? workspace_.zeros(rows, cols) : Values<B>{}});
+        TableProduct{queries, table, scale, workspace_.allocate(rows, cols), gradient});
     for_each_head(p, [&](Range of_queries, Range of_table, Range of_z) {
       multiply(p.z.view().col_range(of_z), {queries.value.col_range(of_queries)},
                {table.value.col_range(of_table), true}, scale, false);
