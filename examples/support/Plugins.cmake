@@ -29,7 +29,7 @@ attnpos_describe_plugin(cpu "${compiler}" "${libraries}")
 
 if(ATTNPOS_CUDA)
   string(REGEX MATCH "[0-9]+|native" architecture "${CMAKE_CUDA_ARCHITECTURES};75")
-  string(REGEX REPLACE "^[0-9]" "sm_\\0" architecture ${architecture})
+  string(REGEX REPLACE "[0-9]+" "sm_\\0" architecture ${architecture})
   add_dependencies(examples_check attnpos_on_cuda_float)
   attnpos_describe_plugin(cuda
     "${CMAKE_CUDA_COMPILER};-x;cu;-arch=${architecture};-Xcompiler;-fPIC;-DEIGEN_NO_CUDA;-DATTNPOS_EXAMPLES_ON_CUDA;-DATTNPOS_PRECOMPILED_CUDA"

@@ -77,9 +77,9 @@ BOOST_AUTO_TEST_CASE(a_decoded_token_allocates_nothing_and_does_not_copy_the_cac
 BOOST_AUTO_TEST_CASE(a_hosts_own_memory_and_stream_serve_the_functional_form) {
   on_both_paths([] {
     Random random(1);
-    const RowMajorMatrix<float> packed = noise(9, 3 * 8, random).cast<float>();  // q, k and v side by side
+    const RowMajorMatrix<float> packed = noise(9, 24, random).cast<float>();  // q, k and v side by side
     const RowMajorMatrix<float> direction = noise(9, 8, random).cast<float>();
-    RowMajorMatrix<float> results = RowMajorMatrix<float>::Zero(9, 2 * 8);
+    RowMajorMatrix<float> results = RowMajorMatrix<float>::Zero(9, 16);
     AttentionFunction<CoPE<>, Device> attend({.heads = 2, .head_size = 4}, {3});
     shake(attend.parameters(), random);
     int stream = 0;  // any address will do here

@@ -19,7 +19,7 @@ struct WithBFloat16 {
   WithBFloat16(const WithBFloat16&) = delete;
   WithBFloat16& operator=(const WithBFloat16&) = delete;
   ~WithBFloat16() {
-    configure_cuda({});
+    detail::cuda_bfloat16 = false;
     detail::gpu::emulated_order = 0;
   }
 };

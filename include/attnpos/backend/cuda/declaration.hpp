@@ -46,8 +46,7 @@ struct Cuda {
     ~OnStream() {
       try {
         hand_over_to(outer_);
-      } catch (
-          const Error&) {  // NOLINT(bugprone-empty-catch): a fault of the device persists for the next call
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next call reports it
       }
       detail::cuda_stream = outer_;
     }
@@ -59,7 +58,7 @@ struct Cuda {
   static void hand_over_to(void* stream);
   /// A buffer is reused before the device is done with it, so threads with streams of their own share no
   /// pool.
-  static const Workspace& pool_for(const Workspace& of_model) {
+  static Workspace pool_for(const Workspace& of_model) {
     if (detail::cuda_stream == nullptr) return of_model;
     thread_local const Workspace own = Workspace::pooled();
     return own;

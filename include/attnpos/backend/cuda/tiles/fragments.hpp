@@ -11,6 +11,7 @@
 
 // Tiles in shared memory, their products in registers, and sums along a row. A warp has 16 rows; a thread has
 // a quarter of two of them.
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small
 namespace attnpos::detail::gpu {
 
 ATTNPOS_WARP int lane() { return thread_index() % 32; }
@@ -188,3 +189,4 @@ ATTNPOS_WARP float scan_row(float (&x)[Scores::per_row], bool from_lower) {
 }
 
 }  // namespace attnpos::detail::gpu
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

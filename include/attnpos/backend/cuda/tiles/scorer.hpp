@@ -36,6 +36,10 @@ struct RowCurve {
   }
 };
 
+ATTNPOS_HOST_DEVICE constexpr bool depends_on(unsigned variables, unsigned one) {
+  return (variables & one) != 0;
+}
+
 template <class Bound>
 class Scorer;
 
@@ -311,11 +315,11 @@ class Scorer<rules::BoundRule<Rule, HasStep, Kinds...>> {
   ATTNPOS_WARP void distribute(Gradients& gradients, int n, [[maybe_unused]] int key, float incoming,
                                const rules::Dual<V, By>& x, [[maybe_unused]] const Readings& readings,
                                std::index_sequence<Ns...>) {
-    if ((By & rules::by_score) != 0)
+    if (depends_on(By, rules::by_score))
       gradients.before[n] += incoming * x.template slope<rules::by_score>().value;
-    if ((By & rules::by_content) != 0)
+    if (depends_on(By, rules::by_content))
       gradients.content[n] += incoming * x.template slope<rules::by_content>().value;
-    (collect<Kinds, Ns, (By & (rules::by_input << Ns)) != 0>(
+    (collect<Kinds, Ns, depends_on(By, rules::by_input << Ns)>(
          gradients.product[n], key, incoming * x.template slope<(rules::by_input << Ns)>().value,
          readings[Ns]),
      ...);
