@@ -66,7 +66,8 @@ def precompiled(tmp_path_factory):
         header.write_text(f"#include <{name}>\n")
         options = ["-fpch-instantiate-templates"] if compiler == "clang++" else []
         run(compiler, *compile_flags(), *WARNINGS, *options, "-x", "c++-header", header, "-o", f"{header}.gch")
-        return ["-Winvalid-pch", "-include", header]
+        # GCC 12 does not keep a header's diagnostic pragmas in its precompiled form.
+        return ["-Winvalid-pch", "-Wno-ignored-attributes", "-include", header]
 
     return flags
 
