@@ -18,7 +18,7 @@ def cope(q: Tensor, k: Tensor, v: Tensor, table: Tensor, hidden: Tensor, rate: f
     scores = (q @ k.mT).masked_fill(hidden, -torch.inf)
     positions = scores.sigmoid().flip(-1).cumsum(-1).flip(-1).clamp(max=len(table) - 1)
     whole = positions.floor()
-    by_position = q @ table[: k.shape[-2] + 1].T
+    by_position = (q @ table[: k.shape[-2] + 1].T).to(positions.dtype)  # they differ under autocast
     below = by_position.gather(-1, whole.long())
     above = by_position.gather(-1, positions.ceil().long())
     return dropout((scores + torch.lerp(below, above, positions - whole)).softmax(-1), rate) @ v
