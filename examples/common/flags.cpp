@@ -67,6 +67,21 @@ Json absolute_paths(const Json& value) {
   return all;
 }
 
+/// Each of the `points` with each value of one more flag.
+std::vector<SweepPoint> combined(const std::vector<SweepPoint>& points, const std::string& name,
+                                 const Json& values, bool in_label) {
+  std::vector<SweepPoint> all;
+  for (const SweepPoint& point : points) {
+    for (const Json& value : values) {
+      SweepPoint& next = all.emplace_back(point);
+      next.values[name] = value;
+      if (in_label)
+        next.label += fmt::format("{}{} {}", next.label.empty() ? "" : " ", name, as_argument(value));
+    }
+  }
+  return all;
+}
+
 CLI::Validator whole_number(Index least, Index most = 1'000'000'000) {
   return within(least, most, fmt::format("a whole number from {} to {}", least, most));
 }
@@ -329,16 +344,7 @@ void Flags::refuse_lists(const std::string& when, const Words& allowed) const {
 std::vector<SweepPoint> Flags::points() const {
   std::vector<SweepPoint> all(1);
   for (const StoredFlag& flag : state_->stored) {
-    if (!flag.values.is_array()) continue;
-    std::vector<SweepPoint> longer;
-    for (const SweepPoint& shorter : all) {
-      for (const Json& value : flag.values) {
-        SweepPoint& next = longer.emplace_back(shorter);
-        next.values[flag.name] = value;
-        next.label += fmt::format("{}{} {}", next.label.empty() ? "" : " ", flag.name, as_argument(value));
-      }
-    }
-    all = longer;
+    if (flag.values.is_array()) all = combined(all, flag.name, flag.values, true);
   }
   return all;
 }
@@ -381,19 +387,12 @@ Json Flags::settings() const {
 }
 
 std::vector<Variant> Flags::conditions() const {
-  std::vector<Variant> all(1);
-  for (const auto& [name, values] : state_->number_lists) {
-    std::vector<Variant> longer;
-    for (const Variant& shorter : all) {
-      for (const Index value : *values) {
-        Variant& next = longer.emplace_back(shorter);
-        next.settings[name] = value;
-        if (values->size() > 1)
-          next.condition += fmt::format("{}{} {}", next.condition.empty() ? "" : " ", name, value);
-      }
-    }
-    all = longer;
-  }
+  std::vector<SweepPoint> points(1);
+  for (const auto& [name, values] : state_->number_lists)
+    points = combined(points, name, *values, values->size() > 1);
+  std::vector<Variant> all;
+  for (const SweepPoint& point : points)
+    all.push_back({.encoding = {}, .condition = point.label, .settings = point.values});
   return all;
 }
 
@@ -418,7 +417,8 @@ std::string Flags::command() const {
     const Json value = flag.recorded();
     if (value == (flag.preferred.is_null() ? state_->default_of(flag) : flag.preferred)) continue;
     // Paths may hold commas, so their flag repeats.
-    for (const Json& item : flag.is_path&& value.is_array() ? value : Json::array({value})) {
+    const bool repeats = flag.is_path && value.is_array();
+    for (const Json& item : repeats ? value : Json::array({value})) {
       command += item.is_boolean() ? (item == true ? " --" : " --no-") + flag.name
                                    : " --" + flag.name + " " + shell_quoted(as_argument(item));
     }

@@ -20,8 +20,7 @@ struct Band {
 std::vector<Band> test_bands(const Puzzle& puzzle, Index held_out, Random random) {
   std::vector<Band> bands;
   for (const bool beyond : {false, true}) {
-    const Index first = beyond ? puzzle.longest + 1 : puzzle.shortest;
-    const Index lengths = (beyond ? puzzle.farthest : puzzle.longest) - first + 1;
+    const auto [first, lengths] = lengths_of(puzzle, beyond);
     const Index width = divide_up(lengths, bands_of_length);
     for (Index n = 0; n < held_out; ++n) {
       const Index step = n * lengths / held_out;

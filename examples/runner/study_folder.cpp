@@ -91,20 +91,20 @@ void StudyFolder::follow(const Json& earlier, const StudyDescription& descriptio
           " was written by a newer attnpos, in format ", earlier.at("version"));
   // A sweep has one fingerprint for each point, and may gain points.
   Json& now = about_["data_fingerprint"];
-  Json before = earlier.at("data_fingerprint");
+  const Json& before = earlier.at("data_fingerprint");
+  bool same = now == before;
   if (now.is_object() && before.is_object()) {
-    Json joined = before;
-    joined.update(now);
-    now.update(before);
-    before = Json(nlohmann::json(joined));  // both in one order
-    now = Json(nlohmann::json(now));
+    same = true;
+    for (const auto& point : before.items()) {
+      if (!now.contains(point.key())) now[point.key()] = point.value();
+      same = same && now[point.key()] == point.value();
+    }
   }
-  const bool other_decoder = now != before && description.decoded_images &&
-                             !earlier.contains("decoded_images") &&
+  const bool other_decoder = !same && description.decoded_images && !earlier.contains("decoded_images") &&
                              earlier.at("summary") == description.summary;
   if (other_decoder)
     say("This run began with another image decoder, so only the images' number and size are compared");
-  require(now == before || other_decoder, "the data is not what the run in ", path_.string(),
+  require(same || other_decoder, "the data is not what the run in ", path_.string(),
           " began with; give the same --data, or choose another --out");
   // Lists that changed add a line, so that the lines together repeat all that the folder holds.
   const auto commands = earlier.at("command").get<std::string>();

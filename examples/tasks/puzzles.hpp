@@ -31,10 +31,19 @@ void check_lengths(const Puzzle& puzzle);
 /// An example of that length. It throws if the generator has made a faulty one.
 Example draw_example(const Puzzle& puzzle, Index length, Random& random);
 
-/// One of the lengths of training, or of those beyond.
-inline Index draw_length(const Puzzle& puzzle, bool longer, Random& random) {
+struct Lengths {
+  Index first, count;
+};
+
+/// Of training, or those beyond.
+inline Lengths lengths_of(const Puzzle& puzzle, bool longer) {
   const Index first = longer ? puzzle.longest + 1 : puzzle.shortest;
-  return first + random.below((longer ? puzzle.farthest : puzzle.longest) - first + 1);
+  return {first, (longer ? puzzle.farthest : puzzle.longest) - first + 1};
+}
+
+inline Index draw_length(const Puzzle& puzzle, bool longer, Random& random) {
+  const auto [first, count] = lengths_of(puzzle, longer);
+  return first + random.below(count);
 }
 
 }  // namespace attnpos::examples
