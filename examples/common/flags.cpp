@@ -32,8 +32,6 @@ struct StoredFlag {
 
 namespace {
 
-const Words preset_names{"smoke", "quick", "paper"};
-
 std::string as_argument(const Json& value) {
   if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
   Words items;
@@ -95,6 +93,8 @@ struct Flags::State {
   std::vector<StoredFlag> stored = {};
   Words resuming_arguments = {};
   std::vector<std::pair<std::string, const Indices*>> number_lists = {};
+  Words preset_names = {"smoke", "quick", "paper"};
+  Json full_preset = {};
 
   template <class T>
   CLI::Option* store(const std::string& name, T& target, const Presets<T>& defaults, CLI::Option* option) {
@@ -142,8 +142,8 @@ struct Flags::State {
   }
 
   const Json& default_of(const StoredFlag& flag) const {
-    return flag
-        .defaults[std::find(preset_names.begin(), preset_names.end(), common.preset) - preset_names.begin()];
+    if (common.preset == "full" && full_preset.contains(flag.name)) return full_preset[flag.name];
+    return flag.defaults[common.preset == "smoke" ? 0 : common.preset == "paper" ? 2 : 1];
   }
 
   Json earlier_flags() const {
@@ -198,7 +198,7 @@ Flags::Flags(const std::string& experiment, const std::string& description, cons
   state_
       ->setting<std::string>("preset", c.preset, {"quick"},
                              "smoke takes seconds, quick minutes; paper is the published set-up")
-      ->check(CLI::IsMember(preset_names));
+      ->check(CLI::IsMember(&state_->preset_names));
   state_->list(
       "encoding", c.encodings, default_encodings,
       fmt::format(
@@ -283,6 +283,14 @@ void Flags::setting(const std::string& name, bool& target, const Presets<bool>& 
 void Flags::data_path(const std::string& name, std::string& target, const std::string& help) {
   state_->setting<std::string>(name, target, {""}, help);
   state_->stored.back().is_path = true;
+}
+
+void Flags::full_preset(const Json& differences) {
+  state_->preset_names.emplace_back("full");
+  state_->full_preset = differences;
+  CLI::Option* preset = state_->app.get_option("--preset");
+  preset->description(fmt::format("{}. full is the published task with a model for a CPU: quick with {}",
+                                  preset->get_description(), differences.dump()));
 }
 
 void Flags::for_older_runs(const std::string& name, const Json& value) {

@@ -11,7 +11,8 @@
 
 namespace attnpos::examples {
 
-/// A flag's default under the presets smoke, quick and paper.
+/// A flag's default under the presets smoke, quick and paper. The preset full is quick, but for what the
+/// experiment gives to `Flags::full_preset`.
 template <class T>
 struct Presets {
   Presets(T all) : values{all, all, all} {}
@@ -78,6 +79,9 @@ class Flags {
   /// A file or folder of data. A resumed run finds it from any working folder, and it may move: what is
   /// compared is its contents.
   void data_path(const std::string& name, std::string& target, const std::string& help);
+
+  /// Offers --preset full. `differences` from quick, by name, stand in --help; `prefer` may add to them.
+  void full_preset(const Json& differences);
 
   /// What a run from before the setting existed was made with.
   void for_older_runs(const std::string& name, const Json& value);

@@ -78,7 +78,8 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
       .generate =
           [&](const std::string& split, const Json& condition, Random& random, Vocabulary& vocabulary) {
             const double pass_weight = split == "longer" ? 100 : split == "shorter" ? 10 : 50;
-            return generate_program({condition["variables"], statements, pass_weight}, random, vocabulary);
+            const Index most = split == "short" ? std::max<Index>(3, statements / 4) : statements;
+            return generate_program({condition["variables"], most, pass_weight}, random, vocabulary);
           },
       .most_tokens = [&] { return 4 * statements + 2; },
       .summary =
@@ -95,7 +96,10 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
           },
       .subsets = {{"mixed", sets_several_variables}},
       .read = read_programs,
-      .write = write_programs};
+      .write = write_programs,
+      .full_preset = {{"statements", 512}, {"programs", 100000}, {"short-share", 0.75}, {"steps", 4000}, {"width", 48},
+                      {"layers", 3}, {"optimizer", "muon"}, {"rate", 5e-3}},
+      .has_short_examples = true};
   return run_task(counting, name, catalogue, argc, argv);
 }
 

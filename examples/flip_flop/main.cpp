@@ -57,7 +57,8 @@ int main(int argc, char** argv) {
             },
         .published_note =
             "Golovneva et al. 2024, with 512 tokens and 4 layers of width 256 (--preset paper). Their one "
-            "figure out of distribution stands under sparse."};
+            "figure out of distribution stands under sparse.",
+        .full_preset = {{"tokens", 512}}};
     return run_task(task, task.name, Catalogue::for_sequences(), argc, argv);
   });
 }

@@ -39,6 +39,7 @@ int main(int argc, char** argv) {
             },
         .generate =
             [&](const std::string& split, const Json&, Random& random, Vocabulary&) {
+              if (split == "short") return generate_selective_copy(divide_up(symbols, 4), divide_up(symbols, 4), random);
               return generate_selective_copy(symbols,
                                              split == "dense"    ? symbols / 2
                                              : split == "sparse" ? 2 * symbols
@@ -61,7 +62,9 @@ int main(int argc, char** argv) {
         .preferred_settings =
             [&](const CommonFlags&) {
               return Json{{"positions", 2 * symbols}};
-            }};
+            },
+        .full_preset = {{"tokens", 256}, {"short-share", 0.75}},
+        .has_short_examples = true};
     return run_task(task, task.name, Catalogue::for_sequences(), argc, argv);
   });
 }

@@ -27,7 +27,13 @@ class Experiment {
     flags_.setting("test-" + task.noun, source_.test_size, {100, 1000, 1000}, 1,
                    "Generated for validation and for each test");
     flags_.setting("data-seed", source_.seed, 0, 0, "Of the generated data, which all runs share");
+    if (task.has_short_examples) {
+      flags_.setting("short-share", source_.short_share, 0, 0, 1,
+                     fmt::format("Of the training {}: these get a quarter of the length", task.noun));
+      flags_.for_older_runs("short-share", 0);
+    }
     decoder_.add_flags(flags_, task.defaults);
+    if (!task.full_preset.is_null()) flags_.full_preset(task.full_preset);
     saved_.add_flags(flags_);
     flags_.argument("split", splits_,
                     fmt::format("With --model: any of train valid {}{} [the tests]",
@@ -249,9 +255,10 @@ class Experiment {
         study.runs.add({variant}, flags_.common().seeds);
       }
     }
+    const std::string mixture = source_.short_share > 0 ? fmt::format(", {:g}% of them a quarter as long", 100 * source_.short_share) : "";
     description.summary = source_.folder.empty()
-                              ? fmt::format("{} {} {}; {}", fmt::join(training_sizes_, ", "), task_.noun,
-                                            task_.summary(), decoder_.summary())
+                              ? fmt::format("{} {} {}{}; {}", fmt::join(training_sizes_, ", "), task_.noun,
+                                            task_.summary(), mixture, decoder_.summary())
                               : fmt::format("{} {} from files; {}", data->begin()->second.train.size(),
                                             task_.noun, decoder_.summary());
     if (training_sizes_.size() > 1)

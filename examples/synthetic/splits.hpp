@@ -25,6 +25,7 @@ struct SplitSource {
   Index test_size = 0;
   Index seed = 0;
   std::filesystem::path folder = {};
+  double short_share = 0;  // of the training examples
 
   bool has(const std::string& split) const {
     return folder.empty() || split == "test" || std::filesystem::exists(file(split));
@@ -35,7 +36,9 @@ struct SplitSource {
     if (!folder.empty()) return task.read(file(split), vocabulary);
     Random random = Random(seed).fork(split);
     Examples examples(split == "train" ? condition.at(task.noun).get<Index>() : test_size);
-    for (Example& example : examples) example = task.generate(split, condition, random, vocabulary);
+    const double short_ones = split == "train" ? short_share * static_cast<double>(examples.size()) : 0;
+    for (Index n = 0; n < std::ssize(examples); ++n)
+      examples[n] = task.generate(static_cast<double>(n) < short_ones ? "short" : split, condition, random, vocabulary);
     return examples;
   }
 

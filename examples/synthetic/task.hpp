@@ -40,6 +40,10 @@ struct Task {
   /// For a task that has files.
   std::function<Examples(const std::filesystem::path&, Vocabulary&)> read = {};
   std::function<void(const std::filesystem::path&, const Examples&, const Vocabulary&)> write = {};
+  /// How --preset full differs from quick, if the task has it.
+  Json full_preset = {};
+  /// Whether `generate` knows the split "short": training examples of a quarter of the length.
+  bool has_short_examples = false;
 };
 
 /// The whole experiment, as `examples/run command`. Returns the exit code.

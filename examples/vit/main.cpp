@@ -52,6 +52,7 @@ struct VitSettings {
                              .optimizer = {"muon", "muon", "adam"},
                              .schedule = {"linear", "linear", "constant"},
                              .warmup = 0.03});
+    flags.full_preset({{"epochs", 12}, {"crop", 2}});
   }
 
   VisionOptions model_options(ImageShape image, Index classes, std::uint64_t seed) const {
