@@ -1,7 +1,8 @@
-// Whole training steps, and decoding. It leaves its first weights in the folder, for PyTorch.
+// Whole training steps, decoding and scoring. It leaves its first weights in the folder, for PyTorch.
 #include "attnpos/attnpos.hpp"
 #include "attnpos/io/checkpoint.hpp"
 #include "attnpos/io/gpt2.hpp"
+#include "attnpos/io/llama.hpp"
 #include "worker.hpp"
 
 namespace attnpos::benchmarks {
@@ -95,12 +96,17 @@ Job train_vision_transformer(Folder& folder) {
       [images, labels](const auto& model, Tape<Backend>& tape) { return model.loss(tape, images, labels); });
 }
 
-Job decode(const Folder& folder) {
-  const Json& settings = folder.settings;
-  const auto model = std::make_shared<Decoder<LearnedAbsolute, Backend>>(
-      with_blocks(DecoderOptions{.vocabulary = settings["vocabulary"]}, settings),
-      LearnedAbsolute{settings["positions"]});
-  io::save_gpt2(folder.path / "gpt2", *model);
+template <class Model>
+Job decode_or_score(const Json& settings, const std::shared_ptr<Model>& model) {
+  if (!settings.contains("new_tokens")) {
+    TokenBatch batch;
+    batch.add_text(settings["prompt"].get<Indices>());
+    const auto score = [=] {
+      Tape<Backend> tape(Gradients::off, model->parameters());
+      return Outputs{{"loss", {model->loss(tape, batch).item()}}};
+    };
+    return {score, score};
+  }
   const auto cache = std::make_shared<Cache<Backend>>();
   model->next_logits(settings["prompt"].get<Indices>(), *cache);
   const auto run = [=, count = settings["new_tokens"].get<Index>()] {
@@ -114,8 +120,27 @@ Job decode(const Folder& folder) {
   return {run, run};
 }
 
+Job use_pretrained_shape(const Folder& folder) {
+  const Json& settings = folder.settings;
+  DecoderOptions o = with_blocks(DecoderOptions{.vocabulary = settings["vocabulary"]}, settings);
+  if (settings["encoding"] == "learned") {
+    const auto model =
+        std::make_shared<Decoder<LearnedAbsolute, Backend>>(o, LearnedAbsolute{settings["positions"]});
+    io::save_gpt2(folder.path / "model", *model);
+    return decode_or_score(settings, model);
+  }
+  o.kv_heads = settings["kv_heads"];
+  o.activation = Activation::silu;
+  o.rms_norm = o.gated_mlp = true;
+  o.bias = false;
+  o.trained_length = settings["positions"];
+  const auto model = std::make_shared<Decoder<RoPE<Halves>, Backend>>(o);
+  io::save_llama(folder.path / "model", *model);
+  return decode_or_score(settings, model);
+}
+
 Job job_of(Folder& folder) {
-  if (folder.settings["kind"] == "decode") return decode(folder);
+  if (folder.settings["kind"] == "decode") return use_pretrained_shape(folder);
   return folder.settings.contains("texts") ? train_decoder(folder) : train_vision_transformer(folder);
 }
 

@@ -10,6 +10,16 @@ from contest import Case
 FORMS = ["attnpos", "torch_eager", "torch_compiled"]
 STEP_LIMITS = {"losses": 1e-3, "gradient_norms": 1e-2}
 GPT2 = {"vocabulary": 50257, "width": 768, "heads": 12, "mlp_width": 3072, "encoding": "learned", "positions": 1024}
+SMOLLM2 = {
+    "vocabulary": 49152,
+    "width": 576,
+    "layers": 30,
+    "heads": 9,
+    "kv_heads": 3,
+    "mlp_width": 1536,
+    "encoding": "rope",
+    "positions": 8192,
+}
 
 
 def attention(
@@ -107,14 +117,28 @@ def distilgpt2() -> Case:
     return decoder("distilgpt2 8x64", GPT2 | model, [64] * 8)
 
 
-def decode(context: int) -> Case:
-    layers, width = 12, 768
-    numbers = layers * (12 * width * width + 2 * context * width) + 50257 * width
-    prompt = np.random.default_rng(1).integers(50257, size=context).tolist()
-    model = {"layers": layers, "norm": "pre", "activation": "gelu", "dropout": 0}
-    settings = {"kind": "decode", "prompt": prompt, "new_tokens": 8, **GPT2, **model}
+def pretrained_shape(name: str, tokens: int) -> tuple[dict[str, Any], int, int]:
+    """The settings, the weights that a token meets, and the numbers that it leaves in the cache."""
+    model: dict[str, Any] = GPT2 | {"layers": 12, "kv_heads": 12} if name == "gpt2" else SMOLLM2
+    width, keys = model["width"], model["width"] // model["heads"] * model["kv_heads"]
+    block = width * (2 * width + 2 * keys + (2 if name == "gpt2" else 3) * model["mlp_width"])
+    prompt = np.random.default_rng(1).integers(model["vocabulary"], size=tokens).tolist()
+    settings = {"kind": "decode", "prompt": prompt, "norm": "pre", "activation": "gelu", "dropout": 0, **model}
+    return settings, model["layers"] * block + model["vocabulary"] * width, 2 * model["layers"] * keys
+
+
+def decode(name: str, context: int) -> Case:
+    settings, weights, cached = pretrained_shape(name, context)
+    numbers = weights + context * cached
     forms = ["attnpos", "transformers"]
-    return Case(f"gpt2 after {context} tokens", settings, forms, {"logits": 1e-4}, 2 * numbers, 4 * numbers)
+    settings["new_tokens"] = 8
+    return Case(f"{name} after {context} tokens", settings, forms, {"logits": 1e-4}, 2 * numbers, 4 * numbers)
+
+
+def score(tokens: int) -> Case:
+    settings, weights, _ = pretrained_shape("smollm2", tokens)
+    flop = 2 * tokens * (weights + settings["layers"] * settings["width"] * tokens)
+    return Case(f"smollm2 scoring {tokens} tokens", settings, ["attnpos", "transformers"], {"loss": 1e-5}, flop)
 
 
 def scaling() -> list[Case]:
@@ -155,6 +179,10 @@ SUITES = {
         distilgpt2(),
     ],
     "gpu": [attention("cope", USUAL, 64), on_tensor_cores((8, 16, 2048, 64))],
-    "decode": [decode(128), decode(1000)],
+    "decode": [
+        *(decode(name, context) for name in ("gpt2", "smollm2") for context in (128, 1000)),
+        score(1024),
+        score(4096),
+    ],
     "scaling": scaling(),
 }

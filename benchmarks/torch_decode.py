@@ -1,4 +1,4 @@
-"""GPT-2 in transformers, decoding with its cache."""
+"""A model in transformers, decoding with its cache, or scoring its prompt if it is to add no token."""
 
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,17 @@ class Decode:
         import transformers  # only this suite needs it
 
         transformers.utils.logging.disable_progress_bar()
-        self.model = transformers.GPT2LMHeadModel.from_pretrained(folder / "gpt2", attn_implementation="sdpa")
-        self.prompt, self.new_tokens = case["prompt"], case["new_tokens"]
-        with torch.inference_mode():
-            self.cache = self.model(torch.tensor([self.prompt]), logits_to_keep=1).cache
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder / "model", attn_implementation="sdpa")
+        self.prompt, self.new_tokens = torch.tensor([case["prompt"]]), case.get("new_tokens", 0)
+        if self.new_tokens:
+            with torch.inference_mode():
+                self.cache = self.model(self.prompt, logits_to_keep=1).cache
 
     def run(self) -> Tensor:
         token = torch.zeros(1, 1, dtype=torch.long)
         with torch.inference_mode():
+            if not self.new_tokens:
+                return self.model(self.prompt, labels=self.prompt, use_cache=False).loss
             for _ in range(self.new_tokens):
                 logits = self.model(token, cache=self.cache).logits
                 token = logits.argmax(-1)
@@ -27,4 +30,4 @@ class Decode:
         return logits
 
     def check(self) -> dict[str, Tensor]:
-        return {"logits": self.run()}
+        return {"logits" if self.new_tokens else "loss": self.run()}

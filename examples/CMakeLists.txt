@@ -79,11 +79,16 @@ function(attnpos_add_experiments suffix)
     target_link_libraries(vit${suffix} PRIVATE examples_common${suffix} examples_images)
   endif()
 
+  add_library(examples_pretrained${suffix} STATIC pretrained/commands.cpp pretrained/model.cpp)
+  target_compile_options(examples_pretrained${suffix} PRIVATE -Og) # it parses a vocabulary and converts weights
+  target_link_libraries(examples_pretrained${suffix} PUBLIC examples_common${suffix} examples_text PRIVATE CLI11::CLI11)
   add_executable(gpt2${suffix} gpt2/main.cpp)
-  target_compile_options(gpt2${suffix} PRIVATE -Og) # it parses a vocabulary and converts weights
-  target_link_libraries(gpt2${suffix} PRIVATE examples_common${suffix} examples_text CLI11::CLI11)
+  add_executable(pretrained${suffix} pretrained/main.cpp pretrained/retrofit.cpp pretrained/stretch.cpp pretrained/subject.cpp)
+  foreach(name gpt2 pretrained)
+    target_link_libraries(${name}${suffix} PRIVATE examples_pretrained${suffix})
+  endforeach()
 
-  set(stages main data train_encoder train_arm compare_losses compare_attention)
+  set(stages main data train_encoder train_arm compare_losses compare_causal_text compare_attention)
   list(TRANSFORM stages REPLACE ".+" "causal_embeddings/\\0.cpp")
   add_executable(causal-embeddings${suffix} ${stages})
   target_compile_options(causal-embeddings${suffix} PRIVATE -Og) # it ranks every logit
@@ -95,7 +100,7 @@ if(ATTNPOS_CUDA)
   attnpos_add_experiments(-cuda attnpos_on_cuda_float)
   target_compile_definitions(examples_common-cuda PUBLIC ATTNPOS_EXAMPLES_ON_CUDA ATTNPOS_PRECOMPILED_CUDA)
   # These reach the backend only through code that the others compile.
-  set_target_properties(flip-flop-cuda selective-copy-cuda task-cuda league-cuda language-model-cuda
+  set_target_properties(flip-flop-cuda selective-copy-cuda task-cuda league-cuda language-model-cuda pretrained-cuda
                         PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 

@@ -66,15 +66,16 @@ set(backend_suites ops encodings reference positions models transformer train)
 attnpos_add_test_objects(test_backend_objects ${backend_sources})
 attnpos_add_test_objects(test_cpu_cases support/cases.cpp)
 attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention/matrices_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
-                         io/resume_test.cpp train/check_encoding_test.cpp examples/data_test.cpp examples/text_data_test.cpp
+                         io/llama_test.cpp io/resume_test.cpp io/tokenizer_test.cpp train/check_encoding_test.cpp train/retrofit_test.cpp
+                         examples/data_test.cpp examples/text_data_test.cpp
                          examples/puzzles_test.cpp)
 target_link_libraries(test_cpu_objects PRIVATE examples_flags PkgConfig::ATTNPOS_VIPS)
 
 add_executable(cpu_tests)
 target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_oracle examples_images
                       examples_text attnpos::kernels ZLIB::ZLIB)
-attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention matrices rules check_encodings files resuming gpt2 tokenizer example_data
-                   text_data puzzles)
+attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention matrices rules check_encodings files resuming gpt2 llama tokenizer
+                   retrofit example_data text_data puzzles)
 
 if(ATTNPOS_TEST_VARIANTS)
   include(Variants.cmake)
@@ -93,7 +94,7 @@ set(on_cuda)
 if(ATTNPOS_CUDA)
   set(on_cuda counting-cuda)
 endif()
-attnpos_add_test(smoke COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/smoke LABELS programs basic NEEDS ${experiments} league task own_model)
+attnpos_add_test(smoke COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/smoke LABELS programs basic NEEDS ${experiments} league task own_model pretrained)
 attnpos_add_program_test(release COST 400)
 attnpos_add_program_test(host_projects COST 300)
 attnpos_add_program_test(headers COST 200)
@@ -111,6 +112,7 @@ attnpos_add_program_test(league NEEDS league)
 attnpos_add_program_test(reports COST 50 NEEDS counting)
 attnpos_add_program_test(vit NEEDS vit)
 attnpos_add_program_test(gpt2 NEEDS gpt2 cpu_tests)
+attnpos_add_program_test(pretrained COST 100 NEEDS pretrained gpt2 cpu_tests examples_check)
 attnpos_add_program_test(causal_embeddings COST 100 NEEDS causal-embeddings)
 
 # test_fuzz.py and test_host_projects.py build these; the targets let the linters see them.

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <map>
 
-#include "attnpos/io/checkpoint.hpp"
 #include "causal_embeddings/stages.hpp"
 #include "runner/scoring.hpp"
 
@@ -53,10 +52,7 @@ std::vector<Indices> sample_lines(std::vector<Indices> lines) {
 
 std::vector<Layers> inspect(const Setup& setup, const std::filesystem::path& folder, const Json& run,
                             const std::vector<Indices>& lines) {
-  const Json& settings = run["settings"];
-  AnyDecoder model = make_language_model(
-      setup, {run["encoding"], settings.value("sharing", ""), settings.value("form", "")}, 0);
-  io::load(folder / run["run"].get<std::string>() / "checkpoint.safetensors", model);
+  const AnyDecoder model = trained_model(setup, folder, run);
   std::vector<Layers> seen;
   for (const Indices& line : lines) seen.push_back(model.inspect(line));
   return seen;

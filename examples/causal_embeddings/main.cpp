@@ -58,6 +58,7 @@ Json analyse(const Setup& setup, const fs::path& folder, const Json& all_runs, b
   const Json runs = arm_runs(all_runs);
   require(!runs.empty(), folder.string(), " has no finished run of --stage compare to analyse");
   Json findings = compare_losses(setup, folder, runs);
+  for (const Json& finding : compare_causal_text(setup, folder, runs)) findings.push_back(finding);
   for (const Json& finding : compare_attention(setup, folder, runs)) findings.push_back(finding);
   if (with_pictures) findings.push_back(project_embeddings(setup, folder, runs));
   return findings;

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <span>
 
+#include "attnpos/io/checkpoint.hpp"
 #include "attnpos/train/batch_order.hpp"
 #include "attnpos/train/evaluate.hpp"
 #include "causal_embeddings/stages.hpp"
@@ -84,6 +85,14 @@ AnyDecoder make_language_model(const Setup& setup, const Variant& variant, std::
        .seed = seed},
       setup.catalogue.make(
           variant, {.tokens = s.context, .head_size = shape.width / shape.heads, .heads = shape.heads}));
+}
+
+AnyDecoder trained_model(const Setup& setup, const std::filesystem::path& folder, const Json& run) {
+  const Json& settings = run["settings"];
+  AnyDecoder model = make_language_model(
+      setup, {run["encoding"], settings.value("sharing", ""), settings.value("form", "")}, 0);
+  io::load(folder / run["run"].get<std::string>() / "checkpoint.safetensors", model);
+  return model;
 }
 
 Embeddings first_embeddings(const Setup& setup, const std::filesystem::path& folder, const std::string& arm,

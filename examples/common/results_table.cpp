@@ -47,7 +47,8 @@ struct Columns {
       if (outcome.contains(metric) && outcome[metric].is_number())
         values.push_back(outcome[metric].get<double>() * (is_plain(metric) ? 1 : 100));
     }
-    return figure(values, is_plain(metric) ? "{:.5g}" : "{:.2f}");
+    const bool is_count = !outcomes.empty() && outcomes[0].value(metric, Json()).is_number_integer();
+    return figure(values, !is_plain(metric) ? "{:.2f}" : is_count ? "{:.0f}" : "{:.5g}");
   }
 
   std::vector<Cell> cells(const std::string& label, const std::vector<Json>& outcomes) const {

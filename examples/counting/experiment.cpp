@@ -97,8 +97,14 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
       .subsets = {{"mixed", sets_several_variables}},
       .read = read_programs,
       .write = write_programs,
-      .full_preset = {{"statements", 512}, {"programs", 100000}, {"short-share", 0.75}, {"steps", 4000}, {"width", 48},
-                      {"layers", 3}, {"optimizer", "muon"}, {"rate", 5e-3}},
+      .full_preset = {{"statements", 512},
+                      {"programs", 100000},
+                      {"short-share", 0.75},
+                      {"steps", 4000},
+                      {"width", 48},
+                      {"layers", 3},
+                      {"optimizer", "muon"},
+                      {"rate", 5e-3}},
       .has_short_examples = true};
   return run_task(counting, name, catalogue, argc, argv);
 }

@@ -39,7 +39,8 @@ int main(int argc, char** argv) {
             },
         .generate =
             [&](const std::string& split, const Json&, Random& random, Vocabulary&) {
-              if (split == "short") return generate_selective_copy(divide_up(symbols, 4), divide_up(symbols, 4), random);
+              if (split == "short")
+                return generate_selective_copy(divide_up(symbols, 4), divide_up(symbols, 4), random);
               return generate_selective_copy(symbols,
                                              split == "dense"    ? symbols / 2
                                              : split == "sparse" ? 2 * symbols

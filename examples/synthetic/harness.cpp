@@ -255,7 +255,9 @@ class Experiment {
         study.runs.add({variant}, flags_.common().seeds);
       }
     }
-    const std::string mixture = source_.short_share > 0 ? fmt::format(", {:g}% of them a quarter as long", 100 * source_.short_share) : "";
+    const std::string mixture =
+        source_.short_share > 0 ? fmt::format(", {:g}% of them a quarter as long", 100 * source_.short_share)
+                                : "";
     description.summary = source_.folder.empty()
                               ? fmt::format("{} {} {}{}; {}", fmt::join(training_sizes_, ", "), task_.noun,
                                             task_.summary(), mixture, decoder_.summary())

@@ -38,7 +38,8 @@ struct SplitSource {
     Examples examples(split == "train" ? condition.at(task.noun).get<Index>() : test_size);
     const double short_ones = split == "train" ? short_share * static_cast<double>(examples.size()) : 0;
     for (Index n = 0; n < std::ssize(examples); ++n)
-      examples[n] = task.generate(static_cast<double>(n) < short_ones ? "short" : split, condition, random, vocabulary);
+      examples[n] =
+          task.generate(static_cast<double>(n) < short_ones ? "short" : split, condition, random, vocabulary);
     return examples;
   }
 

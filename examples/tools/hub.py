@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
 SETTINGS = ["config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
 
@@ -45,8 +45,10 @@ class Model:
         else:
             try:
                 path = Path(hf_hub_download(self.name, file, revision=commit))
-            except LocalEntryNotFoundError:
-                if constants.HF_HUB_OFFLINE:
+            except LocalEntryNotFoundError as error:
+                # A mirror's 404 may lack the header by which the hub says that it is the file that is missing.
+                absent = isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404
+                if absent or constants.HF_HUB_OFFLINE:
                     return None
                 raise
             except EntryNotFoundError:

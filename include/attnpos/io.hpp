@@ -5,6 +5,7 @@
 #include "attnpos/io/checkpoint.hpp"
 #include "attnpos/io/generation_config.hpp"
 #include "attnpos/io/gpt2.hpp"
+#include "attnpos/io/llama.hpp"
 #include "attnpos/io/metrics_log.hpp"
 #include "attnpos/io/resume.hpp"
 #include "attnpos/io/safetensors.hpp"

@@ -5,6 +5,7 @@
 
 #include "attnpos/io/checkpoint.hpp"
 #include "attnpos/io/gpt2_config.hpp"
+#include "attnpos/io/llama_config.hpp"
 #include "attnpos/io/tokenizer.hpp"
 #include "causal_embeddings/pairs.hpp"
 #include "counting/programs.hpp"
@@ -111,12 +112,22 @@ void merges(std::string_view bytes) {
   expect(tokenizer.decode(tokenizer.encode(bytes)) == bytes, "decoding gives the text back");
 }
 
+/// The parts are a pre_tokenizer and a text.
+void splits(std::string_view bytes) {
+  write("step.json", next_part(bytes));
+  const auto splitter = io::detail::read_json_object(
+      "step.json", [](const nlohmann::json& json) { return io::detail::WordSplitter(json); });
+  io::detail::Pattern::require_utf8(bytes);
+  splitter.for_each_word(bytes, [](std::string_view word) { expect(!word.empty(), "a word has a byte"); });
+}
+
 void text(std::string_view bytes) {
   const std::string file = write("config.json", bytes);
   Vocabulary vocabulary;
   accepted([&] { expect(!read_programs(file, vocabulary).empty(), "there is a program"); });
   accepted([&] { expect(!read_pairs(file).at(0).cause.empty(), "a pair has a cause"); });
   accepted([&] { read_atomic(file); });
+  accepted([&] { io::read_llama_config("."); });
   io::read_gpt2_config(".");
 }
 
@@ -124,12 +135,9 @@ void text(std::string_view bytes) {
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   static const auto target = [] {
-    const std::map<std::string, void (*)(std::string_view)> targets{{"safetensors", safetensors},
-                                                                    {"checkpoint", checkpoint},
-                                                                    {"idx", idx},
-                                                                    {"cifar", cifar},
-                                                                    {"merges", merges},
-                                                                    {"text", text}};
+    const std::map<std::string, void (*)(std::string_view)> targets{
+        {"safetensors", safetensors}, {"checkpoint", checkpoint}, {"idx", idx},  {"cifar", cifar},
+        {"merges", merges},           {"splits", splits},         {"text", text}};
     const char* const name = std::getenv("ATTNPOS_FUZZ_TARGET");
     expect(name != nullptr && targets.contains(name), "ATTNPOS_FUZZ_TARGET names a target");
     return targets.at(name);

@@ -5,7 +5,7 @@
 #include "attnpos/encodings/combine.hpp"
 #include "attnpos/encodings/cope.hpp"
 #include "attnpos/io/tokenizer.hpp"
-#include "support/compare.hpp"
+#include "io/model_files.hpp"
 
 namespace gpt2_test {
 
@@ -18,85 +18,15 @@ using nlohmann::json;
 const fs::path tiny = ATTNPOS_TEST_DATA "/reference/gpt2-tiny";
 const Indices text{3, 14, 15, 92, 65, 35};
 
-/// The tiny model's two files, taken apart to be changed and written again.
-struct Gpt2Files : TemporaryFolder {
-  struct Stored {
-    Indices shape;
-    std::vector<float> values;
-  };
-
-  Gpt2Files() {
-    io::SafetensorsReader file(tiny / "model.safetensors");
-    for (const std::string& name : file.names()) tensors[name] = {file.shape(name), file.values<float>(name)};
-  }
-
-  template <class Number = float>
-  const fs::path& written(const std::string& type = "F32") {
-    json header;
-    std::string data;
-    for (const auto& [name, tensor] : tensors) {
-      const std::size_t begin = data.size();
-      for (const float value : tensor.values) {
-        const auto number = static_cast<Number>(value);
-        data.append(reinterpret_cast<const char*>(&number), sizeof number);
-      }
-      header[name] = {{"dtype", type}, {"shape", tensor.shape}, {"data_offsets", {begin, data.size()}}};
-    }
-    std::string head = header.dump();
-    if (head.size() % 2 == 0) head += ' ';  // an odd length is valid
-    const std::uint64_t length = head.size();
-    write("model.safetensors",
-          std::string(reinterpret_cast<const char*>(&length), sizeof length) + head + data);
-    write("config.json", config.dump());
-    return path;
-  }
-
-  json config = json::parse(read_bytes(tiny / "config.json"));
-  std::map<std::string, Stored> tensors;
-};
-
-/// The bytes, then "ab", "abc", "aa", "aaaa" and " a" as 256 to 260, and the end token.
-struct TokenizerFiles : TemporaryFolder {
-  TokenizerFiles() {
-    io::Tokenizer::bytes().save(path);
-    vocabulary = json::parse(read_bytes(path / "vocab.json"));
-    for (const char* token : {"ab", "abc", "aa", "aaaa", "Ġa", "<|endoftext|>"})
-      vocabulary.emplace(token, vocabulary.size());
-    write("vocab.json", vocabulary.dump());
-    write("merges.txt", "#version: 0.2\na b\nab c\na a\naa aa\nĠ a\n");
-  }
-
-  json vocabulary;
+struct Gpt2Files : ModelFiles {
+  Gpt2Files() : ModelFiles(tiny) {}
 };
 
 BOOST_FIXTURE_TEST_SUITE(gpt2, Gpt2Files)
 
 BOOST_AUTO_TEST_CASE(the_tiny_model_matches_in_logits_loss_and_every_gradient) {
-  auto model = io::load_gpt2(tiny);
-  io::SafetensorsReader expected(tiny / "expected.safetensors");
-  const Matrix ids = expected.matrix<double>("input_ids");
-  TokenBatch whole;
-  TokenBatch scored;
-  for (Index r = 0; r < ids.rows(); ++r) {
-    const Indices row(ids.row(r).begin(), ids.row(r).end());
-    whole.add(row);
-    scored.add_text(row);
-  }
-  Tape<Cpu<float>> tape;
-  BOOST_TEST(relative_error(model.logits(tape, whole).to_matrix(), expected.matrix<double>("logits")) < 2e-5);
-  const auto loss = model.loss(tape, scored);
-  BOOST_TEST(relative_error(loss.to_matrix(), expected.matrix<double>("loss")) < 2e-5);
-
-  tape.backward(loss);
-  for (auto& [name, parameter] : model.parameters()) parameter.assign(tape.gradient(parameter).to_matrix());
-  io::save_gpt2(path, model);
-  io::SafetensorsReader gradients(path / "model.safetensors");
-  BOOST_TEST(gradients.names().size() == expected.names().size() - 3);
-  for (const std::string& name : gradients.names()) {
-    BOOST_TEST((gradients.shape(name) == expected.shape("grad." + name)), name);
-    BOOST_TEST(relative_error(gradients.matrix<double>(name), expected.matrix<double>("grad." + name)) < 2e-5,
-               name);
-  }
+  check_against_reference(io::load_gpt2(tiny), tiny, path,
+                          [](const fs::path& folder, const auto& model) { io::save_gpt2(folder, model); });
   BOOST_TEST(std::abs(gelu(Tensor<Cpu<float>>(matrix({{1}}))).item() - 0.841192) < 1e-6);
 }
 
@@ -240,87 +170,5 @@ BOOST_AUTO_TEST_CASE(a_real_model_matches_transformers, *boost::unit_test::disab
   io::save_gpt2(folder / "saved", model);
   io::Tokenizer(folder).save(folder / "saved");
 }
-
-BOOST_FIXTURE_TEST_SUITE(tokenizer, TokenizerFiles)
-
-BOOST_AUTO_TEST_CASE(merges_go_by_rank_then_from_the_left_and_stay_within_words) {
-  const io::Tokenizer tokenizer(path);
-  BOOST_TEST(tokenizer.encode("aabc") == Indices({'a', 257}));
-  BOOST_TEST(tokenizer.encode("aaaaaaa") == Indices({259, 258, 'a'}));
-  BOOST_TEST(tokenizer.encode("b  a") == Indices({'b', ' ', 260}));
-  BOOST_TEST(tokenizer.encode("a<|endoftext|>b") == Indices({'a', 261, 'b'}));
-  BOOST_TEST(tokenizer.encode("").empty());
-  BOOST_TEST(tokenizer.encode(std::string(100'000, 'a')) == Indices(25'000, 259));
-  const std::string mixed = std::string("é 東京 🦙\r\n\t<|endoftext|>") + '\0';
-  BOOST_TEST(tokenizer.decode(tokenizer.encode(mixed)) == mixed);
-  BOOST_TEST(throws([&] { tokenizer.encode("ab<|endoftext|>caf\xE9"); }, {"UTF-8", "byte 18"}));
-  BOOST_TEST(throws([&] { tokenizer.decode({262}); }, {"262", "0 to 261"}));
-}
-
-BOOST_AUTO_TEST_CASE(the_files_load_as_people_save_them) {
-  const std::string sample = "aabc aaaaa a";
-  const Indices wanted = io::Tokenizer(path).encode(sample);
-  io::Tokenizer(path).save(path / "saved");
-  BOOST_TEST(io::Tokenizer(path / "saved").encode(sample) == wanted);
-  write("vocab.json", "\xEF\xBB\xBF" + vocabulary.dump(1, ' ', true));
-  write("merges.txt",
-        "\xEF\xBB\xBF"
-        "a b\r\n\r\nab c\r\na a \r\naa aa\r\nĠ a");
-  BOOST_TEST(io::Tokenizer(path).encode(sample) == wanted);
-  const json merges = json::parse(R"([["a", "b"], ["ab", "c"], "a a", "aa aa", "Ġ a"])");
-  write("one/tokenizer.json", json{{"pre_tokenizer", {{"type", "ByteLevel"}}},
-                                   {"model", {{"vocab", vocabulary}, {"merges", merges}}}}
-                                  .dump());
-  BOOST_TEST(io::Tokenizer(path / "one").encode(sample) == wanted);
-}
-
-BOOST_AUTO_TEST_CASE(bad_files_are_named) {
-  const auto load = [&] { return io::Tokenizer(path).size(); };
-  write("merges.txt", "a b\nab x\n");
-  BOOST_TEST(throws(load, {"merges.txt, line 2", "abx"}));
-  write("merges.txt", "a b\n");
-  BOOST_TEST(throws(load, {"merges.txt", "cut off", "abc"}));
-  vocabulary["ab"] = 4'000'000'000;
-  write("vocab.json", vocabulary.dump());
-  BOOST_TEST(throws(load, {"vocab.json", "4000000000"}));
-  write("vocab.json", R"({"the": 0})");
-  BOOST_TEST(throws(load, {"vocab.json", "byte-level"}));
-}
-
-BOOST_AUTO_TEST_CASE(added_tokens_and_settings_are_honoured_and_saved) {
-  write("tokenizer_config.json", R"({"add_prefix_space": true, "add_bos_token": true, "pad_token": "<pad>",
-      "added_tokens_decoder": {"262": {"content": "<b>"}, "263": {"content": "<b>c", "lstrip": true, "rstrip": true}}})");
-  io::Tokenizer(path).save(path / "saved");
-  for (const fs::path& folder : {path, path / "saved"}) {
-    const io::Tokenizer tokenizer(folder);
-    BOOST_TEST(tokenizer.encode("a<b>a \u00a0<b>c\n<pad>") == Indices({261, 260, 262, 260, 263, 264}));
-    BOOST_TEST(tokenizer.decode({262, 264}) == "<b><pad>");
-  }
-  write("tokenizer_config.json", "{}");
-  write("added_tokens.json", R"({"<b>": 262})");
-  BOOST_TEST(io::Tokenizer(path).encode("<b>") == Indices{262});
-}
-
-BOOST_AUTO_TEST_CASE(tokenizer_json_comes_first_and_what_it_changes_is_honoured_or_named) {
-  const json plain{{"pre_tokenizer", {{"type", "ByteLevel"}}},
-                   {"model", {{"vocab", vocabulary}, {"merges", {"a a"}}}}};
-  const auto with = [&](const char* change) {
-    json changed = plain;
-    changed.merge_patch(json::parse(change));
-    write("tokenizer.json", changed.dump());
-    return io::Tokenizer(path).encode("aab");
-  };
-  BOOST_TEST(with("{}") == Indices({258, 'b'}));
-  BOOST_TEST(
-      with(R"({"post_processor": {"type": "TemplateProcessing", "special_tokens": {"e": {"ids": [261]}},
-      "single": [{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "e"}}]}})") == Indices({258, 'b', 261}));
-  BOOST_TEST(throws([&] { with(R"({"pre_tokenizer": {"type": "Digits"}})"); }, {"pre_tokenizer", "Digits"}));
-  BOOST_TEST(throws([&] { with(R"({"normalizer": {"type": "NFC"}})"); }, {"normalizer", "NFC"}));
-  BOOST_TEST(throws([&] { with(R"({"model": {"dropout": 0.1}})"); }, {"dropout"}));
-  BOOST_TEST(throws([&] { with(R"({"added_tokens": [{"id": 262, "content": "x", "single_word": true}]})"); },
-                    {"single_word"}));
-}
-
-BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace gpt2_test

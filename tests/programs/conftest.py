@@ -135,7 +135,7 @@ class Files(http.server.SimpleHTTPRequestHandler):
         if path.is_file():
             tag = Path(f"{path}.etag")
             self.send_header("ETag", tag.read_text() if tag.exists() else hashlib.sha256(path.read_bytes()).hexdigest())
-        else:
+        elif not (Path(self.directory) / "plain-404").exists():
             self.send_header("X-Error-Code", "EntryNotFound")
         super().end_headers()
 

@@ -37,7 +37,7 @@ def test_the_three_stages_give_their_figures(whole):
         logged["validation_top1"] <= logged["validation_top5"] and {"training_top5", "gradient_norm"} <= logged.keys()
     )
 
-    differences, attention, maps, projections = json.loads((whole / "findings.json").read_text())
+    differences, _, _, attention, maps, projections = json.loads((whole / "findings.json").read_text())
     for label, difference, interval, *_ in differences["rows"][1:]:
         wanted = np.mean(losses[label.split()[0]]) - np.mean(losses["pretrained"])
         low, high = map(float, interval.split(" to "))
@@ -49,6 +49,19 @@ def test_the_three_stages_give_their_figures(whole):
         9,
     )
     assert (whole / "report.html").read_text().count("<img") == 3
+
+
+def test_each_arm_is_scored_on_causal_text(whole):
+    _, losses, choices, *_ = json.loads((whole / "findings.json").read_text())
+    for table in (losses, choices):
+        means = {row[0].split()[0]: float(row[1]) for row in table["rows"][1:]}
+        assert len(means) == 3
+        for label, mean, interval, difference, *_ in table["rows"][1:]:
+            low, high = map(float, interval.split(" to "))
+            assert low <= float(mean) <= high
+            assert float(difference or 0) == pytest.approx(means[label.split()[0]] - means["pretrained"], abs=2e-4)
+    assert all(0 < float(row[1]) < np.log(256) for row in losses["rows"][1:])
+    assert all(0 < float(row[1]) < 1 for row in choices["rows"][1:])
 
 
 def test_each_stage_alone_goes_on_from_the_one_before(tmp_path, whole):

@@ -50,8 +50,13 @@ SEEDS = {
     "merges": [
         ',"ab":256,"Ġab":257,"<|endoftext|>":258@@#version: 0.2\na b\nĠ ab\n@@ab ab\'s é<|endoftext|> 12'.encode()
     ],
+    "splits": [
+        rb'{"type":"Sequence","pretokenizers":[{"type":"Digits"},{"type":"Split","pattern":{"Regex":"[\\s-]+|\\p{L}"},'
+        rb'"behavior":"MergedWithNext"},{"type":"ByteLevel","add_prefix_space":true}]}@@a-12  b'
+    ],
     "text": [
         b'{"n_embd": 8, "eos_token_id": 1, "attn_pdrop": 0.5, "tie_word_embeddings": false}',
+        b'{"model_type": "llama", "pad_token_id": -1, "rope_scaling": {"type": "yarn", "factor": 2, "mscale": 1}}',
         b'{"context": ["a = 0 ;"], "question": "print a", "answer": 0}\r\n',
         b'Title\nid;Cause;effect\n1;"a\n""b""";c\n',
         b'{"premise": "P", "ask-for": "cause", "hypothesis1": "A", "hypothesis2": "B", "label": 1}',

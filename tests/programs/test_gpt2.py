@@ -75,6 +75,14 @@ def test_a_name_is_downloaded_once_and_checked(tiny, mirror):
     assert "neither a folder nor a name" in run(GPT2, "tokenize", "--model", "../absent", env=env, ok=False).stderr
 
 
+def test_a_mirror_need_not_explain_a_missing_file(tiny, mirror):
+    served, env = mirror
+    shutil.copytree(tiny, served / "some/model/resolve/main", ignore=shutil.ignore_patterns("served"))
+    (served / "plain-404").touch()
+    assert run(GPT2, "tokenize", "--model", "some/model", env=env, input="Hello").stdout == "15496\n"
+    assert "no vocab.json" in run(GPT2, "tokenize", "--model", "no/model", env=env, input="", ok=False).stderr
+
+
 def test_what_the_first_release_downloaded_is_still_found(tmp_path, vocabulary, mirror):
     served, env = mirror
     shutil.copytree(vocabulary, tmp_path / "cache/attnpos/models/some/model", copy_function=shutil.copyfile).chmod(

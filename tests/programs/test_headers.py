@@ -104,7 +104,7 @@ def test_a_folder_includes_only_from_those_above_it():
 
 def test_an_example_includes_only_from_itself_and_the_shared_folders_above_it():
     shared = ["support", "common", "runner", "synthetic", "counting", "flip_flop", "selective_copy", "language_model"]
-    shared += ["tasks"]
+    shared += ["tasks", "pretrained"]
     for path in (ROOT / "examples").glob("*/*.[ch]pp"):
         own = path.parent.name
         allowed = {"attnpos", own, *(shared[: shared.index(own)] if own in shared else shared)}

@@ -1,6 +1,7 @@
-"""What transformers computes for a GPT-2 model. test_gpt2.py starts it in an interpreter that has PyTorch."""
+"""What transformers computes for a model. The tests start it in an interpreter that has PyTorch."""
 
 import gzip
+import json
 import random
 import sys
 import unicodedata
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 
 def awkward_text():
@@ -23,13 +24,17 @@ def awkward_text():
         " the",
         "<|endoftext|>",
         "🦙",
+        "2024",
+        "東京",
+        "<|im_end|>",
     ]
     return "".join(chance.choice(chance.choice([letters, pieces, pieces])) for _ in range(200_000))
 
 
 def expect(name, folder, text_file, prompt):
     folder = Path(folder)
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(name)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     text = gzip.decompress(Path(text_file).read_bytes()).decode() + awkward_text()
@@ -54,9 +59,39 @@ def reload(folder):
     assert not any(report.values()), report
     expected = load_file(folder / "expected.safetensors")
     assert torch.allclose(model(expected["input_ids"]).logits, expected["logits"], rtol=0, atol=1e-3)
-    assert AutoTokenizer.from_pretrained(folder / "saved")("Hello world").input_ids == [15496, 995]
+    same_ids(folder)
+
+
+def same_ids(folder):
+    text = (Path(folder) / "text.txt").read_bytes().decode()
+    ids = AutoTokenizer.from_pretrained(Path(folder) / "saved")(text).input_ids
+    assert ids == list(map(int, (Path(folder) / "ids.txt").read_text().split())), folder
+
+
+def vary(folders):
+    """Gives each folder its tokenizer's ids, and if it has a config.json, random weights and their logits."""
+    torch.manual_seed(0)
+    text = awkward_text()[:30_000]
+    for folder in Path(folders).iterdir():
+        (folder / "text.txt").write_bytes(text.encode())
+        (folder / "ids.txt").write_text(" ".join(map(str, AutoTokenizer.from_pretrained(folder)(text).input_ids)))
+        if not (folder / "config.json").exists():
+            continue
+        written = (folder / "config.json").read_text()
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder)).eval()
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+        model.save_pretrained(folder, max_shard_size="20KB")
+        (folder / "config.json").write_text(written)
+        ids = torch.randint(json.loads(written)["vocab_size"], (1, 50))
+        save_file({"input_ids": ids, "logits": model(ids).logits}, folder / "expected.safetensors")
+
+
+def reload_all(folders):
+    for folder in Path(folders).iterdir():
+        (reload if (folder / "expected.safetensors").exists() else same_ids)(folder)
 
 
 if __name__ == "__main__":
     with torch.no_grad():
-        {"expect": expect, "reload": reload}[sys.argv[1]](*sys.argv[2:])
+        {"expect": expect, "reload": reload, "vary": vary, "reload_all": reload_all}[sys.argv[1]](*sys.argv[2:])

@@ -21,6 +21,7 @@ struct EncodingPart {
   std::string name;
   Hooks hooks = Hooks::none;
   Positions takes = Positions::places;
+  bool fades_in = false;
 
   virtual ~EncodingPart() = default;
   virtual Tensor<Backend> on_tokens(Hooks hook, const Tensor<Backend>& x,
@@ -111,6 +112,14 @@ class EncodingBuilder {
     period_ = outer;
   }
 
+  /// Adds `encoding` behind the layer's gate: see FadeIn.
+  template <class Encoding>
+  void add_fading(const Encoding& encoding) {
+    const bool outer = std::exchange(fading_, true);
+    add(encoding);
+    fading_ = outer;
+  }
+
   detail::EncodingParts<Backend> detail_finish() {
     scope_.root().describe({{"encoding", names_}});
     return std::move(parts_);
@@ -139,12 +148,14 @@ class EncodingBuilder {
     part->name = name;
     part->hooks = hooks;
     part->takes = takes;
+    part->fades_in = fading_;
   }
 
   Scope<Backend> scope_;
   AttentionOptions attention_;
   Index layers_;
   Index period_ = 1;
+  bool fading_ = false;
   std::map<std::string, int> uses_;
   std::string names_;
   detail::EncodingParts<Backend> parts_;

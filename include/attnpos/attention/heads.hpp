@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <optional>
@@ -51,9 +52,29 @@ class Heads {
  private:
   using Features = std::vector<PerKey<Backend>>;  // for each part
 
+  Tensor<Backend> input_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> x, Role rows) const;
+  Tensor<Backend> attend_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> queries,
+                                        Tensor<Backend> keys, const Tensor<Backend>& values,
+                                        const Tensor<Backend>& input) const;
+
+  void prepare_fading(const Scope<Backend>& scope) {
+    const auto fades_in = [](const auto& part) { return part->fades_in; };
+    if (std::none_of(parts_.begin(), parts_.end(), fades_in)) return;
+    Heads without = *this;
+    std::erase_if(without.parts_, fades_in);
+    without.slot_prefix_ = "without fading ";
+    without_fading_ = std::make_shared<const Heads>(std::move(without));
+    gate_ = scope.parameter("fade_in", {1, 1}, init::constant(0));
+  }
+
+  Tensor<Backend> faded(const Pass<Backend>& pass, const Tensor<Backend>& without,
+                        const Tensor<Backend>& with) const {
+    return without + (with - without) * pass.tape.use(gate_);
+  }
+
   double scale() const { return options_.score_scale.value_or(1); }
   std::string slot(const std::string& what) const {
-    return "layer " + std::to_string(options_.layer) + " " + what;
+    return slot_prefix_ + "layer " + std::to_string(options_.layer) + " " + what;
   }
 
   Tensor<Backend> with_cached(const Pass<Backend>& pass, const std::string& what,
@@ -166,6 +187,10 @@ class Heads {
   std::optional<RMSNorm<Backend>> query_norm_, key_norm_;
   std::shared_ptr<const void> identity_ = std::make_shared<char>();  // tells a cache whose it is
   std::shared_ptr<const std::atomic<Index>> changes_;                // and whether it is stale
+  std::shared_ptr<const Heads>
+      without_fading_;  // present if a part fades in: this layer with only the others
+  Parameter<Backend> gate_;
+  std::string slot_prefix_;  // keeps the two apart in a cache
 };
 
 template <class Backend>
@@ -189,6 +214,7 @@ Heads<Backend>::Heads(const Scope<Backend>& scope, const AttentionOptions& optio
                          {"window", options_.window},
                          {"score_scale", scale()},
                          {"norm_epsilon", options_.norm_epsilon}});
+  prepare_fading(scope);
 }
 
 template <class Backend>
@@ -199,6 +225,27 @@ Tensor<Backend> Heads<Backend>::encode_input(const Pass<Backend>& pass, Tensor<B
   require(x.rows() == shape.rows, "attention: the input has ", x.rows(), " rows, but the batch has ",
           shape.rows, " tokens");
   check_positions(pass);
+  const auto with = input_with_all_parts(pass, x, rows);
+  return gate_ ? faded(pass, without_fading_->input_with_all_parts(pass, std::move(x), rows), with) : with;
+}
+
+template <class Backend>
+Tensor<Backend> Heads<Backend>::attend(const Pass<Backend>& pass, Tensor<Backend> queries,
+                                       Tensor<Backend> keys, const Tensor<Backend>& values,
+                                       const Tensor<Backend>& input) const {
+  check_shapes(pass, queries, keys, values);
+  check_positions(pass);
+  if (!gate_) return attend_with_all_parts(pass, std::move(queries), std::move(keys), values, input);
+  Pass<Backend> unseen = pass;
+  unseen.seen = nullptr;
+  const auto without = without_fading_->attend_with_all_parts(unseen, queries, keys, values, input);
+  return faded(pass, without, attend_with_all_parts(pass, queries, keys, values, input));
+}
+
+template <class Backend>
+Tensor<Backend> Heads<Backend>::input_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> x,
+                                                     Role rows) const {
+  const Shape shape = x.shape();
   for (const auto& part : parts_) {
     if (!includes(part->hooks, Hooks::encode_input)) continue;
     HookCall<Backend> call(pass, part->name, slot(part->name + " encode_input"), rows == Role::keys);
@@ -211,11 +258,9 @@ Tensor<Backend> Heads<Backend>::encode_input(const Pass<Backend>& pass, Tensor<B
 }
 
 template <class Backend>
-Tensor<Backend> Heads<Backend>::attend(const Pass<Backend>& pass, Tensor<Backend> queries,
-                                       Tensor<Backend> keys, const Tensor<Backend>& values,
-                                       const Tensor<Backend>& input) const {
-  check_shapes(pass, queries, keys, values);
-  check_positions(pass);
+Tensor<Backend> Heads<Backend>::attend_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> queries,
+                                                      Tensor<Backend> keys, const Tensor<Backend>& values,
+                                                      const Tensor<Backend>& input) const {
   if (query_norm_ && key_norm_) {
     queries = (*query_norm_)(pass.tape, queries);
     keys = (*key_norm_)(pass.tape, keys);

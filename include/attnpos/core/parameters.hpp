@@ -59,6 +59,13 @@ class Parameter {
   /// The values as a constant. To differentiate through them, use `Tape::use`.
   const Tensor<Backend>& value() const { return value_; }
 
+  /// A frozen parameter is a constant to every tape: it gets no gradient and no optimiser state.
+  void freeze(bool frozen = true) {
+    require(static_cast<bool>(*this), "an absent parameter cannot be frozen");
+    detail_state(value_).revision->frozen = frozen;
+  }
+  bool frozen() const { return *this && detail_state(value_).revision->frozen; }
+
   template <class Derived>
   void assign(const Eigen::DenseBase<Derived>& matrix) {
     const Shape given{matrix.rows(), matrix.cols()};
@@ -119,6 +126,22 @@ class Parameters {
   Parameters share() {
     store();
     return Parameters(store_);
+  }
+
+  /// Freezes those whose names `chosen` accepts, and thaws the others.
+  void freeze(const std::function<bool(const std::string&)>& chosen) {
+    for (auto& [name, parameter] : *this) parameter.freeze(chosen(name));
+  }
+
+  /// Handles to those that are not frozen now, with all the settings. Their checkpoint holds no others.
+  Parameters trainable() {
+    Parameters part;
+    part.store().settings = settings();
+    part.store().changes = store().changes;
+    for (const auto& [name, parameter] : *this) {
+      if (!parameter.frozen()) part.store().by_name.emplace(name, parameter);
+    }
+    return part;
   }
 
   /// The number of learned numbers.

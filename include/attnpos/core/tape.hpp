@@ -38,9 +38,11 @@ class Tape {
     return tape.recording_->workspace;
   }
 
-  /// The parameter as a tensor of this tape. An absent parameter gives an absent tensor.
+  /// The parameter as a tensor of this tape. An absent one gives an absent tensor, and a frozen one a
+  /// constant.
   [[gnu::noinline]] Tensor<Backend> use(const Parameter<Backend>& parameter) {
     if (!parameter) return {};
+    if (parameter.frozen()) return constant(parameter.value());
     Tensor<Backend>& used = used_[detail::read(parameter.value()).data];
     if (!used) used = attach(detail_state(parameter.value()), records());
     return used;
@@ -74,7 +76,8 @@ class Tape {
   /// The gradients of parameters add up over calls until `clear`.
   [[gnu::noinline]] void backward(const Tensor<Backend>& output, const Tensor<Backend>& gradient) {
     require(output.tracked() && detail_state(output).recording == recording_,
-            "backward: the tensor does not depend on a parameter or variable that this tape records");
+            "backward: the tensor does not depend on a parameter or variable that this tape records; a "
+            "frozen one does not count");
     require(gradient.shape() == output.shape(), "backward: the output is ", output.shape(),
             ", but its gradient is ", gradient.shape());
     require_unchanged_since(detail_state(output).first_step);

@@ -39,6 +39,7 @@ struct Revision {
   std::string name;
   std::shared_ptr<std::atomic<Index>> of_model;  // the changes to all of its model's parameters
   Index count = 0;
+  bool frozen = false;
 
   void advance() {
     ++count;

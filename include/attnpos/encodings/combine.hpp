@@ -53,4 +53,20 @@ struct EveryKth {
   }
 };
 
+/// Adds any encoding to a trained model, which then starts from the same logits. Each layer attends twice:
+///   heads = without + gate (with - without),  where its parameter "fade_in" is the gate, and starts at 0.
+/// An encoding of the input is mixed likewise, by the first layer's gate.
+template <class Encoding>
+struct FadeIn {
+  Encoding encoding = {};
+
+  template <class Backend>
+  static constexpr bool parts_are_encodings = PositionEncoding<Encoding, Backend>;
+
+  template <class Backend>
+  void add_parts(EncodingBuilder<Backend>& builder) const {
+    builder.add_fading(encoding);
+  }
+};
+
 }  // namespace attnpos

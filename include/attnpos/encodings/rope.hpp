@@ -30,6 +30,9 @@ struct RoPE {
   double high_frequency_factor = 4;  // for llama3
   bool truncate = true;              // for yarn: round the ends of its ramp to whole pairs
   double turning_share = 1;  // p-RoPE (Barbero et al. 2024): only this share of the pairs, the fastest, turns
+  double beta_fast = 32;     // for yarn: a pair with more turns within the original length is left alone,
+  double beta_slow = 1;      // and one with fewer is stretched fully
+  double attention_factor = 0;  // on the turned queries and keys; 0: 1 + 0.1 ln(factor) for yarn, else 1
 
   static constexpr std::string_view name = "rope";
   static constexpr Hooks hooks = Hooks::encode_heads;
@@ -46,7 +49,10 @@ struct RoPE {
             {"low_frequency_factor", low_frequency_factor},
             {"high_frequency_factor", high_frequency_factor},
             {"truncate", truncate},
-            {"turning_share", turning_share}};
+            {"turning_share", turning_share},
+            {"beta_fast", beta_fast},
+            {"beta_slow", beta_slow},
+            {"attention_factor", attention_factor}};
   }
 
   template <class Backend>
@@ -56,7 +62,9 @@ struct RoPE {
 
     Layer(const RoPE& options, const EncodingScope<Backend>& scope)
         : frequencies(options.frequencies(scope.attention.head_size)),
-          amplitude(options.scaling == RopeScaling::yarn ? 1 + 0.1 * std::log(options.factor) : 1) {
+          amplitude(options.attention_factor > 0           ? options.attention_factor
+                    : options.scaling == RopeScaling::yarn ? 1 + 0.1 * std::log(options.factor)
+                                                           : 1) {
       require(!scope.attention.grid, "RoPE is defined for sequences; use AxialRoPE on a grid");
     }
 
@@ -75,6 +83,9 @@ struct RoPE {
             "RoPE: a factor must be at least 1 and needs a scaling, got ", factor);
     require(0 <= turning_share && turning_share <= 1, "RoPE: turning_share must be 0 to 1, got ",
             turning_share);
+    require(beta_fast > 0 && beta_slow > 0 && attention_factor >= 0 && is_finite(attention_factor),
+            "RoPE: beta_fast and beta_slow must be positive, and attention_factor not negative; got ",
+            beta_fast, ", ", beta_slow, " and ", attention_factor);
     const auto r = static_cast<double>(size);
     const bool ntk = scaling == RopeScaling::ntk && size > 2;
     std::vector<double> w = geometric_frequencies(ntk ? base * std::pow(factor, r / (r - 2)) : base, size);
@@ -102,8 +113,10 @@ struct RoPE {
     const auto pair_with_turns = [&](double turns) {
       return r * std::log(length_in_turns / turns) / (2 * std::log(base));
     };
-    const double low = (std::max)(truncate ? std::floor(pair_with_turns(32)) : pair_with_turns(32), 0.0);
-    const double high = (std::min)(truncate ? std::ceil(pair_with_turns(1)) : pair_with_turns(1), r - 1);
+    const double low =
+        (std::max)(truncate ? std::floor(pair_with_turns(beta_fast)) : pair_with_turns(beta_fast), 0.0);
+    const double high =
+        (std::min)(truncate ? std::ceil(pair_with_turns(beta_slow)) : pair_with_turns(beta_slow), r - 1);
     return std::clamp((k - low) / (std::max)(high - low, 1e-3), 0.0, 1.0);
   }
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -38,18 +39,19 @@ struct BpeTable {
 
   std::unordered_map<std::string, Index> ids;  // by spelling
   std::vector<std::string> bytes;              // by id
-  std::array<Index, 256> byte_ids{};
+  std::array<Index, 256> byte_ids{};           // -1 for a byte that the vocabulary lacks
   std::vector<std::string> merge_lines;
-  std::unordered_map<Index, Merge> merges;  // by pair_key
+  std::unordered_map<Index, Merge> merges;             // by pair_key
+  std::unordered_map<std::string, Index> whole_words;  // by bytes: these are one token, whatever the merges
 
   explicit BpeTable(std::unordered_map<std::string, Index> vocabulary)
       : ids(std::move(vocabulary)), bytes(ids.size()) {
     std::unordered_map<std::string, char> byte_of;
     for (const std::string& letter : byte_letters()) {
       const auto found = ids.find(letter);
-      require(found != ids.end(), "there is no token for byte ", byte_of.size(),
-              ", so it is not a byte-level vocabulary");
-      byte_ids[byte_of.size()] = found->second;
+      require(found != ids.end() || byte_of.size() < ' ' || byte_of.size() > '~',
+              "there is no token for byte ", byte_of.size(), ", so it is not a byte-level vocabulary");
+      byte_ids[byte_of.size()] = found != ids.end() ? found->second : -1;
       byte_of.emplace(letter, static_cast<char>(byte_of.size()));
     }
     for (const auto& [spelling, id] : ids) {
@@ -67,6 +69,19 @@ struct BpeTable {
 
   Index size() const { return std::ssize(bytes); }
   Index pair_key(Index left, Index right) const { return left * size() + right; }
+
+  bool has_every_byte() const { return std::count(byte_ids.begin(), byte_ids.end(), -1) == 0; }
+
+  /// tokenizer.json's `ignore_merges`.
+  void keep_words_whole() {
+    const std::array<std::string, 256> letters = byte_letters();
+    for (Index id = 0; id < size(); ++id) {
+      std::string spelling;
+      for (const unsigned char byte : bytes[id]) spelling += letters[byte];
+      if (const auto found = ids.find(spelling); found != ids.end())
+        whole_words.emplace(bytes[id], found->second);
+    }
+  }
 
   /// `line` is two spellings with a space between them.
   void add_merge(const std::string& line) {
@@ -90,10 +105,15 @@ struct BpeTable {
     struct Link {
       Index id, previous, next;  // a link that was merged into its neighbour has the id -1
     };
-    const Index length = std::ssize(word);
+    if (const auto whole = whole_words.find(std::string(word)); whole != whole_words.end())
+      return tokens.push_back(whole->second);
     std::vector<Link> links;
-    for (Index at = 0; at < length; ++at)
-      links.push_back({byte_ids[static_cast<unsigned char>(word[at])], at - 1, at + 1});
+    for (const unsigned char byte : word) {
+      // transformers too leaves out a byte that has no token.
+      if (byte_ids[byte] >= 0)
+        links.push_back({byte_ids[byte], std::ssize(links) - 1, std::ssize(links) + 1});
+    }
+    const Index length = std::ssize(links);
     const auto merge_at = [&](Index at) -> const Merge* {
       if (at < 0 || links[at].id < 0 || links[at].next == length) return nullptr;
       const auto found = merges.find(pair_key(links[at].id, links[links[at].next].id));

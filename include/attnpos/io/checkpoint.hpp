@@ -250,8 +250,8 @@ void save(const std::filesystem::path& path, const Trainer<Backend>& trainer, co
   Metadata metadata{{"trainer.step", to_text(trainer.steps_done())},
                     {"trainer.seed", to_text(trainer.options().seed)}};
   for (const auto& [name, slot] : detail_state(trainer.optimizer()).slots) {
-    moments["optimizer.mean." + name] = slot.mean;
-    moments["optimizer.square." + name] = slot.square;
+    if (slot.mean)
+      moments.insert({{"optimizer.mean." + name, slot.mean}, {"optimizer.square." + name, slot.square}});
     if (slot.steps != trainer.steps_done())
       metadata[to_text(detail::steps_prefix, name)] = to_text(slot.steps);
   }
@@ -282,10 +282,15 @@ Metadata load(const std::filesystem::path& path, Trainer<Backend>& trainer, cons
   require(seed == trainer.options().seed, path.string(), " was trained with seed ", seed,
           ", but the trainer has seed ", trainer.options().seed);
   for (auto& [name, slot] : state.slots) {
-    loader.read("optimizer.mean." + name, slot.mean);
-    loader.read("optimizer.square." + name, slot.square);
     const std::string key = to_text(detail::steps_prefix, name);
     slot.steps = loader.file.metadata().contains(key) ? steps_at(key) : state.steps;
+    const bool was_frozen = slot.steps == 0 && !loader.file.contains("optimizer.mean." + name);
+    if (was_frozen || slot.parameter.frozen()) {
+      slot.start_afresh();
+    } else {
+      loader.read("optimizer.mean." + name, slot.mean);
+      loader.read("optimizer.square." + name, slot.square);
+    }
   }
   detail_state(trainer.optimizer()) = std::move(state);
   return loader.finish();

@@ -37,45 +37,19 @@ inline std::optional<Gpt2Place> gpt2_place(const std::string& name) {
       {"attention_norm", {"ln_1"}},   {"mlp_norm", {"ln_2"}},           {"query", {"attn.c_attn", 0, 3}},
       {"key", {"attn.c_attn", 1, 3}}, {"value", {"attn.c_attn", 2, 3}}, {"output", {"attn.c_proj"}},
       {"mlp_in", {"mlp.c_fc"}},       {"mlp_out", {"mlp.c_proj"}}};
-  const std::string_view block = "block.";
-  const std::size_t begin = name.starts_with(block) ? name.find('.', block.size()) + 1 : 0;
-  const std::size_t end = name.rfind('.');
-  const auto found = modules.find(name.substr(begin, end - begin));
+  const ParameterName parts(name);
+  const auto found = modules.find(parts.module);
   if (found == modules.end()) return {};
   Gpt2Place place = found->second;
-  place.tensor = (begin > 0 ? "h." + name.substr(block.size(), begin - block.size()) : "") + place.tensor +
-                 name.substr(end);
+  place.tensor = (parts.block.empty() ? "" : "h." + parts.block) + place.tensor + parts.kind;
   return place;
 }
 
-inline std::string stored_name(const WeightFiles& files, const std::string& tensor) {
-  if (files.contains("transformer." + tensor)) return "transformer." + tensor;
-  // Tied weights may be stored under either name.
-  return tensor == "wte.weight" && !files.contains(tensor) && files.contains("lm_head.weight")
-             ? "lm_head.weight"
-             : tensor;
-}
-
-/// transformers ties the output to the embeddings only if no other is stored.
-inline bool has_own_head(WeightFiles& files) {
-  const std::string head = "lm_head.weight";
-  const std::string embeddings = stored_name(files, "wte.weight");
-  return files.contains(head) && embeddings != head &&
-         files.file_with(head).values<float>(head) != files.file_with(embeddings).values<float>(embeddings);
-}
-
 template <class Scalar>
-std::vector<Scalar> read_gpt2_parameter(WeightFiles& files, const std::string& name, Shape shape, bool tied) {
+std::vector<Scalar> read_gpt2_parameter(WeightFiles& files, const std::string& name, Shape shape) {
   const auto place = gpt2_place(name);
   if (!place) return {};
-  const std::string tensor = stored_name(files, place->tensor);
-  require(tied || place->tensor != "wte.weight" || tensor != "lm_head.weight",
-          "tie_word_embeddings is false, but the folder has no tensor named wte.weight");
-  SafetensorsReader& file = files.file_with(tensor);
-  require(file.shape(tensor) == place->stored_shape(shape), file.path().string(), ": ", tensor, " is ",
-          nlohmann::json(file.shape(tensor)), ", but the configuration asks for ",
-          nlohmann::json(place->stored_shape(shape)));
-  std::vector<Scalar> stored = file.values<Scalar>(tensor);
+  std::vector<Scalar> stored = files.read<Scalar>(place->tensor, place->stored_shape(shape));
   if (place->parts == 1) return stored;
   std::vector<Scalar> values;
   for (Index r = 0; r < shape.rows; ++r) {
@@ -93,10 +67,10 @@ std::vector<Scalar> read_gpt2_parameter(WeightFiles& files, const std::string& n
 template <class Encoding, class Backend = Cpu<float>>
 Decoder<Encoding, Backend> load_gpt2(const std::filesystem::path& folder, const Encoding& encoding,
                                      DecoderOptions options) {
-  detail::WeightFiles files(folder);
-  options.tied_embeddings = options.tied_embeddings && !detail::has_own_head(files);
+  detail::WeightFiles files(folder, "transformer.", "wte.weight");
+  options.tied_embeddings = files.ties_output(options.tied_embeddings);
   return Decoder<Encoding, Backend>(options, encoding, [&](const std::string& name, Shape shape) {
-    return detail::read_gpt2_parameter<typename Backend::Scalar>(files, name, shape, options.tied_embeddings);
+    return detail::read_gpt2_parameter<typename Backend::Scalar>(files, name, shape);
   });
 }
 
@@ -126,7 +100,7 @@ void save_gpt2(const std::filesystem::path& folder, const Decoder<LearnedAbsolut
     const auto place = detail::gpt2_place(name);
     require(place.has_value(), "GPT-2 has no place for the parameter ", name, "; use io::save");
     const Shape shape = parameter.shape();
-    auto& array = arrays[(place->tensor == "lm_head.weight" ? "" : "transformer.") + place->tensor];
+    auto& array = arrays[(place->tensor == detail::head_tensor ? "" : "transformer.") + place->tensor];
     array.shape = place->stored_shape(shape);
     array.values.resize(static_cast<std::size_t>(shape.rows * shape.cols * place->parts));
     const auto values = parameter.value().to_vector();
@@ -134,15 +108,7 @@ void save_gpt2(const std::filesystem::path& folder, const Decoder<LearnedAbsolut
       std::copy_n(values.begin() + r * shape.cols, shape.cols,
                   array.values.begin() + place->offset(shape, r));
   }
-  std::filesystem::create_directories(folder);
-  detail::write_arrays(folder / "model.safetensors", arrays, {{"format", "pt"}});
-  write_atomically(folder / "config.json", {config.dump(2), "\n"});
-  if (!std::filesystem::exists(folder / "generation_config.json")) return;
-  // It would override the end token just written.
-  auto generation = detail::read_json_object(folder / "generation_config.json",
-                                             [](const nlohmann::json& json) { return json; });
-  generation["eos_token_id"] = config["eos_token_id"];
-  write_atomically(folder / "generation_config.json", {generation.dump(2), "\n"});
+  detail::write_model_folder(folder, arrays, config);
 }
 
 }  // namespace attnpos::io

@@ -65,7 +65,7 @@ auto read_json_object(const std::filesystem::path& path, const Read& read) {
   } catch (const nlohmann::json::exception& error) {
     throw_error(path.string(), " cannot be read: ", error.what(), ". Save or download it again");
   } catch (const Error& error) {
-    throw_error(path.string(), " cannot be read: ", error.what(), ". Give the file of a GPT-2 model");
+    throw_error(path.string(), " cannot be read: ", error.what(), ". Give the file of a supported model");
   }
 }
 

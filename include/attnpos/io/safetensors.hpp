@@ -152,8 +152,8 @@ class SafetensorsReader {
     if constexpr (std::is_same_v<T, Stored>) {
       return stored;
     } else {
-      std::vector<T> converted;
-      converted.reserve(stored.size());
+      std::vector<T> converted(stored.size());
+      auto next = converted.begin();
       using Arithmetic = std::conditional_t<std::is_arithmetic_v<Stored>, Stored, float>;
       for (const Stored& x : stored) {
         const auto number = static_cast<Arithmetic>(x);
@@ -163,7 +163,7 @@ class SafetensorsReader {
           require(whole < bound && whole >= (std::is_signed_v<T> ? -bound : 0), path_.string(), ": tensor ",
                   e.name, " holds ", number, ", which does not fit the integers asked for");
         }
-        converted.push_back(static_cast<T>(number));
+        *next++ = static_cast<T>(number);
       }
       return converted;
     }

@@ -7,12 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "attnpos/io/tokenizer_files.hpp"
-#include "attnpos/io/word_splitter.hpp"
+#include "attnpos/io/tokenizer_writer.hpp"
 
 namespace attnpos::io {
 
-/// GPT-2's byte-level BPE. Const calls are safe from several threads.
+/// Byte-level BPE, as GPT-2, SmolLM2 and Llama 3 have it. Const calls are safe from several threads.
 class Tokenizer {
  public:
   /// Reads tokenizer.json, or else vocab.json and merges.txt, and the settings beside them.
@@ -39,6 +38,7 @@ class Tokenizer {
 
   /// The same with no token before or after.
   Indices encode_piece(std::string_view text) const {
+    detail::Pattern::require_utf8(text);
     Indices tokens;
     std::size_t begin = 0;
     for (std::size_t at = 0; at < text.size();) {
@@ -49,13 +49,13 @@ class Tokenizer {
       }
       const detail::AddedToken& token = data_.added.at(*id);
       const std::string_view before = text.substr(begin, at - begin);
-      encode_words(token.lstrip ? detail::without_last_spaces(before) : before, begin, tokens);
+      encode_words(token.lstrip ? detail::without_last_spaces(before) : before, tokens);
       tokens.push_back(*id);
       at += token.text.size();
       if (token.rstrip) at = text.size() - detail::without_first_spaces(text.substr(at)).size();
       begin = at;
     }
-    encode_words(text.substr(begin), begin, tokens);
+    encode_words(text.substr(begin), tokens);
     return tokens;
   }
 
@@ -70,31 +70,9 @@ class Tokenizer {
     return text;
   }
 
-  /// Writes vocab.json, merges.txt and tokenizer_config.json.
-  void save(const std::filesystem::path& folder) const {
-    std::string merges = "#version: 0.2\n";
-    for (const std::string& line : data_.table.merge_lines) merges += line + '\n';
-    const auto spelling = [&](Index id) {
-      return data_.added.contains(id) ? data_.added.at(id).text : decode({id});
-    };
-    nlohmann::json config{{"tokenizer_class", "GPT2Tokenizer"},
-                          {"add_prefix_space", data_.prefix_space},
-                          {"add_bos_token", data_.first.has_value()},
-                          {"add_eos_token", data_.last.has_value()}};
-    for (const auto& [id, token] : data_.added)
-      config["added_tokens_decoder"][to_text(id)] = {
-          {"content", token.text}, {"lstrip", token.lstrip}, {"rstrip", token.rstrip}};
-    if (data_.first) config["bos_token"] = spelling(*data_.first);
-    if (const auto end = data_.last ? data_.last : data_.end) config["eos_token"] = spelling(*end);
-    require(!std::filesystem::exists(folder / "tokenizer.json") ||
-                Tokenizer(folder).data_.table.ids == data_.table.ids,
-            folder.string(),
-            " has the tokenizer.json of another vocabulary, which would be read in place of this one");
-    std::filesystem::create_directories(folder);
-    write_atomically(folder / "vocab.json", {nlohmann::json(data_.table.ids).dump()});
-    write_atomically(folder / "merges.txt", {merges});
-    write_atomically(folder / "tokenizer_config.json", {config.dump(2), "\n"});
-  }
+  /// Writes tokenizer_config.json, with vocab.json and merges.txt if GPT-2's class can stand for it, and else
+  /// with tokenizer.json.
+  void save(const std::filesystem::path& folder) const { detail::write_tokenizer(folder, data_); }
 
  private:
   explicit Tokenizer(detail::TokenizerData data) : data_(std::move(data)) {
@@ -115,17 +93,12 @@ class Tokenizer {
     return found;
   }
 
-  void encode_words(std::string_view text, std::size_t first_byte, Indices& tokens) const {
-    const bool prefixed = data_.prefix_space && !text.empty() && text[0] != ' ';
-    const std::string longer = prefixed ? " " + std::string(text) : "";
-    for (const std::string_view word :
-         splitter_.split(prefixed ? longer : text, first_byte - (prefixed ? 1 : 0)))
-      data_.table.encode(word, tokens);
+  void encode_words(std::string_view text, Indices& tokens) const {
+    data_.splitter.for_each_word(text, [&](std::string_view word) { data_.table.encode(word, tokens); });
   }
 
   detail::TokenizerData data_;
   std::array<Indices, 256> by_first_byte_;  // the added tokens
-  detail::WordSplitter splitter_;
 };
 
 }  // namespace attnpos::io

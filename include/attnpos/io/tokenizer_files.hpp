@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "attnpos/io/bpe_table.hpp"
-#include "attnpos/io/json_file.hpp"
+#include "attnpos/io/word_splitter.hpp"
 
 // Reads the tokenizer of a Hugging Face folder as transformers 5 does. A setting that would change the ids is
 // honoured, or refused by name.
@@ -22,12 +22,13 @@ struct AddedToken {
   std::string text;
   bool lstrip = false;  // it swallows the white space before it
   bool rstrip = false;
+  bool special = true;  // transformers can leave it out of a decoded text
 };
 
 struct TokenizerData {
   BpeTable table;
   std::map<Index, AddedToken> added = {};
-  bool prefix_space = false;
+  WordSplitter splitter = WordSplitter::of_gpt2(false);
   std::optional<Index> first = {}, last = {};  // put around every text
   std::optional<Index> end = {};
 
@@ -51,7 +52,8 @@ struct TokenizerData {
     require(id.value_or(expected) == expected, "the added token \"", text, "\" has the id ", id.value_or(0),
             ", but its place is ", expected);
     if (id || !added.contains(expected))
-      added[expected] = {text, field_of(token, "lstrip") == true, field_of(token, "rstrip") == true};
+      added[expected] = {text, field_of(token, "lstrip") == true, field_of(token, "rstrip") == true,
+                         field_of(token, "special") != false};
     return expected;
   }
 
@@ -121,18 +123,19 @@ inline void parse_post_processor(const nlohmann::json& json, TokenizerData& data
 }
 
 inline TokenizerData parse_tokenizer_json(const nlohmann::json& json) {
-  const nlohmann::json& splitter = json.at("pre_tokenizer");
   const nlohmann::json& model = json.at("model");
   require_only(json, "normalizer", nullptr);
-  require(field_of(splitter, "type") == "ByteLevel" && field_of(splitter, "use_regex") != false,
-          "its pre_tokenizer is ", splitter.dump().substr(0, 120),
-          ", but only GPT-2's ByteLevel is supported");
+  WordSplitter splitter(json.at("pre_tokenizer"));
   require_only(model, "type", "BPE");
   require_only(model, "dropout", 0);
-  require_only(model, "ignore_merges", false);
   require_only(model, "continuing_subword_prefix", "");
   require_only(model, "end_of_word_suffix", "");
-  TokenizerData data{parse_vocabulary(model.at("vocab"))};
+  TokenizerData data{parse_vocabulary(model.at("vocab")), {}, std::move(splitter)};
+  if (field_of(model, "ignore_merges") == true) data.table.keep_words_whole();
+  if (!data.table.has_every_byte()) {
+    require_only(model, "unk_token", nullptr);
+    require_only(model, "byte_fallback", false);
+  }
   for (const auto& merge : model.at("merges"))
     data.table.add_merge(merge.is_array()
                              ? merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>()
@@ -140,7 +143,6 @@ inline TokenizerData parse_tokenizer_json(const nlohmann::json& json) {
   std::map<Index, nlohmann::json> added;
   for (const auto& token : field_of(json, "added_tokens")) added[token_id(token.at("id"))] = token;
   data.add_in_order(added);
-  data.prefix_space = field_of(splitter, "add_prefix_space") == true;
   parse_post_processor(field_of(json, "post_processor"), data);
   return data;
 }
@@ -158,17 +160,36 @@ inline void add_special_tokens(const nlohmann::json& config, TokenizerData& data
   }
 }
 
+/// GPT-2's class takes only the vocabulary, the merges and the post-processor from tokenizer.json. The
+/// generic class takes it as stored, and has no special tokens of its own.
+enum class TokenizerClass { unnamed, gpt2, generic };
+
+inline TokenizerClass tokenizer_class(const std::filesystem::path& folder, const nlohmann::json& config,
+                                      bool has_one_file) {
+  const nlohmann::json model =
+      read_optional_json_object(folder / "config.json", [](const nlohmann::json& json) { return json; });
+  const nlohmann::json& kind =
+      field_of(field_of(config, "tokenizer_class").is_null() ? model : config, "tokenizer_class");
+  if (kind == "GPT2Tokenizer" || kind == "GPT2TokenizerFast") return TokenizerClass::gpt2;
+  if (kind.is_null() && model.empty())
+    return config.contains("add_prefix_space") ? TokenizerClass::gpt2 : TokenizerClass::unnamed;
+  if (kind.is_null())
+    return field_of(model, "model_type") == "llama" ? TokenizerClass::generic : TokenizerClass::gpt2;
+  const bool llamas = has_one_file && (kind == "LlamaTokenizer" || kind == "LlamaTokenizerFast");
+  require(llamas || kind == "PreTrainedTokenizerFast" || kind == "TokenizersBackend", "tokenizer_class is ",
+          kind, ", but only GPT-2's and the generic one are supported");
+  return TokenizerClass::generic;
+}
+
 /// Lays tokenizer_config.json, and the files that came before it, over the vocabulary.
 inline void configure(const std::filesystem::path& folder, nlohmann::json config, bool has_one_file,
                       TokenizerData& data) {
-  const auto kind = field_of(config, "tokenizer_class");
-  const bool as_stored = kind == "PreTrainedTokenizerFast" || kind == "TokenizersBackend" ||
-                         (kind.is_null() && !config.contains("add_prefix_space") &&
-                          !std::filesystem::exists(folder / "config.json"));
-  require(as_stored || kind.is_null() || kind == "GPT2Tokenizer" || kind == "GPT2TokenizerFast",
-          "tokenizer_class is ", kind, ", but only GPT-2's and the generic one are supported");
+  const TokenizerClass kind = tokenizer_class(folder, config, has_one_file);
   require_only(config, "split_special_tokens", false);
-  if (!as_stored) data.prefix_space = field_of(config, "add_prefix_space") == true;
+  if (kind == TokenizerClass::gpt2) {
+    data.splitter = WordSplitter::of_gpt2(field_of(config, "add_prefix_space") == true);
+    data.table.whole_words.clear();
+  }
 
   std::map<Index, nlohmann::json> added;
   for (const auto& item : field_of(config, "added_tokens_decoder").items())
@@ -184,7 +205,7 @@ inline void configure(const std::filesystem::path& folder, nlohmann::json config
   }
   data.add_in_order(added);
 
-  const bool stock = data.find(std::string(end_of_text)) && !(kind.is_string() && as_stored);
+  const bool stock = data.find(std::string(end_of_text)) && kind != TokenizerClass::generic;
   for (const char* role : {"bos_token", "eos_token", "unk_token"}) {
     if (stock && !config.contains(role)) config[role] = end_of_text;
   }

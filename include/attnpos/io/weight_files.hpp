@@ -2,15 +2,21 @@
 
 #include <map>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "attnpos/io/safetensors.hpp"
 
 namespace attnpos::io::detail {
 
+inline constexpr const char* head_tensor = "lm_head.weight";
+
 /// The weights of a Hugging Face folder: model.safetensors, or the shards that its index names.
 class WeightFiles {
  public:
-  explicit WeightFiles(const std::filesystem::path& folder) : path_(folder / "model.safetensors") {
+  /// Names are given without the `prefix`, which a file may have or lack.
+  WeightFiles(const std::filesystem::path& folder, std::string prefix, std::string embeddings)
+      : path_(folder / "model.safetensors"), prefix_(std::move(prefix)), embeddings_(std::move(embeddings)) {
     require(!std::filesystem::exists(folder / "adapter_config.json"), folder.string(),
             " has an adapter_config.json, but adapters are not applied; merge it into the weights first");
     if (std::filesystem::exists(path_)) {
@@ -30,21 +36,75 @@ class WeightFiles {
     });
   }
 
+  /// transformers ties the output to the embeddings only if no other is stored.
+  bool ties_output(bool configured) {
+    const std::string embeddings = stored_name(embeddings_);
+    require(configured || embeddings != head_tensor,
+            "tie_word_embeddings is false, but the folder has no tensor named ", embeddings_);
+    return configured && (!contains(head_tensor) || embeddings == head_tensor ||
+                          file_with(head_tensor).values<float>(head_tensor) ==
+                              file_with(embeddings).values<float>(embeddings));
+  }
+
+  template <class Scalar>
+  std::vector<Scalar> read(const std::string& name, const Indices& shape) {
+    const std::string tensor = stored_name(name);
+    SafetensorsReader& file = file_with(tensor);
+    require(file.shape(tensor) == shape, file.path().string(), ": ", tensor, " is ",
+            nlohmann::json(file.shape(tensor)), ", but the configuration asks for ", nlohmann::json(shape));
+    return file.values<Scalar>(tensor);
+  }
+
+ private:
   bool contains(const std::string& name) const { return file_of_.contains(name); }
+
+  std::string stored_name(const std::string& name) const {
+    if (contains(prefix_ + name)) return prefix_ + name;
+    // Tied weights may be stored under either name.
+    return name == embeddings_ && !contains(name) && contains(head_tensor) ? head_tensor : name;
+  }
 
   SafetensorsReader& file_with(const std::string& name) {
     require(contains(name), path_.string(), " has no tensor named ", name);
     return open(file_of_.at(name));
   }
 
- private:
   SafetensorsReader& open(const std::filesystem::path& path) {
     return files_.try_emplace(path, path).first->second;
   }
 
   std::filesystem::path path_;
+  std::string prefix_, embeddings_;
   std::map<std::string, std::filesystem::path> file_of_;
   std::map<std::filesystem::path, SafetensorsReader> files_;
 };
+
+/// A decoder's parameter "block.3.query.weight" is the module "query" of the block "3.", and ".weight".
+struct ParameterName {
+  std::string block, module, kind;
+
+  explicit ParameterName(const std::string& name) {
+    const std::string_view prefix = "block.";
+    const std::size_t begin = name.starts_with(prefix) ? name.find('.', prefix.size()) + 1 : 0;
+    const std::size_t end = larger(begin, smaller(name.rfind('.'), name.size()));
+    if (begin > 0) block = name.substr(prefix.size(), begin - prefix.size());
+    module = name.substr(begin, end - begin);
+    kind = name.substr(end);
+  }
+};
+
+inline void write_model_folder(const std::filesystem::path& folder,
+                               const std::map<std::string, StoredArray<float>>& arrays,
+                               const nlohmann::json& config) {
+  std::filesystem::create_directories(folder);
+  write_arrays(folder / "model.safetensors", arrays, {{"format", "pt"}});
+  write_atomically(folder / "config.json", {config.dump(2), "\n"});
+  if (!std::filesystem::exists(folder / "generation_config.json")) return;
+  // It would override the end token just written.
+  auto generation =
+      read_json_object(folder / "generation_config.json", [](const nlohmann::json& json) { return json; });
+  generation["eos_token_id"] = config["eos_token_id"];
+  write_atomically(folder / "generation_config.json", {generation.dump(2), "\n"});
+}
 
 }  // namespace attnpos::io::detail

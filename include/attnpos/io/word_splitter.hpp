@@ -1,18 +1,14 @@
 #pragma once
 
-#ifndef PCRE2_CODE_UNIT_WIDTH
-#define PCRE2_CODE_UNIT_WIDTH 8
-#endif
-#include <pcre2.h>
-
-#include <cstdint>
-#include <memory>
+#include <algorithm>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "attnpos/core/error.hpp"
+#include "attnpos/io/json_file.hpp"
+#include "attnpos/io/pattern.hpp"
 
 namespace attnpos::io::detail {
 
@@ -38,46 +34,109 @@ inline std::string_view without_last_spaces(std::string_view text) {
   return text;
 }
 
-/// Cuts UTF-8 text into the pieces within which GPT-2 merges bytes.
-class WordSplitter {
- public:
-  WordSplitter() {
-    const std::string space = R"(\t-\r\x{85}\p{Z})";  // Unicode's White_Space, which PCRE2's \s is not
-    const std::string pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^)" + space +
-                                R"(\p{L}\p{N}]+|[)" + space + "]+(?![^" + space + "])|[" + space + "]+";
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(
-        pcre2_compile_8(bytes(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &offset, nullptr),
-        pcre2_code_free_8);
-    require(code_ != nullptr, "the tokenizer needs a PCRE2 with Unicode support; it gave error ", error);
-    pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE);  // without it, matching is only slower
+/// One step of a pre-tokenizer: what becomes of a pattern's matches.
+struct Split {
+  enum Behavior { isolated, removed, contiguous, merged_with_previous, merged_with_next };
+
+  Pattern pattern;
+  Behavior behavior = isolated;
+  bool invert = false;
+
+  void apply(std::string_view text, std::vector<std::string_view>& words) const {
+    const std::vector<Pattern::Piece> pieces = pattern.pieces(text);
+    std::size_t begin = 0;
+    for (std::size_t n = 0; n < pieces.size(); ++n) {
+      const bool matches = pieces[n].matches != invert;
+      if (n + 1 < pieces.size() && joins(matches, pieces[n + 1].matches != invert)) continue;
+      if (pieces[n].end > begin && !(matches && behavior == removed))
+        words.push_back(text.substr(begin, pieces[n].end - begin));
+      begin = pieces[n].end;
+    }
   }
 
-  /// `first_byte` is where `text` begins in what the caller was given.
-  std::vector<std::string_view> split(std::string_view text, std::size_t first_byte) const {
-    const std::unique_ptr<pcre2_match_data_8, void (*)(pcre2_match_data_8*)> match(
-        pcre2_match_data_create_8(1, nullptr), pcre2_match_data_free_8);
-    std::vector<std::string_view> words;
-    for (std::size_t at = 0; at < text.size(); at += words.back().size()) {
-      // The first match checks the whole text; checking it again each time would be quadratic.
-      const std::uint32_t options = at == 0 ? 0 : PCRE2_NO_UTF_CHECK;
-      const int result =
-          pcre2_match_8(code_.get(), bytes(text), text.size(), at, options, match.get(), nullptr);
-      if (PCRE2_ERROR_UTF8_ERR21 <= result && result <= PCRE2_ERROR_UTF8_ERR1)
-        throw_error("the text is not valid UTF-8 at byte ", first_byte + pcre2_get_startchar_8(match.get()),
-                    "; save it as UTF-8");
-      require(result >= 0, "splitting the text failed at byte ", first_byte + at, " with PCRE2 error ",
-              result);
-      words.push_back(text.substr(at, pcre2_get_ovector_pointer_8(match.get())[1] - at));
+  bool joins(bool matches, bool next_matches) const {
+    return behavior == (matches == next_matches ? contiguous
+                        : matches               ? merged_with_next
+                                                : merged_with_previous);
+  }
+};
+
+/// The `pre_tokenizer` of tokenizer.json: cuts text into the pieces within which bytes merge. It has any
+/// number of Digits and Split, and then ByteLevel.
+class WordSplitter {
+ public:
+  static WordSplitter of_gpt2(bool prefix_space) {
+    return WordSplitter({{"type", "ByteLevel"},
+                         {"add_prefix_space", prefix_space},
+                         {"trim_offsets", true},
+                         {"use_regex", true}});
+  }
+
+  explicit WordSplitter(nlohmann::json json) : json_(std::move(json)) {
+    add(json_);
+    require(has_byte_level_, "its pre_tokenizer is ", json_.dump().substr(0, 120),
+            ", but it must end with ByteLevel");
+  }
+
+  const nlohmann::json& json() const { return json_; }
+  bool prefix_space() const { return prefix_space_; }
+  bool is_gpt2s() const { return splits_.empty() && last_split_; }
+
+  template <class Take>
+  void for_each_word(std::string_view text, const Take& take) const {
+    if (text.empty()) return;
+    std::vector<std::string_view> pieces{text};
+    for (const Split& split : splits_) {
+      for (const std::string_view piece : std::exchange(pieces, {})) split.apply(piece, pieces);
     }
-    return words;
+    for (std::string_view piece : pieces) {
+      const std::string prefixed = prefix_space_ && piece[0] != ' ' ? " " + std::string(piece) : "";
+      if (!prefixed.empty()) piece = prefixed;
+      std::vector<std::string_view> words;
+      last_split_ ? last_split_->apply(piece, words) : words.push_back(piece);
+      for (const std::string_view word : words) take(word);
+    }
   }
 
  private:
-  static PCRE2_SPTR8 bytes(std::string_view text) { return reinterpret_cast<PCRE2_SPTR8>(text.data()); }
+  static Split parse_split(const nlohmann::json& step) {
+    const std::vector<std::string> behaviors{"Isolated", "Removed", "Contiguous", "MergedWithPrevious",
+                                             "MergedWithNext"};
+    const auto behavior =
+        std::find(behaviors.begin(), behaviors.end(), step.at("behavior").get<std::string>());
+    require(behavior != behaviors.end(), "its Split has the unknown behavior ", step.at("behavior"));
+    const nlohmann::json& pattern = step.at("pattern");
+    return {pattern.contains("String") ? Pattern::literal(pattern["String"])
+                                       : Pattern::regex(pattern.at("Regex")),
+            static_cast<Split::Behavior>(behavior - behaviors.begin()), field_of(step, "invert") == true};
+  }
 
-  std::shared_ptr<pcre2_code_8> code_;
+  void add(const nlohmann::json& step) {
+    const nlohmann::json& type = field_of(step, "type");
+    require(!has_byte_level_, "its pre_tokenizer has ", type, " after ByteLevel, which is not supported");
+    if (type == "Sequence") {
+      for (const nlohmann::json& inner : step.at("pretokenizers")) add(inner);
+    } else if (type == "Digits") {
+      splits_.push_back({Pattern::regex(R"(\p{N})"),
+                         field_of(step, "individual_digits") == true ? Split::isolated : Split::contiguous});
+    } else if (type == "Split") {
+      splits_.push_back(parse_split(step));
+    } else {
+      require(type == "ByteLevel", "its pre_tokenizer has ", type,
+              ", but only Digits, Split and ByteLevel are supported");
+      has_byte_level_ = true;
+      prefix_space_ = field_of(step, "add_prefix_space") == true;
+      if (field_of(step, "use_regex") != false)
+        last_split_ = Split{
+            Pattern::regex(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)")};
+    }
+  }
+
+  nlohmann::json json_;
+  std::vector<Split> splits_;
+  bool has_byte_level_ = false;
+  bool prefix_space_ = false;
+  std::optional<Split> last_split_;  // ByteLevel's own
 };
 
 }  // namespace attnpos::io::detail

@@ -36,11 +36,13 @@ class Block {
         attention_(scope, attention_options(o, layer, false), encoding, o.layers),
         attention_norm_(scope.child("attention_norm"), o),
         mlp_norm_(scope.child("mlp_norm"), o),
-        mlp_in_(scope.child("mlp_in"), {o.width, o.mlp_width, o.bias}),
-        mlp_out_(scope.child("mlp_out"), {o.mlp_width, o.width, o.bias}),
+        mlp_in_(scope.child("mlp_in"), {o.width, o.mlp_width, o.mlp_bias.value_or(o.bias)}),
+        mlp_out_(scope.child("mlp_out"), {o.mlp_width, o.width, o.mlp_bias.value_or(o.bias)}),
         attention_dropout_(scope.full_name("attention"), o.dropout),
         mlp_dropout_(scope.full_name("mlp"), o.dropout) {
-    if (o.gated_mlp) mlp_gate_.emplace(scope.child("mlp_gate"), LinearOptions{o.width, o.mlp_width, o.bias});
+    if (o.gated_mlp)
+      mlp_gate_.emplace(scope.child("mlp_gate"),
+                        LinearOptions{o.width, o.mlp_width, o.mlp_bias.value_or(o.bias)});
     if (!o.cross_attention) return;
     cross_.emplace(
         Cross{{scope.child("cross").as_root(), attention_options(o, layer, true), NoEncoding{}, o.layers},

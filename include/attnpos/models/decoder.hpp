@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -32,6 +33,10 @@ struct DecoderOptions {
   /// What a pretrained model's files name as the start and the ends of a text. Only saving reads them.
   std::optional<Index> begin_token = {};
   std::optional<Indices> end_tokens = {};
+  Index trained_length = 0;  // likewise; 0: unknown
+  Index head_size = 0;       // 0: width / heads
+  std::optional<bool> mlp_bias = {};
+  std::optional<Index> pad_token = {};  // looking it up gives its embedding no gradient, as in PyTorch
 };
 
 /// A causal transformer from tokens to logits. Const calls are safe from several threads.
@@ -51,6 +56,7 @@ class Decoder {
                .layers = o.layers,
                .heads = o.heads,
                .kv_heads = o.kv_heads,
+               .head_size = o.head_size,
                .mlp_width = o.mlp_width,
                .window = o.window,
                .score_scale = o.score_scale,
@@ -62,7 +68,8 @@ class Decoder {
                .norm_epsilon = o.norm_epsilon,
                .gated_mlp = o.gated_mlp,
                .query_key_norm = o.query_key_norm,
-               .bias = o.bias},
+               .bias = o.bias,
+               .mlp_bias = o.mlp_bias},
               encoding),
         embedding_(scope.child("embedding"), o.vocabulary, o.width),
         unembedding_(scope.child(o.tied_embeddings ? "embedding" : "unembedding"), o.vocabulary, o.width) {
@@ -72,7 +79,7 @@ class Decoder {
 
   /// The last hidden states of the scored rows, or of all rows if none is scored.
   Tensor<Backend> hidden(Tape<Backend>& tape, const TokenBatch& batch) const {
-    return body_.forward(tape, embedding_(tape, batch.tokens), batch.rows());
+    return body_.forward(tape, embed(tape, batch.tokens), batch.rows());
   }
 
   Tensor<Backend> logits(Tape<Backend>& tape, const TokenBatch& batch) const {
@@ -107,6 +114,27 @@ class Decoder {
         .to_matrix();
   }
 
+  /// The loss of each target, which the token at its place predicts. `tokens` continue the sequence in
+  /// `cache`, a piece at a time, so that only the cache grows with their number.
+  std::vector<double> token_losses(const Indices& tokens, const Indices& targets,
+                                   Cache<Backend>& cache) const {
+    require(tokens.size() == targets.size(), "token_losses: ", tokens.size(), " tokens, but ", targets.size(),
+            " targets");
+    constexpr Index piece = 384;
+    std::vector<double> losses;
+    for (Index first = 0; first < std::ssize(tokens); first += piece) {
+      const auto part = [&](const Indices& all) {
+        return Indices(all.begin() + first, all.begin() + (std::min)(first + piece, std::ssize(all)));
+      };
+      Tape<Backend> tape(Gradients::off, parameters());
+      const auto scores =
+          unembedding_.logits(tape, body_.forward(tape, embedding_(tape, part(tokens)), cache));
+      for (const Scalar loss : cross_entropy_per_row(scores, part(targets)).to_vector())
+        losses.push_back(loss);
+    }
+    return losses;
+  }
+
   /// One entry per layer.
   std::vector<Inspection<Scalar>> inspect(const Indices& tokens) const {
     Tape<Backend> tape(Gradients::off, parameters());
@@ -118,6 +146,14 @@ class Decoder {
   const Parameters<Backend>& parameters() const { return body_.parameters(); }
 
  private:
+  Tensor<Backend> embed(Tape<Backend>& tape, const Indices& tokens) const {
+    auto rows = embedding_(tape, tokens);
+    if (!rows.tracked() || std::count(tokens.begin(), tokens.end(), options_.pad_token) == 0) return rows;
+    HostMatrix<Scalar> padding(rows.rows(), 1);
+    for (Index t = 0; t < rows.rows(); ++t) padding(t) = tokens[t] == options_.pad_token ? 1 : 0;
+    return rows + (tape.constant(rows) - rows) * tape.constant(padding);
+  }
+
   DecoderOptions options_;
   Transformer<Encoding, Backend> body_;
   TokenEmbedding<Backend> embedding_, unembedding_;

@@ -31,8 +31,9 @@ struct TransformerOptions {
   double norm_epsilon = 1e-5;
   bool gated_mlp = false;  // activation(x W_gate) * (x W_in); with Activation::silu that is SwiGLU
   bool query_key_norm = false;
-  bool bias = true;              // of all linear layers and norms
-  bool cross_attention = false;  // each block also attends to a context of the same width
+  bool bias = true;                   // of all linear layers and norms
+  bool cross_attention = false;       // each block also attends to a context of the same width
+  std::optional<bool> mlp_bias = {};  // in place of `bias`, for the MLPs
 };
 
 }  // namespace attnpos

@@ -79,8 +79,10 @@ Tensor<Backend> linear(const Tensor<Backend>& x, const Tensor<Backend>& weight, 
                         form.of_layer});
   }
   Backend::products(workspace_of(y), products);
-  on_backward(y,
-              [=](const Values<Backend>& dy) { linear_backward<Backend>(x, weight, bias, form, dy.view()); });
+  // Only the weight's gradient reads the input.
+  on_backward(y, [=, x = weight.tracked() ? x : without_values(x)](const Values<Backend>& dy) {
+    linear_backward<Backend>(x, weight, bias, form, dy.view());
+  });
   return y;
 }
 

@@ -23,7 +23,8 @@ struct AdamOptions {
   bool decoupled = true;  // AdamW; false adds weight_decay * w to the gradient, as plain Adam does
   /// The parameters, by name, that Muon updates instead. It suits the matrices inside a model's blocks.
   std::function<bool(const std::string&)> muon = {};
-  /// A factor on the rate of each parameter, by name; 0 freezes it.
+  /// A factor on the rate of each parameter, by name. At 0 it stays as it is, but `Parameter::freeze` also
+  /// spares its gradient.
   std::function<double(const std::string&)> rate_factor = {};
   std::optional<double> muon_momentum = {};  // by default beta1
 };
@@ -66,8 +67,19 @@ struct AdamState {
   struct Slot {
     Parameter<Backend> parameter;
     double rate_factor;
-    Tensor<Backend> mean, square;
-    Index steps = 0;  // in which it had a gradient
+    Tensor<Backend> mean = {}, square = {};  // absent while the parameter is frozen
+    Index steps = 0;                         // in which it had a gradient
+
+    bool moves() const { return rate_factor > 0 && !parameter.frozen(); }
+
+    void start_afresh() {
+      const auto zeros = [shape = parameter.shape()] {
+        return constant<Backend>(Workspace<Backend>{}.zeros(shape.rows, shape.cols));
+      };
+      mean = parameter.frozen() ? Tensor<Backend>{} : zeros();
+      square = parameter.frozen() ? Tensor<Backend>{} : zeros();
+      steps = 0;
+    }
   };
 
   Index steps = 0;
@@ -116,7 +128,7 @@ class Adam {
   detail::StepNumbers detail_measure(const Tape<Backend>& tape, const Tensor<Backend>& loss) const {
     std::vector<Parameter<Backend>> moving;
     for (const auto& [name, slot] : state().slots) {
-      if (slot.rate_factor > 0) moving.push_back(slot.parameter);
+      if (slot.moves()) moving.push_back(slot.parameter);
     }
     return detail::measure_step(moving, tape, loss);
   }
@@ -136,20 +148,23 @@ class Adam {
 
   double muon_momentum() const { return options_.muon_momentum.value_or(options_.beta1); }
 
-  /// With a slot for every parameter, those made after the optimiser included.
+  /// With a slot for every parameter, those made, frozen or thawed after the optimiser included.
   detail::AdamState<Backend>& state() const {
-    if (state_.slots.size() == detail_state(parameters_).by_name.size()) return state_;
+    if (state_.slots.size() != detail_state(parameters_).by_name.size()) add_slots();
+    for (auto& [name, slot] : state_.slots) {
+      if (slot.parameter.frozen() == static_cast<bool>(slot.mean)) slot.start_afresh();
+    }
+    return state_;
+  }
+
+  void add_slots() const {
     for (const auto& [name, parameter] : parameters_) {
       if (state_.slots.contains(name)) continue;
       const double factor = options_.rate_factor ? options_.rate_factor(name) : 1;
       require(is_finite(factor) && factor >= 0, "Adam: the rate factor of ", name,
               " must be finite and not negative, got ", factor);
-      const auto zeros = [shape = parameter.shape()] {
-        return detail::constant<Backend>(detail::Workspace<Backend>{}.zeros(shape.rows, shape.cols));
-      };
-      state_.slots.emplace(name, Slot{parameter, factor, zeros(), zeros()});
+      state_.slots.emplace(name, Slot{parameter, factor});
     }
-    return state_;
   }
 
   /// On a device, Adam's updates join `together` instead, for one launch.
@@ -206,7 +221,7 @@ void Adam<Backend>::step(const Tape<Backend>& tape, double rate, double gradient
   std::vector<detail::AdamJob<Backend>> together;
   Index small_numbers = 0;
   for (auto& [name, slot] : state_.slots) {
-    if (slot.rate_factor == 0 || !tape.reached(slot.parameter)) continue;
+    if (!slot.moves() || !tape.reached(slot.parameter)) continue;
     ++slot.steps;
     auto update = update_of(slot, tape, slot.rate_factor * rate, gradient_scale, together);
     if (const Index size = slot.parameter.value().size(); size > most_numbers_alone) {

@@ -76,6 +76,7 @@ GradientCheck check_gradients(Parameters<Backend>& parameters, const Loss& loss)
   GradientCheck check;
   for (auto& entry : parameters) {
     Parameter<Backend>& parameter = entry.second;
+    if (parameter.frozen()) continue;
     const HostMatrix<double> gradient = tape.gradient(parameter).to_matrix();
     const HostMatrix<double> original = parameter.value().to_matrix();
     const auto loss_at = [&](Index place, double shift) {

@@ -78,8 +78,8 @@ class Trainer {
     state.steps = ranks.from_first(state.steps);
     for (auto& [name, slot] : state.slots) {
       slot.steps = ranks.from_first(slot.steps);
-      const std::vector parts{detail::revise(slot.parameter.value()), detail::write(slot.mean),
-                              detail::write(slot.square)};
+      std::vector parts{detail::revise(slot.parameter.value())};
+      if (slot.mean) parts.insert(parts.end(), {detail::write(slot.mean), detail::write(slot.square)});
       for (const auto& part : parts) {
         if (ranks.rank > 0) Backend::zero(part);
       }
