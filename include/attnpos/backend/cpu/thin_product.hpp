@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "attnpos/backend/arguments.hpp"
 #include "attnpos/backend/cpu/threads.hpp"
 #include "attnpos/backend/cpu/tile.hpp"
@@ -23,11 +25,23 @@ void for_each_stream_of_rows(Range rows, const Body& body) {
   for (; r < rows.end; ++r) body.template operator()<1>(r);
 }
 
+/// Loads at (r, c), and asks for a later row's. Rows are too short, or too far apart, for the processor to
+/// foresee. That row goes only into L2, which can wait for more lines at once than L1. It need not exist.
+template <class V, class S>
+V load_from_stream(ConstRows<S> matrix, Index r, Index c) {
+#ifdef __GNUC__
+  const std::uintptr_t later =
+      reinterpret_cast<std::uintptr_t>(&matrix(r, c)) + 2 * streams * matrix.stride * sizeof(S);
+  __builtin_prefetch(reinterpret_cast<const void*>(later), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+#endif
+  return V::load(&matrix(r, c));
+}
+
 /// out += x[0..Count) times those rows of `weights`
 template <Index Count, class S>
 [[gnu::flatten]] void add_weighted_rows(S* out, const S* x, ConstRows<S> weights) {
   sweep<S>(weights.cols, [=]<class V>(V sum, Index c) {
-    unrolled<Count>([&](Index k) { sum = multiply_add(V(x[k]), V::load(&weights(k, c)), sum); });
+    unrolled<Count>([&](Index k) { sum = multiply_add(V(x[k]), load_from_stream<V>(weights, k, c), sum); });
     sum.add_to(out + c);
   });
 }
@@ -40,8 +54,9 @@ template <Index Count, class S>
   unrolled<Count>([&](Index n) { sums[n] = V(0); });
   Index c = 0;
   for (; c + V::size <= weights.cols; c += V::size)
-    unrolled<Count>(
-        [&](Index n) { sums[n] = multiply_add(V::load(x + c), V::load(&weights(n, c)), sums[n]); });
+    unrolled<Count>([&](Index n) {
+      sums[n] = multiply_add(V::load(x + c), load_from_stream<V>(weights, n, c), sums[n]);
+    });
   unrolled<Count>([&](Index n) { out[n] += sums[n].sum(); });
   for (; c < weights.cols; ++c) unrolled<Count>([&](Index n) { out[n] += x[c] * weights(n, c); });
 }

@@ -13,21 +13,10 @@ Index tiled_lanes(Index queries) {
   return queries % Vector<S>::size == 1 ? queries - 1 : round_up(queries, Vector<S>::size);
 }
 
-/// A cache's rows are a model's width apart, too far for the processor to foresee.
-template <class S>
-void fetch_later_rows(ConstRows<S> panel, Index first, Index count) {
-  constexpr Index distance = 2 * streams;
-  for (Index r = first + distance; r < smaller(first + distance + count, panel.rows); ++r) {
-    for (Index c = 0; c < panel.cols; c += cache_line_bytes / sizeof(S))
-      prefetch(reinterpret_cast<const char*>(&panel(r, c)));
-  }
-}
-
 /// out[r][lane] = panel[r] . query, with zeros in the spare lanes after it.
 template <class S>
 void lone_dot(Lanes<S> out, Index lane, ConstRows<S> panel, Range rows, const S* query) {
   for_each_stream_of_rows(rows, [&]<Index Count>(Index first) {
-    fetch_later_rows(panel, first, Count);
     S sums[Count] = {};
     add_dot_products<Count>(sums, query, panel.row_range({first, first + Count}));
     for (Index n = 0; n < Count; ++n) {
@@ -42,7 +31,6 @@ template <class S>
 void lone_mix(Lanes<S> out, Index lane, ConstRows<S> panel, Range rows, Lanes<S> weights, Rows<S> sums) {
   zero_rows(sums);
   for_each_stream_of_rows(rows, [&]<Index Count>(Index first) {
-    fetch_later_rows(panel, first, Count);
     S factors[Count];
     for (Index n = 0; n < Count; ++n) factors[n] = *weights.at(first + n, lane);
     add_weighted_rows<Count>(sums.data, factors, panel.row_range({first, first + Count}));
