@@ -71,7 +71,7 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
           [&](Flags& flags) {
             flags.setting("variables", variables, Indices{1}, 1,
                           fmt::format("In a generated program; a list compares them. With 2 or 3, quick "
-                                      "becomes {}, and with more {}",
+                                      "becomes {}, and with more {}. full takes 1500, 4000 or 5000 steps",
                                       recipe_for(3).dump(), recipe_for(5).dump()));
             flags.setting("statements", statements, {24, 128, 512}, 3, "At most, in a generated program");
           },
@@ -92,7 +92,9 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
           "Golovneva et al. 2024, with 512 statements and 4 layers of width 256 (--preset paper).",
       .preferred_settings =
           [&](const CommonFlags& flags) {
-            return recipe_for(flags.preset == "quick" ? std::ranges::max(variables) : 1);
+            const Index most = std::ranges::max(variables);
+            if (flags.preset == "full") return Json{{"steps", most == 1 ? 1500 : most <= 3 ? 4000 : 5000}};
+            return recipe_for(flags.preset == "quick" ? most : 1);
           },
       .subsets = {{"mixed", sets_several_variables}},
       .read = read_programs,
@@ -100,7 +102,7 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
       .full_preset = {{"statements", 512},
                       {"programs", 100000},
                       {"short-share", 0.75},
-                      {"steps", 4000},
+                      {"steps", 1500},
                       {"width", 48},
                       {"layers", 3},
                       {"optimizer", "muon"},
