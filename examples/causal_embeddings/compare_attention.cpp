@@ -5,6 +5,7 @@
 #include <map>
 
 #include "causal_embeddings/stages.hpp"
+#include "common/table.hpp"
 #include "runner/scoring.hpp"
 
 namespace attnpos::examples {
@@ -13,16 +14,7 @@ namespace {
 using Weights = HostMatrix<float>;
 using Layers = std::vector<Inspection<float>>;
 
-struct Mean {
-  double total = 0;
-  double count = 0;
-
-  void add(double value) {
-    total += value;
-    ++count;
-  }
-  std::string text() const { return count == 0 ? "-" : fmt::format("{:.3f}", total / count); }
-};
+std::string text_of(const Mean& mean) { return mean.count == 0 ? "-" : fmt::format("{:.3f}", mean.value()); }
 
 double cosine(const Weights& a, const Weights& b) { return a.cwiseProduct(b).sum() / (a.norm() * b.norm()); }
 
@@ -101,8 +93,8 @@ Json compare_attention(const Setup& setup, const std::filesystem::path& folder, 
   for (const auto& [label, by_layer] : figures) {
     for (Index l = 0; l < layers; ++l) {
       const LayerFigures& f = by_layer[l];
-      rows.push_back({label, std::to_string(l), f.sparsity.text(), f.entropy.text(), f.between_heads.text(),
-                      f.to_pretrained.text()});
+      rows.push_back({label, std::to_string(l), text_of(f.sparsity), text_of(f.entropy),
+                      text_of(f.between_heads), text_of(f.to_pretrained)});
     }
   }
   Json panels = maps.front();

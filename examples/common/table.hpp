@@ -34,6 +34,18 @@ struct Spread {
   double deviation = 0;
 };
 
+/// A mean that grows value by value.
+struct Mean {
+  double total = 0;
+  double count = 0;
+
+  void add(double value) {
+    total += value;
+    ++count;
+  }
+  double value() const { return total / count; }
+};
+
 /// The values' spread, each number in `format`; a dash if there are none.
 Cell figure(const std::vector<double>& values, const std::string& format);
 

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "common/table.hpp"
 #include "pretrained/experiments.hpp"
 #include "pretrained/pass_keys.hpp"
 #include "runner/scoring.hpp"
@@ -29,18 +30,9 @@ Answer ask(const AnyDecoder& model, const PassKey& key, Cache<Backend>& cache) {
   return {likeliest(logits) == wanted, sum(cross_entropy_per_row(logits, wanted)).item()};
 }
 
-struct Share {
-  double total = 0;
-  double count = 0;
-
-  void add(double value) {
-    total += value;
-    ++count;
-  }
-  void report(Json& metrics, const std::string& name) const {
-    if (count > 0) metrics[name] = total / count;
-  }
-};
+void report(const Mean& mean, Json& metrics, const std::string& name) {
+  if (mean.count > 0) metrics[name] = mean.value();
+}
 
 class Stretch {
  public:
@@ -105,7 +97,7 @@ class Stretch {
       }
     };
     const auto mean_loss = [&](Index first, Index last) {
-      Share loss;
+      Mean loss;
       for (Index t = first; t < last; ++t) {
         if (text.is_text(t + 1)) loss.add(losses[t]);
       }
@@ -113,11 +105,11 @@ class Stretch {
     };
 
     Json metrics = Json::object();
-    Share distant;
+    Mean distant;
     for (Index n = 0; n < stops; ++n) {
       read_up_to(stop(n) - text.longest_question);
-      Share found;
-      Share key_loss;
+      Mean found;
+      Mean key_loss;
       for (const PassKey& key : text.keys) {
         if (key.end() > cache.length()) break;
         const Answer answer = ask(model, key, cache);
@@ -126,17 +118,17 @@ class Stretch {
         if (cache.length() - key.end() > context()) distant.add(answer.right ? 1 : 0);
       }
       read_up_to(stop(n));
-      mean_loss(stop(n - 1), stop(n)).report(metrics, fmt::format("loss_to_{}", stop(n)));
-      found.report(metrics, fmt::format("keys_at_{}", stop(n)));
-      key_loss.report(metrics, fmt::format("key_loss_at_{}", stop(n)));
+      report(mean_loss(stop(n - 1), stop(n)), metrics, fmt::format("loss_to_{}", stop(n)));
+      report(found, metrics, fmt::format("keys_at_{}", stop(n)));
+      report(key_loss, metrics, fmt::format("key_loss_at_{}", stop(n)));
       say("{}: {} of {} tokens", run.name(), stop(n), length());
     }
-    distant.report(metrics, "keys_beyond_context");
+    report(distant, metrics, "keys_beyond_context");
     Json curve = Json::array();
     for (Index n = 0; n < curve_points; ++n) {
       const Index end = length() * (n + 1) / curve_points;
-      if (const Share loss = mean_loss(length() * n / curve_points, end); loss.count > 0)
-        curve.push_back({end, loss.total / loss.count});
+      if (const Mean loss = mean_loss(length() * n / curve_points, end); loss.count > 0)
+        curve.push_back({end, loss.value()});
     }
     write_json(run.folder / curve_file, curve, -1);
     return {0, metrics};
@@ -144,7 +136,7 @@ class Stretch {
 
   Json loss_against_position(const std::filesystem::path& folder, const Json& runs) const {
     Words labels;
-    std::map<std::string, std::map<Index, Share>> by_label;
+    std::map<std::string, std::map<Index, Mean>> by_label;
     for (const Json& run : runs) {
       if (run.contains("error")) continue;
       if (!by_label.contains(run["label"])) labels.push_back(run["label"]);
@@ -155,7 +147,7 @@ class Stretch {
     Json curves = Json::array();
     for (const std::string& label : labels) {
       Json& curve = curves.emplace_back(Json::array());
-      for (const auto& [end, loss] : by_label[label]) curve.push_back({end, loss.total / loss.count});
+      for (const auto& [end, loss] : by_label[label]) curve.push_back({end, loss.value()});
     }
     const Json panel{{"title", ""},
                      {"curves", curves},

@@ -64,7 +64,13 @@ int main(int argc, char** argv) {
             [&](const CommonFlags&) {
               return Json{{"positions", 2 * symbols}};
             },
-        .full_preset = {{"tokens", 256}, {"short-share", 0.75}},
+        .full_preset = {{"tokens", 256},
+                        {"sequences", 160000},
+                        {"short-share", 0.75},
+                        {"layers", 1},
+                        {"steps", 20000},
+                        {"rate", 1e-2},
+                        {"weight-decay", 0.0}},
         .has_short_examples = true};
     return run_task(task, task.name, Catalogue::for_sequences(), argc, argv);
   });

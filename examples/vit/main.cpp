@@ -10,6 +10,11 @@
 namespace attnpos::examples {
 namespace {
 
+Json full_for_photos() {
+  return {{"epochs", 30}, {"patch", 4},       {"width", 64},  {"layers", 4},
+          {"heads", 2},   {"mlp-width", 128}, {"flip", true}, {"rate", 6e-3}};
+}
+
 struct VitSettings {
   std::string dataset;
   Index epochs = 0;
@@ -26,7 +31,8 @@ struct VitSettings {
   Catalogue catalogue = Catalogue::for_grids();
 
   void add_flags(Flags& flags) {
-    flags.setting("dataset", dataset, {"mnist"}, {"mnist", "fashion-mnist", "cifar10", "folder"}, "");
+    flags.setting("dataset", dataset, {"mnist"}, {"mnist", "fashion-mnist", "cifar10", "folder"},
+                  "With cifar10 or folder, full becomes " + full_for_photos().dump());
     flags.setting("epochs", epochs, {1, 0, 100}, 0, "0 for 3 on cifar10 and 5 on the others");
     flags.setting("limit", limit, {1000, 0, 0}, 0,
                   "Use at most this many training and test images; 0 for all");
@@ -52,7 +58,14 @@ struct VitSettings {
                              .optimizer = {"muon", "muon", "adam"},
                              .schedule = {"linear", "linear", "constant"},
                              .warmup = 0.03});
-    flags.full_preset({{"epochs", 12}, {"crop", 2}});
+    flags.full_preset({{"epochs", 20},
+                       {"patch", 7},
+                       {"width", 96},
+                       {"heads", 4},
+                       {"mlp-width", 192},
+                       {"crop", 2},
+                       {"batch", 128},
+                       {"rate", 5e-3}});
   }
 
   VisionOptions model_options(ImageShape image, Index classes, std::uint64_t seed) const {
@@ -241,6 +254,7 @@ int run(int argc, const char* const* argv) {
 
   const std::vector<Variant> variants = s.catalogue.variants(flags.common());
   return run_study(flags, [&] {
+    if (flags.common().preset == "full" && !s.dataset.ends_with("mnist")) flags.prefer(full_for_photos());
     if (s.epochs == 0) s.epochs = s.dataset == "cifar10" ? 3 : 5;
     const auto data = std::make_shared<const Data>(s, flags.common().data);
     const VisionOptions options = s.model_options(data->train.shape, std::ssize(data->classes), 0);

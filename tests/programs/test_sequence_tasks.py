@@ -148,3 +148,21 @@ def test_an_infinite_perplexity_is_an_error(tmp_path):
     flags = ["--encoding", "none", "--steps", "1", "--rate", "1e3", "--warmup", "0", "--no-report"]
     assert "is inf" in run(*smoke("language-model", tmp_path, *flags), ok=False).stderr
     assert "is inf" in saved("language-model", tmp_path / "none_seed1", ok=False).stderr
+
+
+def test_the_full_preset_has_the_published_lengths_and_mixes_short_ones_into_training(tmp_path):
+    flags = ["--preset", "full", "--variables", "3", "--programs", "400", "--test-programs", "100"]
+    run(BUILD / "bin/counting", *flags, "--write-data", tmp_path / "data")
+
+    def lengths(split):
+        lines = (tmp_path / f"data/{split}.jsonl").read_text().splitlines()
+        return [json.loads(line)["context"].count(";") for line in lines]
+
+    assert 100 < max(lengths("train")[:300]) <= 128
+    assert 400 < min(max(lengths("train")[300:]), max(lengths("valid")), max(lengths("test"))) <= 512
+
+    for name, tokens in (("flip-flop", 512), ("selective-copy", 256)):
+        few = ["--steps", "2", "--sequences", "8", "--test-sequences", "2", "--encoding", "cope", "--no-report"]
+        run(BUILD / "bin" / name, "--preset", "full", *few, "--out", tmp_path / name)
+        assert results(tmp_path / name)[0]["settings"]["tokens"] == tokens
+    assert "full not in" in run(BUILD / "bin/language-model", "--preset", "full", ok=False).stderr

@@ -187,10 +187,9 @@ class Heads {
   std::optional<RMSNorm<Backend>> query_norm_, key_norm_;
   std::shared_ptr<const void> identity_ = std::make_shared<char>();  // tells a cache whose it is
   std::shared_ptr<const std::atomic<Index>> changes_;                // and whether it is stale
-  std::shared_ptr<const Heads>
-      without_fading_;  // present if a part fades in: this layer with only the others
-  Parameter<Backend> gate_;
-  std::string slot_prefix_;  // keeps the two apart in a cache
+  Parameter<Backend> gate_;                                          // present if a part fades in
+  std::shared_ptr<const Heads> without_fading_;  // then this layer with only the other parts
+  std::string slot_prefix_;                      // keeps the two apart in a cache
 };
 
 template <class Backend>
