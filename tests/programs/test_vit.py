@@ -64,3 +64,11 @@ def test_a_users_folder_has_its_own_name_and_a_photo_is_scaled_to_the_model(tmp_
         BUILD / "bin/vit", "--model", tmp_path / "out/decay_shared_vector_seed1", "--classify", tmp_path / "photo.jpg"
     )
     assert done.stdout.split("\t")[1] == "down" and "scaled" in done.stderr
+
+
+def test_the_full_preset_flips_photos_and_not_digits(tmp_path):
+    flags = ["--preset", "full", "--epochs", "1", "--encoding", "cope,rope-mixed", "--image-size", "28", "--no-report"]
+    data = striped_images(tmp_path / "stripes")
+    for dataset, wanted in (("folder", (True, 4)), ("mnist", (False, 7))):
+        run(BUILD / "bin/vit", *flags, "--data", data, "--dataset", dataset, "--out", tmp_path / dataset)
+        assert [(r["settings"]["flip"], r["settings"]["patch"]) for r in results(tmp_path / dataset)] == [wanted] * 2
