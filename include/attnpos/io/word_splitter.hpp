@@ -48,7 +48,7 @@ struct Split {
     for (std::size_t n = 0; n < pieces.size(); ++n) {
       const bool matches = pieces[n].matches != invert;
       if (n + 1 < pieces.size() && joins(matches, pieces[n + 1].matches != invert)) continue;
-      if (pieces[n].end > begin && !(matches && behavior == removed))
+      if (pieces[n].end > begin && (!matches || behavior != removed))
         words.push_back(text.substr(begin, pieces[n].end - begin));
       begin = pieces[n].end;
     }
