@@ -90,12 +90,30 @@ CatalogueEntry cope(const std::string& name) {
   });
 }
 
+/// `change(rope, request)` alters a pretrained model's RoPE, or else a new one with this pairing.
+template <class Pairing = Interleaved, class Change>
+CatalogueEntry rope_form(const std::string& name, Change change) {
+  return {name, [change](const Variant&, const EncodingRequest& r) {
+            const auto changed = [&](auto rope) {
+              change(rope, r);
+              return Encoding(with_options(rope, r.options));
+            };
+            return r.pretrained_rope ? changed(*r.pretrained_rope) : changed(RoPE<Pairing>{});
+          }};
+}
+
 CatalogueEntry scaled_rope(const std::string& name, RopeScaling scaling, bool truncate = true) {
-  return sized(name, [=](const EncodingRequest& r) {
-    RoPE<> rope{.scaling = scaling, .factor = r.rope_factor, .truncate = truncate};
+  return rope_form(name, [=](auto& rope, const EncodingRequest& r) {
+    require(rope.scaling == RopeScaling::none, "--encoding: the model's RoPE is scaled already, and ", name,
+            " cannot go on top of that; take the scaling out of a copy of config.json");
+    rope.scaling = scaling;
+    rope.factor = r.rope_factor;
+    rope.truncate = truncate;
     r.options.read("factor", rope.factor);
-    rope.original_length =
-        static_cast<Index>(std::ceil(static_cast<double>(r.tokens) / std::max(rope.factor, 1.0)));
+    // The length that a pretrained model knows does not follow that option.
+    const auto tokens = static_cast<double>(r.tokens);
+    rope.original_length = std::llround(r.pretrained_rope ? tokens / r.rope_factor
+                                                          : std::ceil(tokens / std::max(rope.factor, 1.0)));
     if (scaling == RopeScaling::yarn || scaling == RopeScaling::llama3)
       r.options.read("original_length", rope.original_length);
     if (scaling == RopeScaling::yarn) r.options.read("truncate", rope.truncate);
@@ -103,7 +121,6 @@ CatalogueEntry scaled_rope(const std::string& name, RopeScaling scaling, bool tr
       r.options.read("low_frequency_factor", rope.low_frequency_factor);
       r.options.read("high_frequency_factor", rope.high_frequency_factor);
     }
-    return rope;
   });
 }
 
@@ -151,8 +168,9 @@ Catalogue Catalogue::for_sequences() {
                     []<class Sharing>(Sharing, const EncodingSizes&) { return Fire<Sharing>{}; }));
   all.add(shareable("forgetting", PerHead::name,
                     []<class Sharing>(Sharing, const EncodingSizes&) { return Forgetting<Sharing>{}; }));
-  all.add(plain("rope", RoPE<>{}));
-  all.add(plain("rope-halves", RoPE<Halves>{}));
+  const auto unchanged = [](auto&, const EncodingRequest&) {};
+  all.add(rope_form("rope", unchanged));
+  all.add(rope_form<Halves>("rope-halves", unchanged));
   all.add(sized("rope-partial", [](const EncodingSizes& s) {
     return RoPE<>{.rotary_size = 2 * divide_up(s.head_size / 2, 2)};
   }));
@@ -161,7 +179,7 @@ Catalogue Catalogue::for_sequences() {
   all.add(scaled_rope("rope-yarn", RopeScaling::yarn));
   all.add(scaled_rope("rope-yarn-unrounded", RopeScaling::yarn, false));
   all.add(scaled_rope("rope-llama3", RopeScaling::llama3));
-  all.add(plain("p-rope", RoPE<>{.turning_share = 0.75}));
+  all.add(rope_form("p-rope", [](auto& rope, const EncodingRequest&) { rope.turning_share = 0.75; }));
   all.add(plain("xpos", XPos{}));
   all.add(plain("pope", PoPE{}));
   all.add(plain("selective-rope", SelectiveRoPE{}));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "attnpos/attention/any_encoding.hpp"
+#include "attnpos/encodings/rope.hpp"
 #include "common/flags.hpp"
 #include "common/options.hpp"
 #include "common/variant.hpp"
@@ -28,6 +29,7 @@ struct EncodingSizes {
   Index heads = 1;
   Index kv_heads = 0;
   std::optional<Grid> grid = {};
+  std::optional<RoPE<Halves>> pretrained_rope = {};  // the forms of RoPE then keep its pairing and base
 };
 
 struct EncodingRequest : EncodingSizes {

@@ -1,5 +1,6 @@
 #include "pretrained/commands.hpp"
 #include "pretrained/experiments.hpp"
+#include "pretrained/model.hpp"
 
 int main(int argc, char** argv) {
   using namespace attnpos::examples;

@@ -65,7 +65,8 @@ EncodingSizes PretrainedModel::sizes(Index tokens) const {
   return {.tokens = tokens,
           .head_size = options.head_size > 0 ? options.head_size : options.width / options.heads,
           .heads = options.heads,
-          .kv_heads = options.kv_heads};
+          .kv_heads = options.kv_heads,
+          .pretrained_rope = rope.value_or(RoPE<Halves>{})};
 }
 
 void PretrainedModel::check_length(Index tokens, const std::string& cause) const {

@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "attnpos/core/random.hpp"
-#include "attnpos/io/tokenizer.hpp"
-#include "support/files.hpp"
+#include "pretrained/subject.hpp"
 
 // A long text with pass keys in it (Mohtashami and Jaggi 2023). Each key has an owner, so that one reading of
 // the text serves all the questions.
@@ -41,21 +40,18 @@ struct Haystack {
   std::vector<PassKey> keys;
   Index longest_question = 0;
 
-  /// `length` + 1 tokens from a random place of `text`. Up to `most_keys` keys are written over them, evenly
-  /// spaced, and cover at most half.
-  Haystack(const Indices& text, const io::Tokenizer& tokenizer, Index length, Index most_keys,
-           Random random) {
-    require(std::ssize(text) > length, "the text has ", text.size(), " tokens, but this takes ", length + 1,
+  /// `length` + 1 tokens from a random place of the text. Up to `most_keys` keys are written over them,
+  /// evenly spaced, and cover at most half.
+  Haystack(const Subject& subject, Index length, Index most_keys, Random random) {
+    const Index all = std::ssize(subject.text());
+    require(all > length, "the text has ", all, " tokens, but this takes ", length + 1,
             "; give a longer --text, or a smaller --factor or --context");
-    const Indices opening = tokenizer.encode("");  // what the model expects before every text
-    const auto first = text.begin() + random.below(std::ssize(text) - length);
-    tokens.assign(first, first + length + 1);
-    if (!opening.empty()) tokens[0] = opening[0];
+    tokens = subject.passage(random.below(all - length), length + 1);
 
     Words owners = key_owners;
     random.shuffle(owners);
     for (Index n = 0, covered = 0; n < most_keys; ++n) {
-      PassKey key(tokenizer, owners[n], 10000 + random.below(90000));
+      PassKey key(subject.model().tokenizer, owners[n], 10000 + random.below(90000));
       covered = std::max(covered, std::ssize(key.statement));
       if (2 * covered * (n + 1) > length) break;
       longest_question = std::max(longest_question, std::ssize(key.question));

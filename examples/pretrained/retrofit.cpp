@@ -5,6 +5,7 @@
 #include "attnpos/train/evaluate.hpp"
 #include "common/table.hpp"
 #include "pretrained/experiments.hpp"
+#include "pretrained/subject.hpp"
 
 namespace attnpos::examples {
 namespace {
@@ -81,14 +82,9 @@ class Retrofit {
     require(all > 0, "the text has ", text.size(), " tokens, but --context ", context_, " takes at least ",
             10 * (context_ + 1));
     const Index count = most_tokens == 0 ? all : std::min(all, divide_up(most_tokens, context_));
-    const Indices opening =
-        subject_.model().tokenizer.encode("");  // what the model expects before every text
     Windows chosen;
-    for (Index n = 0; n < count; ++n) {
-      const auto begin = text.begin() + first * tenth + n * all / count * context_;
-      chosen.emplace_back(begin, begin + context_ + 1);
-      if (!opening.empty()) chosen.back()[0] = opening[0];
-    }
+    for (Index n = 0; n < count; ++n)
+      chosen.push_back(subject_.passage(first * tenth + n * all / count * context_, context_ + 1));
     return chosen;
   }
 
@@ -169,7 +165,7 @@ class Retrofit {
   }
 
   Catalogue catalogue_ = Catalogue::for_sequences();
-  Subject subject_{catalogue_};
+  Subject subject_;
   bool swap_ = false;
   Index context_ = 0;
   Index test_tokens_ = 0;

@@ -70,7 +70,7 @@ class Stretch {
   Index stop(Index n) const { return length() * (n + 1) / stops; }
 
   Haystack haystack(std::uint64_t seed) const {
-    return {subject_.text(), subject_.model().tokenizer, length(), keys_, Random(seed).fork("haystack")};
+    return {subject_, length(), keys_, Random(seed).fork("haystack")};
   }
 
   /// It also sets `window_`.
@@ -195,7 +195,7 @@ class Stretch {
   }
 
   Catalogue catalogue_ = Catalogue::for_sequences();
-  Subject subject_{catalogue_};
+  Subject subject_;
   double factor_ = 1;
   Index context_ = 0;
   Index keys_ = 0;

@@ -1,36 +1,11 @@
+#include "pretrained/subject.hpp"
+
 #include <fmt/format.h>
 
-#include "pretrained/experiments.hpp"
 #include "support/text_file.hpp"
 
 namespace attnpos::examples {
 namespace {
-
-struct RopeForm {
-  const char* name;
-  RopeScaling scaling = RopeScaling::none;
-};
-
-RoPE<Halves> changed_rope(const PretrainedModel& model, const RopeForm& form,
-                          const EncodingRequest& request) {
-  const std::string name = form.name;
-  RoPE<Halves> rope = model.rope.value_or(RoPE<Halves>{});
-  if (form.scaling != RopeScaling::none) {
-    require(rope.scaling == RopeScaling::none, "--encoding: the model's RoPE is scaled already, and ", name,
-            " cannot go on top of that; take the scaling out of a copy of config.json");
-    rope.scaling = form.scaling;
-    rope.factor = request.rope_factor;
-    rope.original_length = std::llround(static_cast<double>(request.tokens) / request.rope_factor);
-    rope.truncate = name != "rope-yarn-unrounded";
-    request.options.read("factor", rope.factor);
-  }
-  if (form.scaling == RopeScaling::yarn || form.scaling == RopeScaling::llama3)
-    request.options.read("original_length", rope.original_length);
-  if (name == "p-rope") rope.turning_share = 0.75;
-  request.options.read("base", rope.base);
-  request.options.read("turning_share", rope.turning_share);
-  return rope;
-}
 
 std::string made_up_text() {
   Random random(1);
@@ -40,21 +15,6 @@ std::string made_up_text() {
 }
 
 }  // namespace
-
-Subject::Subject(Catalogue& catalogue) {
-  for (const RopeForm& form : std::vector<RopeForm>{{"rope"},
-                                                    {"rope-halves"},
-                                                    {"p-rope"},
-                                                    {"rope-linear", RopeScaling::linear},
-                                                    {"rope-ntk", RopeScaling::ntk},
-                                                    {"rope-yarn", RopeScaling::yarn},
-                                                    {"rope-yarn-unrounded", RopeScaling::yarn},
-                                                    {"rope-llama3", RopeScaling::llama3}}) {
-    catalogue.add({form.name, [this, form](const Variant&, const EncodingRequest& request) {
-                     return changed_rope(model_, form, request);
-                   }});
-  }
-}
 
 void Subject::add_flags(Flags& flags) {
   flags.setting("model", name_, {"", default_llama, default_llama}, {},
@@ -71,6 +31,12 @@ void Subject::open(const CommonFlags& flags) {
   const Index largest = text_.empty() ? 0 : std::ranges::max(text_);
   require(largest < model_.options.vocabulary, "--model: its tokenizer gives the id ", largest,
           ", but its vocabulary has ", model_.options.vocabulary, " tokens");
+}
+
+Indices Subject::passage(Index first, Index count) const {
+  Indices tokens(text_.begin() + first, text_.begin() + first + count);
+  if (const Indices opening = model_.tokenizer.encode(""); !opening.empty()) tokens[0] = opening[0];
+  return tokens;
 }
 
 std::uint64_t Subject::fingerprint() const {
