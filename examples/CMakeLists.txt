@@ -88,7 +88,7 @@ function(attnpos_add_experiments suffix)
     target_link_libraries(${name}${suffix} PRIVATE examples_pretrained${suffix})
   endforeach()
 
-  set(stages main data train_encoder train_arm compare_losses compare_causal_text compare_attention)
+  set(stages main data train_encoder train_arm paired compare_losses compare_causal_text compare_attention)
   list(TRANSFORM stages REPLACE ".+" "causal_embeddings/\\0.cpp")
   add_executable(causal-embeddings${suffix} ${stages})
   target_compile_options(causal-embeddings${suffix} PRIVATE -Og) # it ranks every logit

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "attnpos/train/evaluate.hpp"
+#include "causal_embeddings/paired.hpp"
 #include "causal_embeddings/stages.hpp"
-#include "causal_embeddings/statistics.hpp"
 #include "support/text_file.hpp"
 
 namespace attnpos::examples {
@@ -21,9 +21,6 @@ struct Story {
 
 /// For each item its true story, and then the one with the wrong hypothesis.
 std::vector<Story> stories_of(const Setup& setup) {
-  const Corpus& corpus = setup.data.corpus;
-  Indices ids(setup.base.config().decoder.vocabulary, std::ssize(corpus.kept));
-  for (Index id = 0; id < std::ssize(corpus.kept); ++id) ids[corpus.kept[id]] = id;
   std::vector<Story> stories;
   const auto add = [&](const std::string& cause, const std::string& effect) {
     const auto encode = [&](const std::string& text) {
@@ -36,7 +33,7 @@ std::vector<Story> stories_of(const Setup& setup) {
     after.resize(std::min(std::ssize(after), std::max(room / 2, room - std::ssize(tokens))));
     tokens.insert(tokens.end(), after.begin(), after.end());
     tokens.erase(tokens.begin(), tokens.end() - std::min(std::ssize(tokens), room));
-    for (Index& token : tokens) token = ids[token];
+    for (Index& token : tokens) token = setup.data.corpus.ids[token];
     stories.push_back({tokens, std::ssize(after)});
   };
   for (const Pair& item : setup.data.pairs.dev) {
@@ -47,8 +44,8 @@ std::vector<Story> stories_of(const Setup& setup) {
 }
 
 /// Each story's loss, summed over its effect.
-std::vector<double> effect_losses(const AnyDecoder& model, const std::vector<Story>& stories) {
-  std::vector<double> sums;
+Numbers effect_losses(const AnyDecoder& model, const std::vector<Story>& stories) {
+  Numbers sums;
   for_each_batch<Backend>(std::ssize(stories), 32, [&](Tape<Backend>& tape, const Indices& chosen) {
     TokenBatch batch;
     for (const Index n : chosen) {
@@ -68,30 +65,22 @@ std::vector<double> effect_losses(const AnyDecoder& model, const std::vector<Sto
 }
 
 /// They are kept in the run's folder, since every later analysis needs them again.
-std::vector<double> stored_effect_losses(const Setup& setup, const std::filesystem::path& folder,
-                                         const Json& run, const std::vector<Story>& stories) {
+Numbers stored_effect_losses(const Setup& setup, const std::filesystem::path& folder, const Json& run,
+                             const std::vector<Story>& stories) {
   const std::filesystem::path file = folder / run["run"].get<std::string>() / "effect_losses.json";
   if (!std::filesystem::exists(file))
     write_json(file, effect_losses(trained_model(setup, folder, run), stories), -1);
-  std::vector<double> losses;
-  read_json(file, [&](const Json& json) { losses = json.get<std::vector<double>>(); });
-  require(losses.size() == stories.size(), file.string(), " has ", losses.size(), " losses for ",
-          stories.size(), " texts");
-  return losses;
+  return read_losses(file, stories.size(), "texts");
 }
 
 Json finding(const std::string& text, const Json& runs, const Measure& measure) {
-  std::map<std::string, std::vector<std::vector<double>>> by_label;
-  for (const Json& run : runs) by_label[run["label"]].push_back(measure.sums(run));
+  std::map<std::string, std::vector<Numbers>> by_label;
+  for (const Json& run : runs) by_label[run["label"]].push_back(measure.sums.at(run["run"]));
   const std::vector<Words> differences = paired_differences(runs, measure);
   std::vector<Words> rows{
       {"arm", "mean", "95% interval", "minus pretrained", "95% interval", "by seed", "verdict"}};
   for (const auto& [label, seeds] : by_label) {
-    std::vector<double> mean(measure.counts.size());
-    for (const std::vector<double>& items : seeds) {
-      for (std::size_t n = 0; n < mean.size(); ++n) mean[n] += items[n] / static_cast<double>(seeds.size());
-    }
-    const Interval own = bootstrap_ratio(mean, measure.counts, Random(0).fork("bootstrap"));
+    const Interval own = mean_of_seeds(seeds, measure.counts);
     Words& row = rows.emplace_back(Words{label, fmt::format("{:.4f}", own.estimate),
                                          fmt::format("{:.4f} to {:.4f}", own.low, own.high)});
     for (const Words& difference : differences) {
@@ -106,28 +95,26 @@ Json finding(const std::string& text, const Json& runs, const Measure& measure) 
 
 Json compare_causal_text(const Setup& setup, const std::filesystem::path& folder, const Json& runs) {
   const std::vector<Story> stories = stories_of(setup);
-  std::vector<double> sizes;
+  const std::size_t items = stories.size() / 2;
+  Measure loss;
+  Measure choice{.counts = Numbers(items, 1), .higher_is_better = true};
   for (std::size_t n = 0; n < stories.size(); n += 2)
-    sizes.push_back(static_cast<double>(stories[n].effect_size));
-  const auto by_item = [&](bool as_choice) -> UnitSums {
-    return [&, as_choice](const Json& run) {
-      const std::vector<double> losses = stored_effect_losses(setup, folder, run, stories);
-      const auto fit = [&](std::size_t n) {
-        return -losses[n] / static_cast<double>(stories[n].effect_size);
-      };
-      std::vector<double> items;
-      for (std::size_t n = 0; n < losses.size(); n += 2)
-        items.push_back(as_choice ? Choices{{fit(n)}, {fit(n + 1)}}.accuracy() : losses[n]);
-      return items;
-    };
-  };
+    loss.counts.push_back(static_cast<double>(stories[n].effect_size));
+  for (const Json& run : runs) {
+    const Numbers losses = stored_effect_losses(setup, folder, run, stories);
+    const auto fit = [&](std::size_t n) { return -losses[n] / static_cast<double>(stories[n].effect_size); };
+    for (std::size_t n = 0; n < stories.size(); n += 2) {
+      loss.sums[run["run"]].push_back(losses[n]);
+      choice.sums[run["run"]].push_back(Choices{{fit(n)}, {fit(n + 1)}}.accuracy());
+    }
+  }
   return Json::array({finding(fmt::format("The loss of an effect after its cause, in nats per token. The "
                                           "intervals resample e-CARE's {} unseen dev items.",
-                                          sizes.size()),
-                              runs, {by_item(false), sizes}),
+                                          items),
+                              runs, loss),
                       finding("The share of those items in which the effect has the lower loss per token "
                               "with the right hypothesis. Chance is 0.5.",
-                              runs, {by_item(true), std::vector<double>(sizes.size(), 1), true})});
+                              runs, choice)});
 }
 
 }  // namespace attnpos::examples

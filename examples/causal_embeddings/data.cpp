@@ -76,11 +76,11 @@ void renumber(Corpus& corpus, Index all, Index wanted) {
   const Index kept = wanted == 0 || wanted >= all ? all : wanted - 1;
   corpus.kept.assign(order.begin(), order.begin() + kept);
   corpus.merged.assign(order.begin() + kept, order.end());
-  Indices ids(all, kept);
-  for (Index id = 0; id < kept; ++id) ids[order[id]] = id;
+  corpus.ids.assign(all, kept);
+  for (Index id = 0; id < kept; ++id) corpus.ids[order[id]] = id;
   for (auto* lines : {&corpus.training, &corpus.validation}) {
     for (Indices& line : *lines) {
-      for (Index& token : line) token = ids[token];
+      for (Index& token : line) token = corpus.ids[token];
     }
   }
 }

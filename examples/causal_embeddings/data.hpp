@@ -22,6 +22,7 @@ struct Corpus {
   std::vector<Indices> validation;
   Indices kept;    // GPT-2's id of each token, the commonest first
   Indices merged;  // GPT-2's ids of all the others, which share one last token
+  Indices ids;     // for each of GPT-2's, the token here
 
   Index vocabulary() const { return std::ssize(kept) + (merged.empty() ? 0 : 1); }
   /// The rows for this vocabulary; the last token gets the mean of those it stands for.

@@ -35,17 +35,6 @@ std::string token_label(const Setup& setup, Index token);
 /// The model of a finished run of stage 2.
 AnyDecoder trained_model(const Setup& setup, const std::filesystem::path& folder, const Json& run);
 
-/// A finished run's sum for each unit of held-out text, such as a line.
-using UnitSums = std::function<std::vector<double>(const Json& run)>;
-struct Measure {
-  UnitSums sums;
-  std::vector<double> counts;  // what each unit's sum is over
-  bool higher_is_better = false;
-};
-/// For each arm but the pretrained one: its label, its difference from that one, paired by seed and by unit,
-/// the interval, each seed's difference and a verdict.
-std::vector<Words> paired_differences(const Json& runs, const Measure& measure);
-
 /// Stage 3's findings.
 Json compare_losses(const Setup& setup, const std::filesystem::path& folder, const Json& runs);
 Json compare_causal_text(const Setup& setup, const std::filesystem::path& folder, const Json& runs);
