@@ -68,6 +68,7 @@ int main(int argc, char** argv) {
                         {"sequences", 160000},
                         {"short-share", 0.75},
                         {"layers", 1},
+                        {"dropout", 0.02},  // without noise, CoPE leaves a blank's gate ajar
                         {"steps", 20000},
                         {"rate", 1e-2},
                         {"weight-decay", 0.0}},
