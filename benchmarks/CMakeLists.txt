@@ -30,3 +30,5 @@ target_compile_options(machine_worker PRIVATE -march=native -ffp-contract=fast)
 # The suites `build` and `host` compile these themselves; the target lets the linters see them.
 add_library(host_programs OBJECT EXCLUDE_FROM_ALL first_example.cpp host/worker.cpp)
 target_link_libraries(host_programs PRIVATE attnpos::io attnpos_precompiled)
+# Score rules are compiled where they are used, so they get a host's optimisation.
+target_compile_options(attention_worker PRIVATE -O2)
