@@ -13,7 +13,7 @@ from contest import Contest
 from suites import USUAL, attention
 
 ROOT = Path(__file__).resolve().parents[1]
-RELEASE = "1bda21b"
+
 
 # A form is the host's program, how it calls, and the encoding. Each is compared with the first of its case.
 CASES = [
@@ -28,7 +28,7 @@ CASES = [
             "torch_sdpa",
         ],
     ),
-    (attention("cope", (32, 4, 128, 16), 16), ["release tape cope", "tuned tape cope", "kernels tape cope"]),
+    (attention("cope", (32, 4, 128, 16), 16), ["tuned tape cope", "kernels tape cope"]),
     (attention("cope", (1, 4, 2048, 64), 64), ["kernels tape none", "kernels tape cope"]),
 ]
 
@@ -41,10 +41,7 @@ def run(*command: str | Path) -> None:
 
 def build(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    run("git", "-C", ROOT, "archive", "--prefix=released/", "-o", folder / "released.tar", RELEASE, "include")
-    run("tar", "-xf", folder / "released.tar", "-C", folder)
-    settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DRELEASE={folder}/released"]
-    run("cmake", "-S", ROOT / "benchmarks/host", "-B", folder, "-G", "Ninja", *settings)
+    run("cmake", "-S", ROOT / "benchmarks/host", "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release")
     run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
 
 
@@ -73,10 +70,8 @@ def main() -> None:
         for form, ms in result["ms"].items():
             print(f"  {form:20}{ms:10.1f} ms{ms / result['ms'][forms[0]]:8.2f} x", flush=True)
 
-    pairs = [[rebuild_seconds(folder, name) for name in ("first_example_released", "first_example")] for _ in range(3)]
-    released, ours = (statistics.median(seconds) for seconds in zip(*pairs, strict=True))
-    print(f"rebuilding the first example\n  {'release':20}{released:10.1f} s")
-    print(f"  {'kernels':20}{ours:10.1f} s {ours / released:8.2f} x")
+    seconds = statistics.median(rebuild_seconds(folder, "first_example") for _ in range(3))
+    print(f"rebuilding the first example: {seconds:.1f} s")
 
 
 if __name__ == "__main__":

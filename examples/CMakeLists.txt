@@ -24,13 +24,13 @@ if(ATTNPOS_MPI)
 endif()
 
 add_library(examples_flags STATIC support/downloads.cpp support/errors.cpp support/files.cpp support/plugin.cpp
-            common/flag_values.cpp common/flags.cpp common/table.cpp common/results_table.cpp)
+            common/flag_values.cpp common/flags.cpp common/migration.cpp common/table.cpp common/results_table.cpp)
 target_compile_definitions(examples_flags PUBLIC ATTNPOS_EXAMPLES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"
                            PRIVATE ATTNPOS_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
 target_link_libraries(examples_flags PUBLIC examples_ranks attnpos::io fmt::fmt
                       PRIVATE CLI11::CLI11 ${ATTNPOS_CSV_LIBRARY} ${CMAKE_DL_LIBS})
 
-add_library(examples_text STATIC support/text_file.cpp counting/programs.cpp language_model/corpus.cpp
+add_library(examples_text STATIC support/model_fingerprint.cpp support/text_file.cpp counting/programs.cpp language_model/corpus.cpp
             causal_embeddings/pairs.cpp causal_embeddings/records.cpp causal_embeddings/statistics.cpp
             tasks/generators.cpp tasks/puzzles.cpp)
 target_compile_options(examples_text PRIVATE -Og)

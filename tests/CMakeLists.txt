@@ -65,8 +65,9 @@ set(backend_suites ops encodings reference positions models transformer train)
 
 attnpos_add_test_objects(test_backend_objects ${backend_sources})
 attnpos_add_test_objects(test_cpu_cases support/cases.cpp)
-attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention/matrices_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
-                         io/llama_test.cpp io/resume_test.cpp io/tokenizer_test.cpp train/check_encoding_test.cpp train/retrofit_test.cpp
+attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention/combinations_test.cpp attention/edges_test.cpp
+                         attention/matrices_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
+                         io/folders_test.cpp io/llama_test.cpp io/resume_test.cpp io/tokenizer_test.cpp train/check_encoding_test.cpp train/retrofit_test.cpp
                          examples/data_test.cpp examples/text_data_test.cpp
                          examples/puzzles_test.cpp)
 target_link_libraries(test_cpu_objects PRIVATE examples_flags PkgConfig::ATTNPOS_VIPS)
@@ -74,7 +75,7 @@ target_link_libraries(test_cpu_objects PRIVATE examples_flags PkgConfig::ATTNPOS
 add_executable(cpu_tests)
 target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_oracle examples_images
                       examples_text attnpos::kernels ZLIB::ZLIB)
-attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention matrices rules check_encodings files resuming gpt2 llama tokenizer
+attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention combinations edges folders matrices rules check_encodings files resuming gpt2 llama tokenizer
                    retrofit example_data text_data puzzles)
 
 if(ATTNPOS_TEST_VARIANTS)
@@ -99,7 +100,6 @@ attnpos_add_program_test(release COST 400)
 attnpos_add_program_test(host_projects COST 300)
 attnpos_add_program_test(headers COST 200)
 attnpos_add_program_test(kernels COST 300 NEEDS attnpos_kernels_float attnpos_kernels_double)
-attnpos_add_program_test(released COST 100 NEEDS attnpos_kernels_float attnpos_kernels_double)
 attnpos_add_program_test(docs COST 100 NEEDS attnpos_kernels_float attnpos_kernels_double)
 attnpos_add_program_test(fuzz COST 100)
 attnpos_add_program_test(instruction_sets)

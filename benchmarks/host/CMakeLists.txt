@@ -1,4 +1,4 @@
-# Someone else's project, for `benchmarks/run host`. RELEASE is a folder with the headers of a release.
+# Someone else's project, for `benchmarks/run host`.
 cmake_minimum_required(VERSION 3.22)
 project(host LANGUAGES CXX)
 
@@ -19,12 +19,3 @@ target_compile_options(our_flags INTERFACE -O2 -march=native)
 target_link_libraries(our_flags INTERFACE OpenMP::OpenMP_CXX)
 add_executable(tuned worker.cpp)
 target_link_libraries(tuned PRIVATE attnpos::attnpos our_flags)
-
-add_library(released INTERFACE)
-target_include_directories(released INTERFACE ${RELEASE}/include)
-target_compile_features(released INTERFACE cxx_std_20)
-target_link_libraries(released INTERFACE Eigen3::Eigen)
-add_executable(release worker.cpp)
-target_link_libraries(release PRIVATE released our_flags)
-add_executable(first_example_released ../first_example.cpp)
-target_link_libraries(first_example_released PRIVATE released)

@@ -5,6 +5,7 @@
 #include "causal_embeddings/stages.hpp"
 #include "causal_embeddings/statistics.hpp"
 #include "common/table.hpp"
+#include "runner/decoders.hpp"
 
 namespace attnpos::examples {
 namespace {
@@ -32,7 +33,8 @@ StudyDescription describe(const Setup& setup) {
           .plain_metrics = {"validation_loss", "validation_perplexity"},
           .baselines = {{"word overlap",
                          {{"ecare_dev_accuracy", overlap.accuracy()}, {"ecare_dev_auc", overlap.roc_auc()}}}},
-          .data_fingerprint = setup.data.fingerprint};
+          .data_fingerprint = setup.data.fingerprint,
+          .model_fingerprint = setup.base.fingerprint()};
 }
 
 /// PCA, t-SNE and UMAP of each arm's first embeddings of the commonest tokens.
@@ -116,8 +118,7 @@ int run(int argc, const char* const* argv) {
     return next.variant.settings.contains("arm") ? train_arm(setup, next) : train_encoder(setup, next);
   };
   return run_study(flags, [&] {
-    for (const Variant& variant : encodings)
-      make_language_model(setup, variant, 0);  // a fault shows before stage 1
+    for (const Variant& variant : encodings) try_out(make_language_model(setup, variant, 0), variant);
     study.description = describe(setup);
     return study;
   });

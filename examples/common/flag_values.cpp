@@ -19,15 +19,14 @@ Json absolute_paths(const Json& value) {
 }
 
 /// Each of the `points` with each value of one more flag.
-std::vector<SweepPoint> combined(const std::vector<SweepPoint>& points, const std::string& name,
-                                 const Json& values, bool in_label) {
+std::vector<SweepPoint> combined(const std::vector<SweepPoint>& points, const StoredFlag& flag) {
   std::vector<SweepPoint> all;
   for (const SweepPoint& point : points) {
-    for (const Json& value : values) {
+    for (const Json& value : flag.values) {
       SweepPoint& next = all.emplace_back(point);
-      next.values[name] = value;
-      if (in_label)
-        next.label += fmt::format("{}{} {}", next.label.empty() ? "" : " ", name, as_argument(value));
+      next.values[flag.name] = value;
+      std::string& label = flag.is_condition ? next.condition : next.label;
+      label += fmt::format("{}{} {}", label.empty() ? "" : " ", flag.name, as_argument(value));
     }
   }
   return all;
@@ -45,14 +44,16 @@ void Flags::refuse_lists(const std::string& when, const Words& allowed) const {
 std::vector<SweepPoint> Flags::points() const {
   std::vector<SweepPoint> all(1);
   for (const StoredFlag& flag : state_->stored) {
-    if (flag.values.is_array()) all = combined(all, flag.name, flag.values, true);
+    if (flag.values.is_array()) all = combined(all, flag);
   }
   return all;
 }
 
 void Flags::select(const SweepPoint& point) {
-  for (const StoredFlag& flag : state_->stored) {
+  for (StoredFlag& flag : state_->stored) {
     if (flag.typed) flag.set(point.values.value(flag.name, flag.values));
+    if (!flag.typed && !flag.chosen && !flag.preferred.is_null()) flag.set(state_->default_of(flag));
+    flag.preferred = nullptr;
   }
 }
 
@@ -65,7 +66,7 @@ void Flags::add_encodings(const Words& names) {
 }
 
 void Flags::prefer(const Json& given_defaults, bool of_saved_model) {
-  const Json defaults = of_saved_model ? state_->with_older(given_defaults) : given_defaults;
+  const Json defaults = of_saved_model ? migrate_settings(given_defaults) : given_defaults;
   for (StoredFlag& flag : state_->stored) {
     if ((flag.selects_runs && of_saved_model) || !defaults.contains(flag.name)) continue;
     if (!flag.chosen) flag.set(defaults[flag.name]);
@@ -82,16 +83,6 @@ Json Flags::settings() const {
   for (const StoredFlag& flag : state_->stored) {
     if (!flag.selects_runs) all[flag.name] = flag.get();
   }
-  return all;
-}
-
-std::vector<Variant> Flags::conditions() const {
-  std::vector<SweepPoint> points(1);
-  for (const auto& [name, values] : state_->number_lists)
-    points = combined(points, name, *values, values->size() > 1);
-  std::vector<Variant> all;
-  for (const SweepPoint& point : points)
-    all.push_back({.encoding = {}, .condition = point.label, .settings = point.values});
   return all;
 }
 

@@ -98,18 +98,10 @@ void Flags::setting(const std::string& name, std::string& target, const Presets<
   if (!choices.empty()) option->check(CLI::IsMember(choices));
 }
 
-void Flags::setting(const std::string& name, Indices& target, const Presets<Indices>& defaults, Index least,
-                    const std::string& help) {
-  state_->setting(name, target, defaults, help)->delimiter(',')->check(whole_number(least));
-  state_->number_lists.emplace_back(name, &target);
-  // A run stores a list of one as a number.
-  state_->stored.back().get = [&target] { return target.size() == 1 ? Json(target[0]) : Json(target); };
-  state_->stored.back().set = [&target](const Json& value) {
-    target = (value.is_array() ? value : Json::array({value})).get<Indices>();
-  };
-  for (Json& value : state_->stored.back().defaults) {
-    if (value.size() == 1) value = Json(value[0]);
-  }
+void Flags::condition(const std::string& name, Index& target, const Presets<Index>& defaults, Index least,
+                      const std::string& help) {
+  setting(name, target, defaults, least, help);
+  state_->stored.back().is_condition = true;
 }
 
 void Flags::selection(const std::string& name, Words& target, const Words& defaults, const Words& choices,
@@ -135,12 +127,6 @@ void Flags::full_preset(const Json& differences) {
   CLI::Option* preset = state_->app.get_option("--preset");
   preset->description(fmt::format("{}. full is the published task with a model for a CPU: quick with {}",
                                   preset->get_description(), differences.dump()));
-}
-
-void Flags::for_older_runs(const std::string& name, const Json& value) {
-  for (StoredFlag& flag : state_->stored) {
-    if (flag.name == name) flag.for_older_runs = value;
-  }
 }
 
 bool Flags::given(const std::string& name) const {

@@ -43,8 +43,11 @@ struct CommonFlags {
 
 /// One value for each numeric flag that was given a list.
 struct SweepPoint {
-  std::string label;  // empty if no flag was
+  std::string label;  // it follows a row's encoding; empty if no flag was
   Json values = Json::object();
+  std::string condition = {};  // the same for the flags that are conditions, which lead a row
+
+  std::string name() const { return condition + (condition.empty() || label.empty() ? "" : " ") + label; }
 };
 
 /// An experiment's command line. A setting takes, in this order, its flag's value, the value stored by
@@ -65,9 +68,6 @@ class Flags {
                const Words& choices, const std::string& help);
   void setting(const std::string& name, bool& target, const Presets<bool>& defaults, const std::string& help);
 
-  /// Values separated by commas.
-  void setting(const std::string& name, Indices& target, const Presets<Indices>& defaults, Index least,
-               const std::string& help);
   /// A list that is used as a whole.
   void setting(const std::string& name, std::vector<double>& target,
                const Presets<std::vector<double>>& defaults, double least, double most,
@@ -83,8 +83,9 @@ class Flags {
   /// Offers --preset full. `differences` from quick, by name, stand in --help; `prefer` may add to them.
   void full_preset(const Json& differences);
 
-  /// What a run from before the setting existed was made with.
-  void for_older_runs(const std::string& name, const Json& value);
+  /// A number that sets the task, such as its size. In a list, it leads the rows' labels and so groups them.
+  void condition(const std::string& name, Index& target, const Presets<Index>& defaults, Index least,
+                 const std::string& help);
 
   /// Arguments that are no part of a run's settings.
   void argument(const std::string& name, std::string& target, const std::string& help);
@@ -105,7 +106,7 @@ class Flags {
 
   /// Every combination of the numeric flags' lists.
   std::vector<SweepPoint> points() const;
-  /// Sets the numbers to that point's, and undoes `prefer` for them.
+  /// Sets the numbers to that point's, and undoes `prefer`.
   void select(const SweepPoint& point);
 
   /// Puts those that --encoding lacks before the others.
@@ -123,8 +124,6 @@ class Flags {
   Json settings() const;
   /// The flags' values, but for the paths of files.
   Json apart_from_paths() const;
-  /// Every combination of the settings whose targets are Indices. Those with several values name it.
-  std::vector<Variant> conditions() const;
   /// The shortest command that repeats this run.
   std::string command() const;
   /// What `parse` needs from run.json to resume.

@@ -9,6 +9,7 @@
 
 #include "attnpos/core/error.hpp"
 #include "common/flags.hpp"
+#include "common/migration.hpp"
 
 // What flags.cpp and flag_values.cpp share. Nothing else includes it, since CLI11 is slow to compile.
 namespace attnpos::examples {
@@ -24,7 +25,7 @@ struct StoredFlag {
   Json preferred = {};        // if not null, the default in place of the preset's
   bool chosen = false;        // by a flag, or by the run being resumed
   bool is_path = false;
-  Json for_older_runs = {};
+  bool is_condition = false;
   std::function<Json()> typed = {};  // of a number's flag: the list on the command line
   Json values = {};                  // of such a flag: a number, or the list that is swept
 
@@ -44,7 +45,6 @@ struct Flags::State {
   CommonFlags common = {};
   std::vector<StoredFlag> stored = {};
   Words resuming_arguments = {};
-  std::vector<std::pair<std::string, const Indices*>> number_lists = {};
   Words preset_names = {"smoke", "quick", "paper"};
   Json full_preset = {};
 
@@ -106,7 +106,7 @@ struct Flags::State {
       require(run.at("experiment") == experiment, common.out, " holds a run of ",
               run.at("experiment").get<std::string>(), ", not of ", experiment);
       require(run.at("flags").is_object(), record.string(), " is damaged: it has no flags");
-      flags = with_older(run["flags"]);
+      flags = migrate_settings(run["flags"]);
     });
     return flags;
   }
@@ -128,14 +128,6 @@ struct Flags::State {
     flag.chosen = given || !before.is_null();
     if (flag.typed) flag.values = value;
     flag.set(flag.values.is_array() ? value.at(0) : value);
-  }
-
-  Json with_older(Json values) const {
-    for (const StoredFlag& flag : stored) {
-      if (!flag.for_older_runs.is_null() && !values.contains(flag.name))
-        values[flag.name] = flag.for_older_runs;
-    }
-    return values;
   }
 };
 

@@ -13,12 +13,12 @@ namespace attnpos::examples {
 struct OwnEncoding {
   std::string name;
   std::function<AnyEncoding<Backend>(Options&, int threads)> make;
-  /// check_encoding's verdict. It throws if the encoding fails.
+  /// check_encoding's verdict. It throws if the encoding fails in what the experiment uses.
   std::function<std::string(Options&, const AttentionOptions&)> check;
 };
 
 std::string require_sound(const std::string& name, const AnyEncoding<Cpu<double>>& encoding,
-                          const AttentionOptions& kind);
+                          const AnyEncoding<Cpu<float>>& in_float, const AttentionOptions& kind);
 
 /// `read(policy, options)` sets the fields that are options.
 template <class Policy, class Read>
@@ -40,7 +40,8 @@ OwnEncoding own_encoding(Read read) {
             return AnyEncoding<Backend>(configured(options));
           },
           [configured](Options& options, const AttentionOptions& kind) {
-            return require_sound(options.text(), configured(options), kind);
+            const Policy policy = configured(options);
+            return require_sound(options.text(), policy, policy, kind);
           }};
 }
 

@@ -16,9 +16,7 @@ struct StudyDescription {
   Json published = Json::object();     // likewise
   std::string published_note = {};     // whose figures those are, and for which set-up
   std::uint64_t data_fingerprint = 0;  // a resumed run must find the same
-  /// The data passes through an image decoder. attnpos 0.1 had another, whose JPEG pixels differ a little, so
-  /// its runs are compared by their summary.
-  bool decoded_images = false;
+  std::string model_fingerprint = {};  // of a pretrained model, likewise
 };
 
 /// One row per variant: its mean and deviation over the seeds, and the published figures. It writes the

@@ -11,15 +11,15 @@
 namespace attnpos::examples {
 namespace {
 
-Json published_figures(const Json& condition) {
+Json published_figures(Index variables) {
   const auto errors = [](double learned, double relative, double cope) {
     return Json{{"learned", {{"test_error", learned}}},
                 {"relative shared", {{"test_error", relative}}},
                 {"cope shared", {{"test_error", cope}}}};
   };
-  if (condition["variables"] == 3) return errors(0.676, 0.178, 0.012);
-  if (condition["variables"] == 5) return errors(0.715, 0.224, 0.074);
-  if (condition["variables"] != 1) return Json::object();
+  if (variables == 3) return errors(0.676, 0.178, 0.012);
+  if (variables == 5) return errors(0.715, 0.224, 0.074);
+  if (variables != 1) return Json::object();
   Json figures = errors(0.053, 0.011, 0.0);
   figures["relative shared"].update({{"longer_error", 0.088}, {"shorter_error", 0.341}});
   figures["cope shared"].update({{"longer_error", 0.0}, {"shorter_error", 0.04}});
@@ -39,14 +39,14 @@ Json recipe_for(Index variables) {
 
 int run_counting(const std::string& name, const Catalogue& catalogue, const Words& default_encodings,
                  int argc, const char* const* argv) {
-  Indices variables;
+  Index variables = 0;
   Index statements = 0;
   const Task counting{
       .name = "counting",
       .title = "Counting",
       .description = "Trains a decoder to tell a variable's value after a program of resets and increments.",
       .noun = "programs",
-      .training_size = {Indices{500}, {10000}, {10000}},
+      .training_size = {500, 10000, 10000},
       .default_encodings = default_encodings,
       .defaults = {.steps = {100, 3000, 15700},
                    .width = {16, 32, 256},
@@ -69,32 +69,32 @@ int run_counting(const std::string& name, const Catalogue& catalogue, const Word
       .tests = {"test", "longer", "shorter"},
       .add_flags =
           [&](Flags& flags) {
-            flags.setting("variables", variables, Indices{1}, 1,
-                          fmt::format("In a generated program; a list compares them. With 2 or 3, quick "
-                                      "becomes {}, and with more {}. full takes 1500, 4000 or 5000 steps",
-                                      recipe_for(3).dump(), recipe_for(5).dump()));
+            flags.condition("variables", variables, 1, 1,
+                            fmt::format("In a generated program; a list compares them. With 2 or 3, quick "
+                                        "becomes {}, and with more {}. full takes 1500, 4000 or 5000 steps",
+                                        recipe_for(3).dump(), recipe_for(5).dump()));
             flags.setting("statements", statements, {24, 128, 512}, 3, "At most, in a generated program");
           },
       .generate =
-          [&](const std::string& split, const Json& condition, Random& random, Vocabulary& vocabulary) {
+          [&](const std::string& split, Random& random, Vocabulary& vocabulary) {
             const double pass_weight = split == "longer" ? 100 : split == "shorter" ? 10 : 50;
             const Index most = split == "short" ? std::max<Index>(3, statements / 4) : statements;
-            return generate_program({condition["variables"], most, pass_weight}, random, vocabulary);
+            return generate_program({variables, most, pass_weight}, random, vocabulary);
           },
       .most_tokens = [&] { return 4 * statements + 2; },
       .summary =
           [&] {
-            return fmt::format("of up to {} statements with {} variable{}", statements,
-                               fmt::join(variables, ", "), variables == Indices{1} ? "" : "s");
+            return fmt::format("of up to {} statements with {} variable{}", statements, variables,
+                               variables == 1 ? "" : "s");
           },
-      .published = published_figures,
+      .published = [&] { return published_figures(variables); },
       .published_note =
           "Golovneva et al. 2024, with 512 statements and 4 layers of width 256 (--preset paper).",
       .preferred_settings =
           [&](const CommonFlags& flags) {
-            const Index most = std::ranges::max(variables);
-            if (flags.preset == "full") return Json{{"steps", most == 1 ? 1500 : most <= 3 ? 4000 : 5000}};
-            return recipe_for(flags.preset == "quick" ? most : 1);
+            if (flags.preset == "full")
+              return Json{{"steps", variables == 1 ? 1500 : variables <= 3 ? 4000 : 5000}};
+            return recipe_for(flags.preset == "quick" ? variables : 1);
           },
       .subsets = {{"mixed", sets_several_variables}},
       .read = read_programs,

@@ -11,7 +11,7 @@ int main(int argc, char** argv) {
         .title = "Flip-Flop",
         .description = "Trains a decoder to recall the latest written bit across any number of ignored ones.",
         .noun = "sequences",
-        .training_size = {Indices{500}, {20000}, {160000}},
+        .training_size = {500, 20000, 160000},
         .default_encodings = {"learned", "rope", "cope"},
         .defaults = {.steps = {100, 1000, 10000},
                      .width = {16, 32, 256},
@@ -37,7 +37,7 @@ int main(int argc, char** argv) {
               flags.setting("tokens", tokens, {32, 256, 512}, 4, "In a sequence");
             },
         .generate =
-            [&](const std::string& split, const Json&, Random& random, Vocabulary&) {
+            [&](const std::string& split, Random& random, Vocabulary&) {
               return generate_flip_flop(tokens,
                                         split == "dense"    ? 0.1
                                         : split == "sparse" ? 0.98
@@ -47,7 +47,7 @@ int main(int argc, char** argv) {
         .most_tokens = [&] { return tokens; },
         .summary = [&] { return to_text("of ", tokens, " tokens"); },
         .published =
-            [](const Json&) {
+            [] {
               const auto errors = [](double test, double sparse) {
                 return Json{{"test_error", test}, {"sparse_error", sparse}};
               };

@@ -22,7 +22,7 @@ struct LanguageSettings : TextSettings {
     flags.setting("unit", unit.name, {"words"}, {"words", "letters"}, "What a token is");
     flags.setting("plain-quotes", unit.plain_quotes, true,
                   "In a text of your own, read curly quotes as plain ones");
-    flags.for_older_runs("plain-quotes", false);
+
     flags.setting("vocabulary", vocabulary, {200, 4000, 0}, 0,
                   "The commonest tokens, with <unk> for the rest; 0 for all");
     flags.setting("context", context, {8, 64, 1024}, 1, "The training length, in tokens");

@@ -62,7 +62,6 @@ int main(int argc, char** argv) try {
   EarlyStopping stopping(validation, /*patience=*/4);
   BestWeights best(model.parameters(), validation);
   io::Checkpoints checkpoints(folder / "checkpoint.safetensors", trainer, {.seconds = 1});
-  checkpoints.keep(stopping);
   checkpoints.keep(best, folder / "best.safetensors");
   if (checkpoints.resumed()) std::cout << "resuming at step " << trainer.steps_done() << '\n';
 

@@ -38,13 +38,14 @@ void print(std::string_view bytes) {
 }
 
 void tokenize(const Arguments& a) {
-  const io::Tokenizer tokenizer(model_folder(a.model, ModelParts::tokenizer));
+  const io::Tokenizer tokenizer(model_folder(a.model, ModelParts::descriptions));
   print(fmt::format("{}\n", fmt::join(tokenizer.encode(standard_input()), " ")));
 }
 
 GenerateOptions sampling(const Arguments& a, const std::filesystem::path& folder) {
   GenerateOptions options = io::read_generation_config(folder, {.max_tokens = 40, .seed = a.seed});
   options.max_tokens = a.new_tokens.value_or(options.max_tokens);
+  if (a.new_tokens) options.max_length = 0;
   options.top_k = a.top_k.value_or(options.top_k);
   options.top_p = a.top_p.value_or(options.top_p);
   const bool narrowed = a.top_k.value_or(0) > 0 || a.top_p.value_or(1) < 1;
@@ -62,6 +63,8 @@ void generate_text(const Arguments& a) {
   const Indices ends = pretrained.options.end_tokens.value_or(Indices{});
   if (prompt.empty() && pretrained.options.begin_token) prompt = {*pretrained.options.begin_token};
   if (prompt.empty() && !ends.empty()) prompt = {ends[0]};
+  if (options.max_length > 0)
+    options.max_tokens = std::clamp<Index>(options.max_length - std::ssize(prompt), 0, options.max_tokens);
   pretrained.check_length(
       std::ssize(prompt) + options.max_tokens - 1,
       to_text("the prompt has ", prompt.size(), " tokens and --tokens is ", options.max_tokens));
@@ -139,8 +142,8 @@ int run_model_command(const CommandLine& line, int argc, const char* const* argv
   };
   const auto from = [](Index least) { return CLI::Range(least, Index{1'000'000'000}); };
   CLI::App* sub = command("generate", "Prints the prompt and what follows it", generate_text);
-  sub->add_option("prompt,--prompt", a.prompt, "The text to continue");
-  sub->add_option("--tokens,--max-tokens", a.new_tokens, "At most, after the prompt [40]")->check(from(0));
+  sub->add_option("--prompt", a.prompt, "The text to continue");
+  sub->add_option("--tokens", a.new_tokens, "At most, after the prompt [40]")->check(from(0));
   sub->add_option("--temperature", a.temperature,
                   "0 always takes the likeliest token [0; 1 with --top-k or --top-p]")
       ->check(CLI::Range(0.0, 1e6));
@@ -150,10 +153,10 @@ int run_model_command(const CommandLine& line, int argc, const char* const* argv
   sub->add_option("--seed", a.seed, "Of the sampling");
   sub = command("perplexity", "Scores a text", perplexity);
   sub->add_option(
-      "text,--text", a.text,
+      "--text", a.text,
       "A UTF-8 file, zipped or not, or - for standard input; by default the raw test split of WikiText-2");
   sub->add_option("--data", a.common.data, "Folder with wikitext-2; by default it is downloaded");
-  sub->add_option("--tokens,--max-tokens", a.scored_tokens, "Read only this many; 0 for all")->check(from(0));
+  sub->add_option("--tokens", a.scored_tokens, "Read only this many; 0 for all")->check(from(0));
   sub->add_option("--context", a.context, "Tokens in a window; by default the model's positions")
       ->check(from(2));
   sub->add_option("--stride", a.stride, "Tokens between the windows' starts; by default --context")

@@ -7,7 +7,7 @@
 namespace attnpos::examples {
 
 PretrainedModel::PretrainedModel(const std::string& name)
-    : folder(name.empty() ? std::filesystem::path() : model_folder(name, ModelParts::all)),
+    : folder(name.empty() ? std::filesystem::path() : model_folder(name, ModelParts::descriptions)),
       options{.vocabulary = 256,
               .width = 16,
               .layers = 2,
@@ -32,6 +32,7 @@ PretrainedModel::PretrainedModel(const std::string& name)
     rope.reset();
   }
   tokenizer = io::Tokenizer(folder);
+  folder = model_folder(name, ModelParts::weights);
 }
 
 Encoding PretrainedModel::own_encoding() const {

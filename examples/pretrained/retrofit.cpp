@@ -152,10 +152,11 @@ class Retrofit {
                                 recipe_.batch, context_, context_ * std::ssize(windows(9, 10, test_tokens_))),
          .tables = {metrics},
          .plain_metrics = metrics,
-         .data_fingerprint = subject_.fingerprint()}};
+         .data_fingerprint = subject_.fingerprint(),
+         .model_fingerprint = subject_.model_fingerprint()}};
     for (const Variant& variant : catalogue_.variants(flags_.common())) {
       const Graft chosen = graft(variant);
-      subject_.model().miniature(chosen.encoding);  // a fault shows before any folder is made
+      try_out(subject_.model().miniature(chosen.encoding), variant);
       if (variant.encoding != "none")
         study.description.summary += fmt::format(" {} {}.", variant.label(), chosen.remark);
       study.runs.add({variant}, flags_.common().seeds);

@@ -37,10 +37,12 @@ void report(const Mean& mean, Json& metrics, const std::string& name) {
 class Stretch {
  public:
   Stretch() {
-    catalogue_.add({"window", [this](const Variant&, const EncodingRequest& request) {
+    catalogue_.add({"window", [this](const Variant& variant, const EncodingRequest& request) {
                       window_ = context();
                       request.options.read("size", window_);
-                      return subject_.model().own_encoding();
+                      // Beside another encoding it only masks.
+                      return variant.encoding.find('+') == std::string::npos ? subject_.model().own_encoding()
+                                                                             : Encoding(NoEncoding{});
                     }});
     flags_ = std::make_unique<Flags>("pretrained stretch",
                                      "Gives a pretrained model another encoding, with no training, and tests "
@@ -176,7 +178,7 @@ class Stretch {
     const std::vector<Variant> variants = catalogue_.variants(flags_->common());
     for (const Variant& variant : variants) {
       const Encoding chosen = encoding(variant);
-      subject_.model().miniature(chosen, window_);  // a fault shows before any folder is made
+      try_out(subject_.model().miniature(chosen, window_), variant);
     }
     Study study{{.title = "Stretching " + subject_.title(),
                  .summary = fmt::format(
@@ -184,7 +186,8 @@ class Stretch {
                      context(), length(), haystack(0).keys.size()),
                  .tables = {losses, keys, key_losses},
                  .plain_metrics = losses,
-                 .data_fingerprint = subject_.fingerprint()}};
+                 .data_fingerprint = subject_.fingerprint(),
+                 .model_fingerprint = subject_.model_fingerprint()}};
     std::ranges::copy(key_losses, std::back_inserter(study.description.plain_metrics));
     study.runs.add(variants, flags_->common().seeds);
     study.train = [this](Run& run) { return test(run); };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "support/model_fingerprint.hpp"
 #include "support/text_file.hpp"
 
 namespace attnpos::examples {
@@ -24,6 +25,7 @@ void Subject::add_flags(Flags& flags) {
 
 void Subject::open(const CommonFlags& flags) {
   model_ = PretrainedModel(name_);
+  model_fingerprint_ = examples::model_fingerprint(model_.folder);
   const bool made_up = flags.preset == "smoke" && file_.empty() && flags.data.empty();
   text_ = model_.tokenizer.encode_piece(
       made_up ? made_up_text()

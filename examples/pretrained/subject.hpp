@@ -18,10 +18,11 @@ class Subject {
   const Indices& text() const { return text_; }
   /// Of the text. The first token gives way to the one that the model expects before every text, if any.
   Indices passage(Index first, Index count) const;
-  std::uint64_t fingerprint() const;
+  std::uint64_t fingerprint() const;  // of the text
+  const std::string& model_fingerprint() const { return model_fingerprint_; }
 
  private:
-  std::string name_, file_;
+  std::string name_, file_, model_fingerprint_;
   PretrainedModel model_{""};
   Indices text_;
 };

@@ -15,7 +15,6 @@ void DecoderSettings::add_flags(Flags& flags, const Defaults& d) {
   flags.setting("layers", model.layers, d.layers, 1, "");
   flags.setting("heads", model.heads, d.heads, 1, "");
   flags.setting("kv-heads", model.kv_heads, 0, 0, "Key and value heads; 0 for as many as --heads");
-  flags.for_older_runs("kv-heads", 0);
   flags.setting("norm", norm, d.norm, {"pre", "post"}, "");
   flags.setting("activation", activation, d.activation, {"relu", "gelu"}, "");
   flags.setting("dropout", model.dropout, d.dropout, 0, 0.99,
@@ -47,12 +46,22 @@ AnyDecoder DecoderSettings::make(const Catalogue& catalogue, const Variant& vari
   fitted.head_size = options.width / options.heads;
   fitted.heads = options.heads;
   fitted.kv_heads = options.kv_heads;
-  return AnyDecoder(options, catalogue.make(variant, fitted));
+  AnyDecoder made(options, catalogue.make(variant, fitted));
+  try_out(made, variant);
+  return made;
 }
 
 std::string DecoderSettings::summary() const {
   return fmt::format("{} of width {}; {} steps of batch {}.", counted(model.layers, "layer"), model.width,
                      steps, recipe.batch);
+}
+
+void try_out(const AnyDecoder& model, const Variant& variant) {
+  try {
+    model({0});
+  } catch (const Error& error) {
+    throw_error("--encoding ", variant.encoding, ": ", error.what());
+  }
 }
 
 ShardLoss<Backend> shard_loss(const AnyDecoder& model, Tape<Backend>& tape, const Shard& shard,

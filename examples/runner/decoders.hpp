@@ -69,6 +69,9 @@ struct SavedDecoder {
   std::string label;
 };
 
+/// Runs one token, so that an encoding whose parts do not go together is refused before any folder is made.
+void try_out(const AnyDecoder& model, const Variant& variant);
+
 /// Opens a run's folder or checkpoint. The settings that no flag gave become that run's.
 SavedDecoder open_decoder(const std::filesystem::path& path, const std::string& experiment, Flags& flags,
                           const DecoderSettings& settings, Catalogue& catalogue);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <climits>
 #include <csignal>
 
 #include "attnpos/backend/cpu.hpp"
@@ -136,11 +137,12 @@ class Runner {
   void show_results(bool some_are_new) {
     const std::filesystem::path& folder = folder_.path();
     fmt::print("{}", tabulate(sweep_.description, folder_.runs(), folder));
-    if (const Json findings = sweep_.findings(folder, folder_.runs()); !findings.is_null()) {
-      write_json(folder / "findings.json", findings, -1);
+    if (const Json findings = sweep_.findings(folder, folder_.runs(), folder_.findings());
+        !findings.is_null()) {
+      folder_.set_findings(findings);
       fmt::print("{}", format_findings(findings));
     } else if (some_are_new) {
-      std::filesystem::remove(folder / "findings.json");  // it would leave out the runs just made
+      folder_.set_findings({});  // they would leave out the runs just made
     }
     require(std::fflush(stdout) == 0, "cannot write the table to standard output");
     if (!common_.report || run_script("tools/run", {"report", std::filesystem::absolute(folder).string()}))
@@ -175,7 +177,7 @@ int follow_study(const Flags& flags, Sweep& sweep) {
 
 void require_same_job(const Flags& flags, const Sweep& sweep) {
   std::uint64_t fingerprint = 0;
-  for (const Json& part : {flags.apart_from_paths(), sweep.fingerprints})
+  for (const Json& part : {flags.apart_from_paths(), sweep.fingerprints()})
     add_to_fingerprint(fingerprint, part.dump(-1, ' ', false, Json::error_handler_t::replace));
   for (const Job& job : sweep.jobs) add_to_fingerprint(fingerprint, job.variant.sources);
   const auto own = static_cast<Index>(fingerprint >> 12);
@@ -192,7 +194,12 @@ std::string run_name(const Variant& variant, Index seed) {
     name += unfit ? fmt::format("%{:02X}", letter)
                   : std::string(1, letter == ' ' ? '_' : static_cast<char>(letter));
   }
-  return name;
+  if (name.size() <= NAME_MAX) return name;
+  std::uint64_t whole = 0;
+  add_to_fingerprint(whole, name);
+  std::size_t kept = 200;
+  while ((name[kept] & 0xc0) == 0x80) --kept;  // not within a letter of UTF-8
+  return fmt::format("{}_{:016x}_seed{}", name.substr(0, kept), whole, seed);
 }
 
 void RunList::add(const std::vector<Variant>& variants, const Indices& seeds) {

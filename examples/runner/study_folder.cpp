@@ -7,13 +7,12 @@
 #include <set>
 
 #include "attnpos/io/checkpoint.hpp"
+#include "common/migration.hpp"
 
 namespace attnpos::examples {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int folder_version = 1;
 
 fs::path make_folder(const Flags& flags) {
   if (!flags.common().out.empty()) {
@@ -29,49 +28,73 @@ fs::path make_folder(const Flags& flags) {
   return folder;
 }
 
-/// What a study leaves behind, relative to its folder.
-Words traces_in(const fs::path& folder) {
+/// What the folder has of all that a study may write.
+Words traces_in(const fs::path& folder, const std::vector<Job>& jobs) {
   Words traces{"run.json", "results.json", "metrics.jsonl", "embeddings.safetensors"};
   for (const auto& entry : fs::directory_iterator(folder))
     traces.push_back(entry.path().filename() / "checkpoint.safetensors");
-  traces.insert(traces.end(), {"results.csv", "results.md", "results.tex", "league.json"});
+  traces.insert(traces.end(),
+                {"results.csv", "results.md", "results.tex", "league.json", "findings.json", "report.html",
+                 "projections.json", "common_embeddings.safetensors", "tensorboard"});
+  for (const Job& job : jobs) traces.push_back(job.name());
   std::erase_if(traces, [&](const std::string& file) { return !fs::exists(folder / file); });
   return traces;
 }
 
 }  // namespace
 
-StudyFolder::StudyFolder(const Flags& flags, const Sweep& sweep)
+StudyFolder::StudyFolder(const Flags& flags, Sweep& sweep)
     : path_(make_folder(flags)),
       lock_(path_, "another process is running in " + path_.string()),
       log_(path_) {
-  const StudyDescription& description = sweep.description;
   about_ = {{"version", folder_version},
             {"experiment", flags.experiment()},
             {"command", sweep.command},
             {"flags", sweep.record},
-            {"title", description.title},
-            {"summary", description.summary},
-            {"tables", description.tables},
-            {"plain_metrics", description.plain_metrics},
-            {"baselines", description.baselines},
-            {"published", description.published},
-            {"published_note", description.published_note},
-            {"decoded_images", description.decoded_images},
-            {"data_fingerprint", sweep.fingerprints.value("", sweep.fingerprints)},
+            {"title", sweep.description.title},
+            {"published_note", sweep.description.published_note},
+            {"model_fingerprint", sweep.description.model_fingerprint},
+            {"points", sweep.described},
+            {"has_findings", false},
             {"order", Json::array()}};
   if (flags.common().resume && fs::exists(path_ / "run.json")) {
     read_results();
-    read_json(path_ / "run.json", [&](const Json& earlier) { follow(earlier, description); });
+    read_json(path_ / "run.json",
+              [&](const Json& earlier) { follow(migrate_run_folder(path_, earlier, about_), sweep); });
     log_.rewind("", 0);
   } else {
-    for (const std::string& file : traces_in(path_)) {
-      throw_error(path_.string(), " already holds a run (", file, "); ",
-                  file == "run.json" ? "continue it with --resume, or" : "it has no run.json, so",
-                  " choose another --out");
+    for (const std::string& file : traces_in(path_, sweep.jobs)) {
+      require(file != "run.json", path_.string(),
+              " already holds a run (run.json); continue it with --resume, or choose another --out");
+      throw_error(path_.string(), " already holds ", file,
+                  ", which a study would replace. It has no run.json, so choose another --out");
     }
     if (flags.common().resume) say("{} holds no run yet; starting one", path_.string());
   }
+  const StudyDescription& description = sweep.description;
+  about_.update({{"summary", description.summary},
+                 {"tables", description.tables},
+                 {"plain_metrics", description.plain_metrics},
+                 {"baselines", description.baselines},
+                 {"published", description.published}});
+}
+
+Json StudyFolder::findings() const {
+  return about_["has_findings"] == true && fs::exists(path_ / "findings.json")
+             ? read_json(path_ / "findings.json")
+             : Json();
+}
+
+void StudyFolder::set_findings(const Json& findings) {
+  const fs::path file = path_ / "findings.json";
+  const bool ours = about_["has_findings"] == true;
+  if (findings.is_null() && !ours) return;
+  require(ours || !fs::exists(file), "the results are safe, but ", file.string(),
+          " is not this study's; move it, and --resume");
+  if (findings.is_null()) fs::remove(file);
+  about_["has_findings"] = !findings.is_null();
+  write_json(path_ / "run.json", about_);
+  if (!findings.is_null()) write_json(file, findings, -1);
 }
 
 void StudyFolder::read_results() {
@@ -81,38 +104,32 @@ void StudyFolder::read_results() {
       require(run.at("run").is_string() && run.at("label").is_string() && run.at("metrics").is_object(),
               (path_ / "results.json").string(), " is damaged: a run lacks its name, label or metrics");
       runs_.push_back(run);
-      about_["order"].push_back(run["run"]);
     }
   });
 }
 
-void StudyFolder::follow(const Json& earlier, const StudyDescription& description) {
-  require(earlier.at("version") <= folder_version, path_.string(),
-          " was written by a newer attnpos, in format ", earlier.at("version"));
-  // A sweep has one fingerprint for each point, and may gain points.
-  Json& now = about_["data_fingerprint"];
-  const Json& before = earlier.at("data_fingerprint");
-  bool same = now == before;
-  if (now.is_object() && before.is_object()) {
-    same = true;
-    for (const auto& point : before.items()) {
-      if (!now.contains(point.key())) now[point.key()] = point.value();
-      same = same && now[point.key()] == point.value();
-    }
+void StudyFolder::follow(const Json& earlier, Sweep& sweep) {
+  require(earlier.at("model_fingerprint") == about_["model_fingerprint"],
+          "the weights or the config.json of --model are not what the run in ", path_.string(),
+          " began with; restore them, or choose another --out");
+  Json points = earlier.at("points");
+  for (const auto& point : about_["points"].items()) {
+    const Json before = points.contains(point.key()) ? points[point.key()].at("data_fingerprint") : Json();
+    require(before.is_null() || before == point.value()["data_fingerprint"],
+            "the data is not what the run in ", path_.string(),
+            " began with; give the same --data, or choose another --out");
+    points[point.key()] = point.value();
   }
-  const bool other_decoder = !same && description.decoded_images && !earlier.contains("decoded_images") &&
-                             earlier.at("summary") == description.summary;
-  if (other_decoder)
-    say("This run began with another image decoder, so only the images' number and size are compared");
-  require(same || other_decoder, "the data is not what the run in ", path_.string(),
-          " began with; give the same --data, or choose another --out");
+  about_["points"] = points;
+  sweep.describe(points);
+  about_["has_findings"] = earlier.at("has_findings");
   // Lists that changed add a line, so that the lines together repeat all that the folder holds.
   const auto commands = earlier.at("command").get<std::string>();
   const auto command = about_["command"].get<std::string>();
   about_["command"] = ("\n" + commands + "\n").find("\n" + command + "\n") == std::string::npos
                           ? commands + "\n" + command
                           : commands;
-  about_["order"] = earlier.value("order", about_["order"].get<Words>());
+  about_["order"] = earlier.at("order").get<Words>();
 }
 
 void StudyFolder::require_same_sources(const Job& job) const {

@@ -8,11 +8,15 @@ namespace attnpos::examples {
 /// The folder of a study, new or resumed, which this process holds alone.
 class StudyFolder {
  public:
-  StudyFolder(const Flags& flags, const Sweep& sweep);
+  /// The points that the folder holds already join the description of `sweep`.
+  StudyFolder(const Flags& flags, Sweep& sweep);
 
   /// Notes the jobs' order, and gives the indices of those that have not finished.
   Indices enlist(const std::vector<Job>& jobs);
   void add_result(const Json& result);
+  /// Null if the study has written none, or to take them back.
+  Json findings() const;
+  void set_findings(const Json& findings);
   void sort_log() const { log_.sort(about_["order"].get<Words>()); }
 
   const std::filesystem::path& path() const { return path_; }
@@ -21,7 +25,7 @@ class StudyFolder {
   const Json& runs() const { return runs_; }
 
  private:
-  void follow(const Json& earlier, const StudyDescription& description);
+  void follow(const Json& earlier, Sweep& sweep);
   void read_results();
   void require_same_sources(const Job& job) const;
 

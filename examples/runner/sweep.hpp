@@ -24,19 +24,21 @@ class Sweep {
   const Study& at(std::size_t point);
 
   std::vector<Job> follow_up(const Json& runs);
-  /// Null if the experiment draws no conclusions.
-  Json findings(const std::filesystem::path& folder, const Json& runs);
+  /// Null if the experiment draws no conclusions. Of the `earlier` findings, those on other points stay.
+  Json findings(const std::filesystem::path& folder, const Json& runs, const Json& earlier);
+  /// Makes `description` that of these points, which are as in `described`.
+  void describe(const Json& points);
+  Json fingerprints() const;
 
   std::vector<Job> jobs;
-  StudyDescription description;        // of all the points together
-  Json fingerprints = Json::object();  // of each point's data, by its label
-  Json record;                         // of the flags, with null for those that follow a swept one
+  StudyDescription description;     // of all the points together
+  Json described = Json::object();  // each point's part of it, by its label
+  Json record;                      // of the flags, with null for those that follow a swept one
   std::string command;
   Cores cores = Cores::all;
 
  private:
   void add_jobs(std::vector<Job>& to, std::size_t point, const RunList& runs, bool labelled) const;
-  void describe(const std::vector<StudyDescription>& each);
 
   Flags& flags_;
   std::function<Study()> prepare_;

@@ -85,21 +85,12 @@ Index lead(Run& run, const TrainingJob& job, Trainer<Backend>& trainer,
                         {"task", dump(job.notes)}};
   };
   io::Checkpoints checkpoints(run.checkpoint(), trainer, {run.checkpoint_seconds, notes});
-  if (!job.best_by.empty()) {
-    checkpoints.keep(best, run.best_weights());
-    checkpoints.keep(stopping);
-  }
+  if (!job.best_by.empty()) checkpoints.keep(best, run.best_weights());
   if (const auto& resumed = checkpoints.resumed()) {
     const Json progress = Json::parse(resumed->at("progress"));
     run.earlier_seconds = progress.at("seconds");
     logger.loss_sum = progress.at("loss_sum");
     logger.loss_count = progress.at("loss_count");
-    if (progress.contains("best")) {  // where attnpos 0.1 kept these
-      best.keep(progress["best"], 0);
-      io::load(run.best_weights(), best);
-      stopping.best_score = best.score();
-      stopping.since_best = progress.at("since_best");
-    }
     say("{}: resuming at step {}", run.name(), trainer.steps_done());
   }
   if (run.begun_before) run.log->rewind(run.name(), trainer.steps_done());

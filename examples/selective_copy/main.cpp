@@ -11,7 +11,7 @@ int main(int argc, char** argv) {
         .title = "Selective Copy",
         .description = "Trains a decoder to repeat a sequence without its blanks.",
         .noun = "sequences",
-        .training_size = {Indices{500}, {20000}, {100000}},
+        .training_size = {500, 20000, 100000},
         .default_encodings = {"learned", "rope", "cope"},
         .defaults = {.steps = {100, 4000, 100000},
                      .width = {16, 64, 64},
@@ -38,7 +38,7 @@ int main(int argc, char** argv) {
                             "To copy, among as many blanks; --positions follows at twice that");
             },
         .generate =
-            [&](const std::string& split, const Json&, Random& random, Vocabulary&) {
+            [&](const std::string& split, Random& random, Vocabulary&) {
               if (split == "short")
                 return generate_selective_copy(divide_up(symbols, 4), divide_up(symbols, 4), random);
               return generate_selective_copy(symbols,
@@ -50,7 +50,7 @@ int main(int argc, char** argv) {
         .most_tokens = [&] { return 4 * symbols; },
         .summary = [&] { return to_text("with ", symbols, " tokens to copy"); },
         .published =
-            [](const Json&) {
+            [] {
               const auto errors = [](double test, double dense, double sparse) {
                 return Json{{"test_error", test}, {"dense_error", dense}, {"sparse_error", sparse}};
               };

@@ -49,13 +49,9 @@ fs::path model_folder(const std::string& model, ModelParts parts) {
                                                    : model;
   require(is_hub_name(name) && !fs::exists(model), "--model: ", model,
           " is neither a folder nor a name like openai-community/gpt2");
-  // Where attnpos 0.1 put its downloads.
-  fs::path earlier = cache_folder() / "models" / name;
-  if (fs::exists(earlier / "merges.txt") &&
-      (parts == ModelParts::tokenizer || fs::exists(earlier / "model.safetensors")))
-    return earlier;
   const TemporaryFile answer;
-  require(run_script("tools/run", {"hub", name, parts == ModelParts::all ? "all" : "tokenizer", answer.path}),
+  require(run_script("tools/run",
+                     {"hub", name, parts == ModelParts::weights ? "weights" : "descriptions", answer.path}),
           "--model: there is no folder ", model, ", and downloading a model of that name failed; see above");
   std::string folder;
   std::getline(std::ifstream(answer.path), folder);

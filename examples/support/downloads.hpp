@@ -14,7 +14,9 @@ std::filesystem::path downloaded_data(const std::string& name);
 /// DATA/name, or the download if `data` is empty.
 std::filesystem::path data_folder(const std::filesystem::path& data, const std::string& name);
 
-enum class ModelParts { tokenizer, all };
+/// The configuration and the tokenizer come first, so that a model can be refused before its weights are
+/// fetched.
+enum class ModelParts { descriptions, weights };
 
 /// `model` itself if it is a folder, else where the Hugging Face model with that name is downloaded.
 std::filesystem::path model_folder(const std::string& model, ModelParts parts);

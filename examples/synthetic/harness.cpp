@@ -22,15 +22,14 @@ class Experiment {
         source_{task},
         flags_(command, task.description, task.default_encodings, catalogue.names()) {
     task.add_flags(flags_);
-    flags_.setting(task.noun, training_sizes_, task.training_size, 1,
-                   "Generated for training; a list compares sizes");
+    flags_.condition(task.noun, source_.training_size, task.training_size, 1,
+                     "Generated for training; a list compares sizes");
     flags_.setting("test-" + task.noun, source_.test_size, {100, 1000, 1000}, 1,
                    "Generated for validation and for each test");
     flags_.setting("data-seed", source_.seed, 0, 0, "Of the generated data, which all runs share");
     if (task.has_short_examples) {
       flags_.setting("short-share", source_.short_share, 0, 0, 1,
                      fmt::format("Of the training {}: these get a quarter of the length", task.noun));
-      flags_.for_older_runs("short-share", 0);
     }
     decoder_.add_flags(flags_, task.defaults);
     if (!task.full_preset.is_null()) flags_.full_preset(task.full_preset);
@@ -66,16 +65,14 @@ class Experiment {
     const std::string& data = flags_.common().data;
     if (task_.read) source_.folder = data;
     if (!task_.read && !data.empty()) say("{} generates its data, so --data is not used", task_.name);
-    require(source_.folder.empty() || flags_.conditions().size() == 1,
+    require(source_.folder.empty() || flags_.points()[0].condition.empty(),
             "lists of sizes apply to generated data, not to --data");
   }
 
   int write_data() const {
     require(ranks().count == 1, "--write-data uses one process; start it without mpirun");
     flags_.refuse_lists("with --write-data");
-    const std::vector<Variant> conditions = flags_.conditions();
-    require(conditions.size() == 1 && source_.folder.empty(),
-            "--write-data takes one value for each size, and no --data");
+    require(source_.folder.empty(), "--write-data takes no --data");
     Words names{"train", "valid"};
     names.insert(names.end(), task_.tests.begin(), task_.tests.end());
     const SplitSource target{.task = task_, .folder = data_to_write_};
@@ -84,7 +81,7 @@ class Experiment {
               " exists; choose another --write-data");
     for (const std::string& name : names) {
       Vocabulary vocabulary(task_.first_words);
-      const Examples examples = source_.get(name, conditions[0].settings, vocabulary);
+      const Examples examples = source_.get(name, vocabulary);
       fs::create_directories(target.folder);
       task_.write(target.file(name), examples, vocabulary);
       fmt::print("{}: {} {}\n", target.file(name).string(), examples.size(), task_.noun);
@@ -112,7 +109,6 @@ class Experiment {
       return 0;
     }
     choose_source();
-    require(flags_.conditions().size() == 1, "--model takes one value for each size");
     std::vector<Words> rows{{"split", task_.noun, "error %", "token error %", "loss"}};
     const auto add_row = [&](const std::string& name, const Examples& examples) {
       const Errors errors = evaluate(saved.model, examples, decoder_.recipe.batch);
@@ -126,8 +122,7 @@ class Experiment {
                          std::count(task_.tests.begin(), task_.tests.end(), split) > 0;
       require(named || (task_.read && fs::exists(split)), "--split: \"", split, "\" is no file, nor one of ",
               fmt::format("train, valid, {}", fmt::join(task_.tests, ", ")));
-      const Examples examples = named ? source_.get(split, flags_.conditions()[0].settings, vocabulary)
-                                      : task_.read(split, vocabulary);
+      const Examples examples = named ? source_.get(split, vocabulary) : task_.read(split, vocabulary);
       require_known(split);
       add_row(split, examples);
       if (split != "test") continue;
@@ -137,8 +132,7 @@ class Experiment {
     return 0;
   }
 
-  void describe(const Variant& condition, const Splits& data, StudyDescription& description) const {
-    const std::string prefix = condition.label();
+  void describe(const Splits& data, StudyDescription& description) const {
     std::map<Index, Index> counts;
     for (const Example& example : data.train) {
       for (const Index answer : example.answers) ++counts[answer];
@@ -151,7 +145,7 @@ class Experiment {
       for (const Example& example : examples)
         guesses.insert(guesses.end(), example.answers.size(), commonest);
       const Errors errors = count_errors(examples, guesses);
-      Json& baseline = description.baselines[prefix + "commonest answer"];
+      Json& baseline = description.baselines["commonest answer"];
       baseline.update(metrics(name, errors, examples));
       for (const auto& [table, metric] : {std::pair{0, name + "_error"}, {1, name + "_token_error"}}) {
         Words& columns = description.tables[table];
@@ -159,9 +153,7 @@ class Experiment {
           columns.push_back(metric);
       }
     }
-    const Json published =
-        source_.folder.empty() && task_.published ? task_.published(condition.settings) : Json::object();
-    for (const auto& row : published.items()) description.published[prefix + row.key()] = row.value();
+    if (source_.folder.empty() && task_.published) description.published = task_.published();
   }
 
   static Json metrics(const std::string& split, const Errors& errors, const Examples& examples) {
@@ -211,14 +203,15 @@ class Experiment {
   /// A line for each label, less its size, through the means over the seeds.
   Json error_against_size(const Json& runs) const {
     std::map<std::string, std::map<Index, std::vector<double>>> errors;
+    std::set<Index> sizes;
     for (const Json& run : runs) {
       const auto size = run["settings"][task_.noun].get<Index>();
+      sizes.insert(size);
       std::string label = run["label"];
       const std::string part = fmt::format("{} {} ", task_.noun, size);
       if (!run.contains("error"))
         errors[label.erase(label.find(part), part.size())][size].push_back(run["metrics"]["test_error"]);
     }
-    const std::set<Index> sizes(training_sizes_.begin(), training_sizes_.end());
     Json panel{{"title", ""},
                {"x", sizes},
                {"xlabel", "training " + task_.noun},
@@ -241,31 +234,22 @@ class Experiment {
     Study study{
         {.title = task_.title, .summary = {}, .tables = {{}, {}}, .published_note = task_.published_note}};
     StudyDescription& description = study.description;
-    const auto data = std::make_shared<std::map<std::string, Splits>>();  // by condition
-    for (const Variant& condition : flags_.conditions()) {
-      const Splits& splits =
-          data->emplace(condition.condition, source_.all(condition.settings, description.data_fingerprint))
-              .first->second;
-      describe(condition, splits, description);
-      for (Variant variant : encodings) {
-        decoder_.make(catalogue_, variant, splits.vocabulary.size(), splits.most_tokens,
-                      0);  // a wrong shape shows before any folder is made
-        variant.condition = condition.condition;
-        variant.settings = condition.settings;
-        study.runs.add({variant}, flags_.common().seeds);
-      }
-    }
+    const auto data = std::make_shared<Splits>(source_.all(description.data_fingerprint));
+    describe(*data, description);
+    for (const Variant& variant : encodings)  // a wrong shape shows before any folder is made
+      decoder_.make(catalogue_, variant, data->vocabulary.size(), data->most_tokens, 0);
+    study.runs.add(encodings, flags_.common().seeds);
     const std::string mixture =
         source_.short_share > 0 ? fmt::format(", {:g}% of them a quarter as long", 100 * source_.short_share)
                                 : "";
-    description.summary = source_.folder.empty()
-                              ? fmt::format("{} {} {}{}; {}", fmt::join(training_sizes_, ", "), task_.noun,
-                                            task_.summary(), mixture, decoder_.summary())
-                              : fmt::format("{} {} from files; {}", data->begin()->second.train.size(),
-                                            task_.noun, decoder_.summary());
-    if (training_sizes_.size() > 1)
+    description.summary =
+        source_.folder.empty()
+            ? fmt::format("{} {} {}{}; {}", source_.training_size, task_.noun, task_.summary(), mixture,
+                          decoder_.summary())
+            : fmt::format("{} {} from files; {}", data->train.size(), task_.noun, decoder_.summary());
+    if (flags_.record()[task_.noun].is_array())
       study.conclude = [this](const fs::path&, const Json& runs) { return error_against_size(runs); };
-    study.train = [this, data](Run& run) { return train_and_test(run, data->at(run.variant.condition)); };
+    study.train = [this, data](Run& run) { return train_and_test(run, *data); };
     study.cores = cores_for_width(decoder_.model.width);
     return study;
   }
@@ -273,7 +257,6 @@ class Experiment {
   const Task& task_;
   Catalogue catalogue_;
   SplitSource source_;
-  Indices training_sizes_;
   DecoderSettings decoder_;
   SavedModelFlags saved_;
   Words splits_;

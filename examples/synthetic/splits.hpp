@@ -10,7 +10,7 @@
 
 namespace attnpos::examples {
 
-/// A task's data under one condition.
+/// A task's data at one point of a sweep.
 struct Splits {
   Vocabulary vocabulary;
   Examples train = {};
@@ -22,6 +22,7 @@ struct Splits {
 /// Generates a task's splits, or reads them from a folder.
 struct SplitSource {
   const Task& task;
+  Index training_size = 0;
   Index test_size = 0;
   Index seed = 0;
   std::filesystem::path folder = {};
@@ -32,14 +33,13 @@ struct SplitSource {
   }
   std::filesystem::path file(const std::string& split) const { return folder / (split + ".jsonl"); }
 
-  Examples get(const std::string& split, const Json& condition, Vocabulary& vocabulary) const {
+  Examples get(const std::string& split, Vocabulary& vocabulary) const {
     if (!folder.empty()) return task.read(file(split), vocabulary);
     Random random = Random(seed).fork(split);
-    Examples examples(split == "train" ? condition.at(task.noun).get<Index>() : test_size);
+    Examples examples(split == "train" ? training_size : test_size);
     const double short_ones = split == "train" ? short_share * static_cast<double>(examples.size()) : 0;
     for (Index n = 0; n < std::ssize(examples); ++n)
-      examples[n] =
-          task.generate(static_cast<double>(n) < short_ones ? "short" : split, condition, random, vocabulary);
+      examples[n] = task.generate(static_cast<double>(n) < short_ones ? "short" : split, random, vocabulary);
     return examples;
   }
 
@@ -55,10 +55,10 @@ struct SplitSource {
     return parts;
   }
 
-  Splits all(const Json& condition, std::uint64_t& fingerprint) const {
+  Splits all(std::uint64_t& fingerprint) const {
     Splits splits{Vocabulary(task.first_words)};
     const auto noted = [&](const std::string& split) {
-      Examples examples = get(split, condition, splits.vocabulary);
+      Examples examples = get(split, splits.vocabulary);
       for (const Example& example : examples) add_to_fingerprint(fingerprint, example.answers);
       for (const Example& example : examples) {
         add_to_fingerprint(fingerprint, example.tokens);

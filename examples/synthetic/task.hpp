@@ -12,25 +12,25 @@
 
 namespace attnpos::examples {
 
-/// A synthetic task: a generator, and what the harness says about it. A `condition` has one value for each
-/// flag that takes a list of numbers.
+/// A synthetic task: a generator, and what the harness says about it. Its functions read the flags at the
+/// selected point.
 struct Task {
   std::string name;
   std::string title;
   std::string description;
   std::string noun;  // for its examples, and the flag that sets their number
-  Presets<Indices> training_size;
+  Presets<Index> training_size;
   Words default_encodings;
   DecoderSettings::Defaults defaults;
   Words first_words;
   Words tests;  // splits beside "train" and "valid"; "test" is the one like them
 
   std::function<void(Flags&)> add_flags;
-  std::function<Example(const std::string& split, const Json& condition, Random&, Vocabulary&)> generate;
+  std::function<Example(const std::string& split, Random&, Vocabulary&)> generate;
   std::function<Index()> most_tokens = {};  // by default, of the longest example
   std::function<std::string()> summary;
   /// By the variant's label.
-  std::function<Json(const Json& condition)> published = {};
+  std::function<Json()> published = {};
   std::string published_note = {};
 
   /// Other defaults, once the flags are known.

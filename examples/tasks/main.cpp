@@ -18,7 +18,7 @@ int main(int argc, char** argv) {
         .title = puzzle.name,
         .description = puzzle.description,
         .noun = "sequences",
-        .training_size = {Indices{300}, {50000}, {1000000}},
+        .training_size = {300, 50000, 1000000},
         .default_encodings = {"none", "rope", "alibi", "cope"},
         .defaults = puzzle_recipe(),
         .first_words = puzzle.words,
@@ -30,7 +30,7 @@ int main(int argc, char** argv) {
               flags.setting("farthest", puzzle.farthest, puzzle.farthest, 2, "Length in the test \"longer\"");
             },
         .generate =
-            [&](const std::string& split, const Json&, Random& random, Vocabulary&) {
+            [&](const std::string& split, Random& random, Vocabulary&) {
               check_lengths(puzzle);
               return draw_example(puzzle, draw_length(puzzle, split == "longer", random), random);
             },

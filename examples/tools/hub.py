@@ -9,7 +9,14 @@ from pathlib import Path
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
-SETTINGS = ["config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
+SETTINGS = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+]
 
 
 def check_hash(path: Path) -> None:
@@ -63,32 +70,34 @@ class Model:
         return self.fetch(file) or sys.exit(f"error: {self.name} has no {file} {where}")
 
 
-def fetch_model(name: str, with_weights: bool) -> Path | None:
-    model = Model(name)
+def fetch_descriptions(model: Model) -> None:
     for file in SETTINGS:
         model.fetch(file)
     if not model.fetch("tokenizer.json"):
         model.need("vocab.json")
         model.need("merges.txt")
-    if with_weights:
-        model.need("config.json")
-        model.fetch("generation_config.json")
-        model.fetch("adapter_config.json")
-        if not model.fetch("model.safetensors"):
-            index = model.fetch("model.safetensors.index.json") or model.need("model.safetensors")
-            for shard in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
-                model.need(shard)
-    return model.folder
+
+
+def fetch_weights(model: Model) -> None:
+    model.need("config.json")
+    if model.fetch("adapter_config.json"):
+        return  # the loader refuses it
+    if not model.fetch("model.safetensors"):
+        index = model.fetch("model.safetensors.index.json") or model.need("model.safetensors")
+        for shard in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
+            model.need(shard)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name")
-    parser.add_argument("parts", choices=["tokenizer", "all"])
+    parser.add_argument("parts", choices=["descriptions", "weights"])
     parser.add_argument("answer", type=Path, help="a file that gets the path of the model's folder")
     arguments = parser.parse_args()
     try:
-        arguments.answer.write_text(f"{fetch_model(arguments.name, arguments.parts == 'all')}\n")
+        model = Model(arguments.name)
+        (fetch_weights if arguments.parts == "weights" else fetch_descriptions)(model)
+        arguments.answer.write_text(f"{model.folder}\n")
     except Exception as error:  # the client raises its HTTP library's errors too
         sys.exit(f"error: {arguments.name}: {error}")
 

@@ -142,9 +142,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="examples/run report", description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
+    report = folder / "report.html"
+    if report.exists() and b"<h2>To repeat it</h2><pre>examples/run " not in report.read_bytes():
+        sys.exit(f"error: {report} is not a report of this program; move it first")
     partial = folder / "report.html.partial"
     partial.write_text(page(read_study(folder)), encoding="utf-8")
-    print(f"Report: {partial.replace(folder / 'report.html')}", file=sys.stderr)
+    print(f"Report: {partial.replace(report)}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -132,8 +132,7 @@ StudyDescription describe(const VitSettings& s, const Data& data) {
       .published = published_figures(data.name),
       .published_note =
           "vsourirajan/vision_tranformer_rpe, with 6 layers of width 128 and 100 epochs (--preset paper). "
-          "Its absolute baseline is sinusoidal.",
-      .decoded_images = data.decoded};
+          "Its absolute baseline is sinusoidal."};
   for (const Images* images : {&data.train, &data.validation, &data.test}) {
     add_to_fingerprint(description.data_fingerprint, images->pixels);
     add_to_fingerprint(description.data_fingerprint, images->labels);

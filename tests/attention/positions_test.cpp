@@ -252,11 +252,6 @@ BOOST_AUTO_TEST_CASE(a_hidden_infinite_key_or_value_spoils_no_gradient_of_a_quer
   BOOST_TEST(relative_error(gradient(spoiled), gradient(x)) < 1e-12);
 }
 
-BOOST_AUTO_TEST_CASE(more_queries_than_keys_are_named_where_a_table_has_no_row) {
-  const Layer layer({.width = 4, .causal = false}, LearnedAbsolute{9});
-  BOOST_TEST(throws([&] { layer.cross(some_tokens(6), some_tokens(3)); }, {"6 queries", "3 keys"}));
-}
-
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace positions_test

@@ -151,14 +151,14 @@ BOOST_AUTO_TEST_CASE(each_kind_of_term_matches_the_oracle_on_ragged_sequences) {
 
 BOOST_AUTO_TEST_CASE(each_kind_of_term_takes_windows_dropout_and_some_of_the_queries) {
   Scenario s = ragged({.heads = 2, .head_size = 10, .window = 70, .dropout = 0.2}, {});
-  s.layout = Layout::with_positions({7, 2}, {200, 3}, {199, 3, 64, 63, 130, 128, 0, 1, 2});
+  s.layout = Layout::with_places({7, 2}, {200, 3}, {199, 3, 64, 63, 130, 128, 0, 1, 2});
   for (const Domain domain : {causal, bidirectional})
     for_each_kind(domain, s, [](Trial& trial, const oracle::Formulas&) { trial.check(); });
 }
 
 BOOST_AUTO_TEST_CASE(each_kind_of_term_stays_within_its_buffers) {
   Scenario s = ragged({.head_size = 18}, {});
-  s.layout = Layout::with_positions({3}, {65}, {0, 63, 64});
+  s.layout = Layout::with_places({3}, {65}, {0, 63, 64});
   for (const Domain domain : {causal, bidirectional})
     for_each_kind(domain, s, [](Trial& trial, const oracle::Formulas&) { trial.check(); });
   for (const Index size : {64, 100}) Trial(CoPE<>{3}, ragged({.head_size = size}, {67})).check();

@@ -78,7 +78,7 @@ BOOST_AUTO_TEST_CASE(long_sequences_match_the_oracle) {
     if (c.name == "learned" || (c.domain & causal) == 0) continue;
     const Scenario s =
         causal_scenario(c, {.width = 3, .heads = 2, .kv_heads = 2, .head_size = 3},
-                        Layout::with_positions({std::ssize(positions)}, {270}, positions), random);
+                        Layout::with_places({std::ssize(positions)}, {270}, positions), random);
     BOOST_TEST_CONTEXT(c.name) { compare_with_oracle(c, s, random); }
   }
 }
@@ -103,8 +103,8 @@ BOOST_AUTO_TEST_CASE(strips_that_end_in_their_second_half_match_the_oracle) {
   for (const Case& c : encoding_cases<Precise>()) {
     if (c.name == "learned" || (c.domain & causal) == 0) continue;
     for (const Layout& layout :
-         {Layout::packed({18, 25, 34, 49}), Layout::with_positions({40}, {60}, positions)}) {
-      if (c.own_token && layout.sequences() == 1) continue;
+         {Layout::packed({18, 25, 34, 49}), Layout::with_places({40}, {60}, positions)}) {
+      if ((c.own_token || c.absolute) && layout.sequences() == 1) continue;
       for (const Index window : {0, 5}) {
         Scenario s =
             causal_scenario(c, {.width = 3, .heads = 1, .kv_heads = 1, .head_size = 3}, layout, random);

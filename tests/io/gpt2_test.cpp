@@ -145,7 +145,7 @@ BOOST_AUTO_TEST_CASE(the_generation_configuration_is_honoured_or_refused_by_name
   const GenerateOptions options = io::read_generation_config(path);
   BOOST_TEST((options.stop_tokens == Indices{4, 5} && options.temperature == 1 && options.top_k == 50 &&
               options.top_p == 0.5));
-  BOOST_TEST((io::read_gpt2_config(path).end_token == 4));
+  BOOST_TEST((io::read_gpt2_config(path).decoder.end_tokens == Indices{4, 5}));
   const auto model = io::load_gpt2(path);
   const Index first = generate(model, text, {.max_tokens = 1})[0];
   BOOST_TEST(generate(model, text, {.max_tokens = 9, .stop_tokens = {first + 1, first}}) == Indices{first});

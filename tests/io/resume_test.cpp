@@ -96,6 +96,68 @@ BOOST_AUTO_TEST_CASE(a_table_for_another_grid_is_refused_or_resampled) {
              (std::vector<float>{0, 1, 2, 1, 2, 3, 3, 4, 5, 4, 5, 6}));
 }
 
+BOOST_AUTO_TEST_CASE(the_callbacks_of_a_run_resume_with_it) {
+  const TemporaryFolder folder;
+  const auto train = [&](Index steps) {
+    Decoder<RoPE<>> model({.vocabulary = 8, .width = 8});
+    TokenBatch batch;
+    batch.add_text({1, 2, 3});
+    Trainer trainer(model.parameters(), {.steps = steps});
+    Validation validation([&] { return std::abs(static_cast<double>(trainer.steps_done()) - 2); },
+                          {.every = 1});
+    BestWeights best(model.parameters(), validation);
+    io::Checkpoints checkpoints(folder.path / "run.safetensors", trainer);
+    trainer.run([&](auto& tape, Index) { return model.loss(tape, batch); }, checkpoints, best,
+                EarlyStopping(validation, 4));
+    checkpoints.save();
+    return std::pair{best.step(), trainer.steps_done()};
+  };
+  BOOST_TEST((train(4) == std::pair<Index, Index>{2, 4}));
+  BOOST_TEST((train(20) == std::pair<Index, Index>{2, 6}));
+  BOOST_TEST(io::read_notes(folder.path / "run.best.safetensors")["step"] == "2");
+}
+
+BOOST_AUTO_TEST_CASE(another_optimiser_or_fading_part_is_refused) {
+  const TemporaryFolder folder;
+  const auto path = folder.path / "run";
+  const auto change = [&](const AdamOptions& from, const AdamOptions& to) {
+    Decoder<RoPE<>> model({.vocabulary = 8, .width = 8});
+    TokenBatch batch;
+    batch.add_text({1, 2, 3});
+    Trainer first(model.parameters(), {.steps = 2, .adam = from});
+    first.run([&](auto& tape, Index) { return model.loss(tape, batch); });
+    io::save(path, first);
+    Trainer second(model.parameters(), {.adam = to});
+    io::load(path, second);
+    return second.steps_done();
+  };
+  const AdamOptions muon{.muon = is_block_matrix};
+  BOOST_TEST(change(muon, muon) == 2);
+  BOOST_TEST(throws([&] { change(muon, {}); }, {"with Muon", "use Adam"}));
+  BOOST_TEST(throws([&] { change({}, muon); }, {"with Adam", "use Muon"}));
+  BOOST_TEST(throws([&] { change({.weight_decay = 0.1}, {.weight_decay = 0.1, .decoupled = false}); },
+                    {"decoupled"}));
+
+  io::save(path, Attention<AnyEncoding<>>({.width = 8}, Combine<RoPE<>, FadeIn<ALiBi>>{}));
+  Attention<AnyEncoding<>> other({.width = 8}, Combine<FadeIn<RoPE<>>, ALiBi>{});
+  BOOST_TEST(throws([&] { io::load(path, other); }, {"alibi.fades_in"}));
+}
+
+BOOST_AUTO_TEST_CASE(what_was_frozen_stays_so_unless_the_program_thaws_it) {
+  const TemporaryFolder folder;
+  const auto is_query = [](const std::string& name) { return name.starts_with("query"); };
+  Attention<RoPE<>> saved({.width = 8});
+  saved.parameters().freeze(is_query);
+  io::save(folder.path / "run", Trainer(saved.parameters(), {}));
+
+  Attention<RoPE<>> resumed({.width = 8});
+  resumed.parameters().at("query.bias").freeze(false);
+  Trainer trainer(resumed.parameters(), {});
+  io::load(folder.path / "run", trainer);
+  for (const auto& [name, parameter] : resumed.parameters())
+    BOOST_TEST(parameter.frozen() == (name == "query.weight"), name);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace resume_test

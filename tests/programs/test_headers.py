@@ -190,6 +190,7 @@ auto term(const Tensor<Cpu<float>>& rate) { return score_rule(Rule{}, per_head(r
         ("auto sum, auto rate) const {", "auto rate) const { auto sum = 1;", "`sum` only if it has a step"),
         ("return s * rate;", "s = s * rate; return s;", "give it a new name"),
         ("return s * rate;", "if (s < 0) {} return s * rate;", "cannot branch"),
+        ("return s * rate;", "return erf(s);", "erf"),
     ],
 )
 def test_a_mistake_in_a_rule_gives_no_error_but_the_one_that_names_it(precompiled, right, wrong, named):

@@ -47,6 +47,17 @@ struct Scaled {
     }
   };
 };
+struct Unshared {
+  static constexpr std::string_view name = "unshared";
+  static constexpr Hooks hooks = Hooks::encode_heads;
+  template <class Backend>
+  struct Layer {
+    Layer(const Unshared&, const EncodingScope<Backend>&) {}
+    Tensor<Backend> encode_heads(const Tensor<Backend>& x, const Tokens<Backend>& tokens) const {
+      return x * tokens.filled({1, tokens.attention.heads * tokens.attention.head_size}, 2);
+    }
+  };
+};
 }
 """.replace("ODD", ODD)
 
@@ -96,6 +107,12 @@ def test_it_is_checked_with_the_experiments_own_attention(tmp_path):
     data = ["--dataset", "folder", "--data", striped_images(tmp_path / "images")]
     message = run(*smoke("vit", tmp_path / "out", *data, "--with", "mine.hpp:mine::Odd"), ok=False).stderr
     assert "refuses this experiment's attention" in message and not (tmp_path / "out").exists()
+
+
+def test_what_the_experiment_does_not_use_is_only_a_notice(tmp_path):
+    flags = ["--with", "mine.hpp:mine::Unshared", "--encoding", "unshared", "--steps", "2", "--no-report"]
+    assert "with 1 key heads for 2" in run(*smoke("flip-flop", tmp_path / "out", *flags)).stderr
+    assert "key heads" in run(*smoke("flip-flop", tmp_path / "other", *flags, "--kv-heads", "1"), ok=False).stderr
 
 
 def test_it_replaces_a_built_in_and_its_fields_are_options(tmp_path):

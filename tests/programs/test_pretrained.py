@@ -95,6 +95,37 @@ def test_stretching_changes_only_what_it_should(tmp_path):
     assert "<img" in (tmp_path / "report.html").read_text()
 
 
+def test_a_wide_window_changes_nothing_and_a_resumed_sweep_keeps_its_columns(tmp_path):
+    experiment("stretch", tmp_path, "--encoding", "rope-yarn,rope-yarn+window(size=9999)", "--factor", "2,4")
+    found = metrics(tmp_path)
+    assert found["rope-yarn factor 2.0"] == found["rope-yarn+window(size=9999) factor 2.0"]
+    experiment("stretch", tmp_path, "--resume", "--factor", "3")
+    assert all(f"loss_to_{n}" in (tmp_path / "results.csv").read_text() for n in (1024, 1536, 2048))
+    assert all(f"With factor {n}.0:" in (tmp_path / "findings.json").read_text() for n in (2, 3, 4))
+
+
+@pytest.mark.parametrize("name", ["stretch", "retrofit"])
+def test_resuming_refuses_other_weights_or_another_config(tmp_path, llama, name):
+    experiment(name, tmp_path / "out", "--model", llama, "--encoding", "none")
+    for file, change in [("model.safetensors", lambda data: data[:-4] + bytes(4)), ("config.json", other_epsilon)]:
+        kept = (llama / file).read_bytes()
+        (llama / file).write_bytes(change(kept))
+        assert "weights or the config.json" in experiment(name, tmp_path / "out", "--resume", ok=False).stderr
+        (llama / file).write_bytes(kept)
+    experiment(name, tmp_path / "out", "--resume", "--seeds", "1,2")
+
+
+def other_epsilon(config):
+    return json.dumps(json.loads(config) | {"rms_norm_eps": 0.1}).encode()
+
+
+def test_a_llama_with_no_model_type_is_told_so(llama):
+    config = json.loads((llama / "config.json").read_text())
+    del config["model_type"]
+    (llama / "config.json").write_text(json.dumps(config))
+    assert "no model_type" in run(PRETRAINED, "generate", "--model", llama, ok=False).stderr
+
+
 def test_stretching_names_what_it_cannot_do(tmp_path, llama):
     def error(*flags):
         return experiment("stretch", tmp_path / "out", *flags, ok=False).stderr
@@ -207,13 +238,13 @@ def test_each_setting_and_pre_tokenizer_matches_transformers(tmp_path, smollm2):
         {"rope_scaling": {"type": "linear", "factor": 2.0}, "mlp_bias": True, "hidden_act": "gelu"},
         {"rope_scaling": yarn | {"mscale": 2.0, "mscale_all_dim": 0.5}, "pad_token_id": 3},
         {"rope_parameters": yarn | {"beta_fast": 2.0, "beta_slow": 0.25, "truncate": False, "attention_factor": 0.9}},
-        {"rope_scaling": yarn, "original_max_position_embeddings": 48},
+        {"rope_scaling": yarn | {"beta_fast": 0.1, "beta_slow": 8.0}, "original_max_position_embeddings": 48},
         {"rope_parameters": {"rope_type": "proportional", "partial_rotary_factor": 0.5, "factor": 2.0}},
     ]
     words = r"(?i:'s|'ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     steps = [
         [{"type": "Digits", "individual_digits": True}],
-        [{"type": "Digits", "individual_digits": False}],
+        [{"type": "Digits", "individual_digits": False}, split(r"\w+|\p{Han}"), split(r"\b")],
         [split(words)],
         [split(r"\S+", "Removed", invert=True)],
         [split(r"\s", "MergedWithNext"), split("'", "MergedWithPrevious")],

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from conftest import BUILD, ROOT, results, run, saved_steps, smoke, striped_images, wait_until
 from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 STEPS = 2500  # for each of two encodings: far more than twenty kills get through
 FLAGS = ["--no-report", "--encoding", "learned,cope", "--steps", STEPS, "--dropout", "0.1", "--threads", "1"]
@@ -172,6 +173,57 @@ def test_a_first_release_folder_goes_on_though_its_data_is_now_read_differently(
     before = saved_steps(out)
     done = run(BUILD / "bin" / name, "--out", out, "--resume", "--no-report", cwd=tmp_path)
     assert before > 0 and f"resuming at step {before}" in done.stderr and "error" not in results(out)[0]
+
+
+def test_a_stopped_sweep_of_the_second_release_goes_on(tmp_path):
+    """583e0c2 wrote it with lists of sizes and of data seeds, and was stopped within a run."""
+    out = shutil.copytree(ROOT / "tests/data/run_v1_sweep", tmp_path / "out")
+    earlier, baselines = results(out), json.loads((out / "run.json").read_text())["baselines"]
+    done = run(BUILD / "bin/counting", "--out", out, "--resume", "--no-report")
+    assert re.search(r"resuming at step [1-9]", done.stderr) and len(results(out)) == 4
+    assert earlier and all(result in results(out) for result in earlier)
+    run(BUILD / "bin/counting", "--out", out, "--resume", "--no-report", "--data-seed", "3")
+    about = json.loads((out / "run.json").read_text())
+    assert about["version"] == 2 and len(about["baselines"]) == 6 and baselines.items() <= about["baselines"].items()
+
+
+def test_the_first_releases_best_score_moves_to_where_it_is_read_now(tmp_path):
+    out = shutil.copytree(ROOT / "tests/data/run_v1", tmp_path / "out")
+    checkpoint = out / "cope_shared_seed1/checkpoint.safetensors"
+    tensors, notes = load_file(checkpoint), safe_open(checkpoint, "numpy").metadata()
+    save_file(tensors, checkpoint.with_name("best.safetensors"), notes)
+    notes["note.progress"] = json.dumps(json.loads(notes["note.progress"]) | {"best": 0.75, "since_best": 2})
+    save_file(tensors, checkpoint, notes)
+    run(BUILD / "bin/counting", "--out", out, "--resume", "--no-report")
+    assert json.loads(safe_open(checkpoint, "numpy").metadata()["note.attnpos.early_stopping"]) == [2, 0.75]
+    assert safe_open(checkpoint.with_name("best.safetensors"), "numpy").metadata()["note.score"] == "0.75"
+    assert all(np.array_equal(tensor, tensors[name]) for name, tensor in load_file(checkpoint).items())
+
+
+@pytest.mark.parametrize("name", ["findings.json", "report.html", "rope_seed1/pictures.json"])
+def test_a_file_that_the_study_did_not_write_stays(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    assert name.split("/")[0] in run(*smoke("counting", tmp_path, "--encoding", "rope"), ok=False).stderr
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_so_does_one_that_came_later(tmp_path, unbroken):
+    out = shutil.copytree(unbroken, tmp_path / "copy")
+    for name in ("findings.json", "report.html"):
+        (out / name).write_text("[]")
+    done = run(BUILD / "bin/counting", "--out", out, "--resume", "--encoding", "sink")
+    assert "move it first" in done.stderr
+    assert [(out / name).read_text() for name in ("findings.json", "report.html")] == ["[]", "[]"]
+
+
+def test_an_impossible_encoding_is_refused_at_once_and_a_long_one_runs(tmp_path):
+    out = tmp_path / "out"
+    assert "pope+path" in run(*smoke("counting", out, "--encoding", "rope,pope+path"), ok=False).stderr
+    assert not out.exists()
+    long = "+".join(["rope(base=500,rotary_size=4,turning_share=0.5)"] * 6)
+    run(*smoke("counting", out, "--encoding", long, "--steps", "2", "--seeds", "1,2", "--no-report"))
+    assert len({result["run"] for result in results(out)}) == 2
 
 
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "2> >(true)"])

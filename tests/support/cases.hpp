@@ -76,7 +76,15 @@ std::map<std::string, Matrix> forward_and_backward(const Attention<AnyEncoding<B
   tape.enable_dropout(5, 7);
   const auto x = tape.variable(s.x);
   const auto context = tape.variable(s.context);
-  const auto y = attention.cross(tape, x, context, s.layout);
+  // The queries get an input of their own, so that their gradient is checked apart from the keys'.
+  const auto& layer = detail_state(attention);
+  const auto pass = detail::Pass<Backend>::over(tape, s.layout, x.rows(), context.rows());
+  const auto keys = layer.heads().encode_input(pass, context);
+  const auto y = layer(pass,
+                       keys.rows() == 0 || detail::read(keys).data == detail::read(context).data
+                           ? x
+                           : x + pass.query_rows(keys - context),
+                       keys);
   tape.backward(y, tape.constant(s.direction));
   std::map<std::string, Matrix> results{
       {"output", host(y)}, {"x", host(tape.gradient(x))}, {"context", host(tape.gradient(context))}};

@@ -30,7 +30,7 @@ Scenario::Scenario(Domain domain, Index head_size_step, bool absolute, Random ra
     query_lengths.push_back(std::ssize(positions) - before);
     key_lengths.push_back(keys);
   }
-  layout = Layout::with_positions(query_lengths, key_lengths, positions);
+  layout = Layout::with_places(query_lengths, key_lengths, positions);
   x = noise(layout.query_rows(), options.width, random);
   context = noise(layout.key_rows(), options.width, random);
   direction = noise(layout.query_rows(), options.width, random);

@@ -97,7 +97,7 @@ BOOST_AUTO_TEST_CASE(frozen_weights_have_no_optimiser_state_and_thaw_after_resum
   Trainer resumed(other.parameters(), options);
   resumed.step(loss_of(other));
   io::load(path / "all", resumed);
-  model.parameters().freeze([](const std::string&) { return false; });
+  for (Model* each : {&model, &other}) each->parameters().freeze([](const std::string&) { return false; });
   const Matrix before = model(text);
   trainer.step(loss_of(model));
   resumed.step(loss_of(other));

@@ -92,7 +92,7 @@ class EncodingBuilder {
       const std::string name = unique_name(Encoding::name);
       const EncodingScope<Backend> scope(scope_, name, attention_);
       if constexpr (requires { encoding.settings(); }) scope.model_wide().describe(encoding.settings());
-      if (!due(name, scope, Encoding::hooks)) return;
+      if (!due(name, scope, Encoding::hooks, detail::positions_taken<Encoding>())) return;
       keep(new detail::PartOf<detail::LayerOf<Encoding, Backend>, Backend>(encoding, scope), name,
            Encoding::hooks, detail::positions_taken<Encoding>());
     } else {
@@ -106,7 +106,7 @@ class EncodingBuilder {
     const Index outer =
         std::exchange(period_, std::lcm(period_, checked_size("EveryKth: the period", period)));
     require(layers_ == 0 || period_ <= layers_, "EveryKth: a period of ", period_, " reaches none of ",
-            layers_, " layers");
+            layers_, " layers; a layer on its own needs AttentionOptions::layer");
     checked_size("EveryKth: the common period", period_);
     add(encoding);
     period_ = outer;
@@ -119,6 +119,8 @@ class EncodingBuilder {
     add(encoding);
     fading_ = outer;
   }
+
+  bool detail_uses_positions() const { return uses_positions_; }
 
   detail::EncodingParts<Backend> detail_finish() {
     scope_.root().describe({{"encoding", names_}});
@@ -133,9 +135,10 @@ class EncodingBuilder {
     return name;
   }
 
-  [[gnu::noinline]] bool due(const std::string& name, const EncodingScope<Backend>& scope,
-                             Hooks hooks) const {
-    scope.model_wide().describe({{"period", period_}});
+  [[gnu::noinline]] bool due(const std::string& name, const EncodingScope<Backend>& scope, Hooks hooks,
+                             Positions takes) {
+    scope.model_wide().describe({{"period", period_}, {"fades_in", fading_}});
+    uses_positions_ = uses_positions_ || (hooks != Hooks::none && takes != Positions::unused);
     require(period_ == 1 || !includes(hooks, Hooks::encode_input), name,
             " acts once, on the embeddings, and cannot skip layers");
     return (attention_.layer + 1) % period_ == 0;
@@ -156,6 +159,7 @@ class EncodingBuilder {
   Index layers_;
   Index period_ = 1;
   bool fading_ = false;
+  bool uses_positions_ = false;
   std::map<std::string, int> uses_;
   std::string names_;
   detail::EncodingParts<Backend> parts_;

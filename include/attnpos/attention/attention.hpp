@@ -34,13 +34,11 @@ class Attention {
     return forward(tape, tape.borrow(x), cache, batch).to_matrix();
   }
 
-  /// Queries from `x`; keys and values from `context`, whose last tokens the queries count as. It is causal
-  /// like the layer. For a decoder that looks at an encoder, use CrossAttention.
-  template <class Queries, class Context>
-  HostMatrix<Scalar> cross(const Eigen::DenseBase<Queries>& x, const Eigen::DenseBase<Context>& context,
-                           const Batch& batch = {}) const {
-    Tape<Backend> tape(Gradients::off, parameters());
-    return cross(tape, tape.borrow(x), tape.borrow(context), batch).to_matrix();
+  /// The last `count` rows of the output. The other tokens serve only as keys.
+  template <class Derived>
+  HostMatrix<Scalar> last_tokens(const Eigen::DenseBase<Derived>& x, Index count) const {
+    require(0 <= count && count <= x.rows(), "last_tokens: there are ", x.rows(), " tokens, not ", count);
+    return (*this)(x, Layout::packed({count}, {x.rows()}));
   }
 
   /// Padding has no rows or columns in the result.
@@ -70,19 +68,14 @@ class Attention {
     return y;
   }
 
-  Tensor<Backend> cross(Tape<Backend>& tape, const Tensor<Backend>& x, const Tensor<Backend>& context,
-                        const Batch& batch = {}) const {
-    const auto& rows = detail_state(batch);
-    const auto pass = Pass::over(tape, batch, x.rows(), context.rows());
-    const auto queries = encode_queries(pass, detail::pack(rows.queries, x));
-    const auto keys = layer_.heads().encode_input(pass, detail::pack(rows.keys, context));
-    return detail::unpack(rows.queries, layer_(pass, queries, keys));
-  }
-
   const AttentionOptions& options() const { return layer_.heads().options(); }
   /// Of a layer made from a Scope, those of the whole model.
   Parameters<Backend>& parameters() { return parameters_; }
   const Parameters<Backend>& parameters() const { return parameters_; }
+
+  friend const detail::ProjectedHeads<Backend>& detail_state(const Attention& attention) {
+    return attention.layer_;
+  }
 
  private:
   using Pass = detail::Pass<Backend>;
@@ -90,19 +83,6 @@ class Attention {
   Tensor<Backend> self_attend(const Pass& pass, const Tensor<Backend>& x) const {
     const auto encoded = layer_.heads().encode_input(pass, x);
     return layer_(pass, pass.query_rows(encoded), encoded);
-  }
-
-  Tensor<Backend> encode_queries(const Pass& pass, const Tensor<Backend>& x) const {
-    try {
-      return layer_.heads().encode_input(pass, x, Role::queries);
-    } catch (const Error& error) {
-      for (Index s = 0; s < pass.layout.sequences(); ++s) {
-        require(pass.layout.query_count(s) <= pass.layout.key_count(s), error.what(), ". In cross, the ",
-                pass.layout.query_count(s), " queries count as the last of only ", pass.layout.key_count(s),
-                " keys; CrossAttention numbers them from 0");
-      }
-      throw;
-    }
   }
 
   Parameters<Backend> parameters_;

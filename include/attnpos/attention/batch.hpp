@@ -106,12 +106,7 @@ class Batch {
   /// stamps. They are data for the encoding; the mask and the cache still go by a token's place.
   template <class Derived>
   [[nodiscard]] Batch with_positions(const Eigen::DenseBase<Derived>& values) const {
-    const auto& evaluated = values.eval();
-    std::vector<double> by_row;  // a matrix is [sequences, tokens]
-    for (Index r = 0; r < evaluated.rows(); ++r) {
-      for (Index c = 0; c < evaluated.cols(); ++c) by_row.push_back(static_cast<double>(evaluated(r, c)));
-    }
-    return with_positions(by_row);
+    return with_positions(listed(values, state_.keys, &Layout::key_count));
   }
 
   template <class Number = double>
@@ -126,13 +121,42 @@ class Batch {
   template <class Queries, class Keys>
   [[nodiscard]] Batch with_positions(const Queries& of_queries, const Keys& of_keys) const {
     Batch batch = with_positions(of_keys);
-    batch.state_.query_positions = with_positions(of_queries).state_.key_positions;
+    batch.state_.query_positions = listed(of_queries, state_.queries, &Layout::query_count);
     return batch;
   }
 
   friend const detail::BatchState& detail_state(const Batch& batch) { return batch.state_; }
 
  private:
+  using Count = Index (Layout::*)(Index) const;
+
+  /// A matrix is [sequences, tokens]; a single row or column is a list.
+  template <class Derived>
+  std::vector<double> listed(const Eigen::DenseBase<Derived>& values,
+                             const std::optional<detail::RealRows>& real, Count count) const {
+    const Shape given{values.rows(), values.cols()};
+    const Index sequences = state_.layout ? state_.layout->sequences() : 1;
+    if (given.rows > 1 && given.cols > 1) {
+      require(given.rows == sequences, "with_positions: a matrix is [sequences, tokens], and the batch has ",
+              sequences, " sequences; got ", given);
+      for (Index s = 0; state_.layout && !real && s < sequences; ++s) {
+        require((*state_.layout.*count)(s) == given.cols, "with_positions: sequence ", s, " has ",
+                (*state_.layout.*count)(s), " tokens, but the matrix is ", given);
+      }
+    }
+    const auto& evaluated = values.eval();
+    std::vector<double> by_row;
+    for (Index r = 0; r < given.rows; ++r) {
+      for (Index c = 0; c < given.cols; ++c) by_row.push_back(static_cast<double>(evaluated(r, c)));
+    }
+    return by_row;
+  }
+  template <class Number>
+  static std::vector<double> listed(const std::vector<Number>& values, const std::optional<detail::RealRows>&,
+                                    Count) {
+    return {values.begin(), values.end()};
+  }
+
   detail::BatchState state_;
 };
 

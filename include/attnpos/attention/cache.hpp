@@ -24,7 +24,7 @@ struct Context {
 template <class Backend>
 struct CacheState {
   std::optional<Index> spare;  // present if tokens beyond the window are dropped
-  Index window = 0;
+  Index window = 0;            // or as far back as a hook has looked
   Index length = 0;
   Index dropped = 0;
   std::shared_ptr<const void> owner;            // the model that filled it
@@ -47,7 +47,7 @@ struct CacheState {
     if (length == 0) rows.clear();
     owner = model;
     owner_changes = changes;
-    window = model_window;
+    window = empty ? model_window : larger(window, model_window);
   }
 
   /// The rows held under `name`: absent if there are no tokens yet.

@@ -45,8 +45,9 @@ class CrossAttention {
                 .score_scale = o.score_scale,
                 .dropout = o.dropout,
                 .bias = o.bias,
+                .layer = scope.number_among("cross-attention"),
                 .query_key_norm = o.query_key_norm},
-               encoding, 0, o.context_width) {
+               encoding, scope.full_name("").empty() ? 1 : 0, o.context_width) {
     layer_.heads().refuse_input_encodings();
   }
 
@@ -76,7 +77,7 @@ class CrossAttention {
                 const Batch& context_batch = {}) const {
     auto projected = layer_.for_cache(tape, detail::context_of(tape, context, context_batch));
     cache.clear();
-    layer_.heads().claim(cache).contexts[0] = std::move(projected);
+    layer_.heads().claim(cache).contexts[layer_.heads().options().layer] = std::move(projected);
   }
 
   /// The next queries, against the saved context. The tape must be one with `Gradients::off`.

@@ -143,6 +143,9 @@ class AttentionFunction {
                          std::vector<detail::Seen<Backend>>* seen) const {
     if (call.dropout_step) tape.enable_dropout(options().seed, *call.dropout_step);
     const auto& rows = detail_state(call.batch);
+    require(rows.layout || !options().causal || q.rows() <= k.rows(), "causal attention takes its ", q.rows(),
+            " queries as the last of the keys, but there are only ", k.rows(),
+            "; between two texts, set causal to false");
     auto pass = detail::Pass<Backend>::over(tape, call.batch, q.rows(), k.rows());
     pass.seen = seen;
     return heads_.attend(pass, detail::pack(rows.queries, q), detail::pack(rows.keys, k),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -9,6 +10,7 @@
 
 #include "attnpos/attention/any_encoding.hpp"
 #include "attnpos/attention/scoring.hpp"
+#include "attnpos/attention/unseen_keys.hpp"
 #include "attnpos/ops/layers.hpp"
 #include "attnpos/ops/ops.hpp"
 
@@ -42,17 +44,17 @@ class Heads {
     return Pass<Backend>::after(tape, claim(cache), batch, count);
   }
 
-  /// `rows` says whose rows `x` has: the queries', or the fresh keys'.
-  Tensor<Backend> encode_input(const Pass<Backend>& pass, Tensor<Backend> x, Role rows = Role::keys) const;
+  /// `x` has a row per fresh key.
+  Tensor<Backend> encode_input(const Pass<Backend>& pass, Tensor<Backend> x) const;
 
   /// `input` has a row per fresh key; only encodings with token features need it.
   Tensor<Backend> attend(const Pass<Backend>& pass, Tensor<Backend> queries, Tensor<Backend> keys,
-                         const Tensor<Backend>& values, const Tensor<Backend>& input) const;
+                         Tensor<Backend> values, const Tensor<Backend>& input) const;
 
  private:
   using Features = std::vector<PerKey<Backend>>;  // for each part
 
-  Tensor<Backend> input_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> x, Role rows) const;
+  Tensor<Backend> input_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> x) const;
   Tensor<Backend> attend_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> queries,
                                         Tensor<Backend> keys, const Tensor<Backend>& values,
                                         const Tensor<Backend>& input) const;
@@ -82,8 +84,8 @@ class Heads {
     return pass.cache ? pass.cache->extend(slot(what), fresh) : fresh;
   }
 
-  Tokens<Backend> tokens(const Pass<Backend>& pass, Role role, Role rows) const {
-    const bool queries = rows == Role::queries;
+  Tokens<Backend> tokens(const Pass<Backend>& pass, Role role) const {
+    const bool queries = role == Role::queries;
     Tokens<Backend> made{{pass.tape, options_},
                          role,
                          {},
@@ -110,7 +112,7 @@ class Heads {
       require(input && input.shape() == wanted, part->name, " reads the layer's input, which must be ",
               wanted, "; got ", input.shape());
       HookCall<Backend> call(pass, part->name, slot(part->name + " token_features"), true);
-      Tokens<Backend> rows = tokens(pass, Role::input, Role::keys);
+      Tokens<Backend> rows = tokens(pass, Role::input);
       rows.detail_source = &call;
       own.fresh = part->on_tokens(Hooks::token_features, input, rows);
       require(own.fresh && own.fresh.rows() == wanted.rows, part->name, " made features of ",
@@ -121,19 +123,20 @@ class Heads {
   }
 
   Tensor<Backend> encode_heads(const Pass<Backend>& pass, Tensor<Backend> x, Role role,
-                               const Features& features) const {
+                               const Features& features, std::string& widener) const {
     for (std::size_t n = 0; n < parts_.size(); ++n) {
       const EncodingPart<Backend>& part = *parts_[n];
       if (!includes(part.hooks, Hooks::encode_heads)) continue;
       HookCall<Backend> call(pass, part.name, slot(part.name + " encode_heads"), role == Role::keys,
                              features[n]);
-      Tokens<Backend> rows = tokens(pass, role, role);
+      Tokens<Backend> rows = tokens(pass, role);
       rows.detail_source = &call;
       const Shape before = x.shape();
       x = part.on_tokens(Hooks::encode_heads, x, rows);
       require(x.rows() == before.rows && x.cols() >= before.cols && x.cols() % rows.heads == 0, part.name,
               " turned a tensor of ", before, " into ", x.shape(), "; it may only widen each of its ",
               rows.heads, " heads");
+      if (x.cols() > before.cols) widener = part.name;
     }
     return x;
   }
@@ -151,12 +154,9 @@ class Heads {
   void check_positions(const Pass<Backend>& pass) const {
     check_grid(pass.layout);
     if (!pass.key_positions && !pass.query_positions) return;
-    bool used = false;
-    for (const auto& part : parts_)
-      used = used || (part->hooks != Hooks::none && part->takes != Positions::unused);
     for (const auto& part : parts_) {
       if (part->hooks == Hooks::none || part->takes == Positions::real) continue;
-      require(part->takes != Positions::places && used, part->name,
+      require(part->takes != Positions::places && positions_used_, part->name,
               " takes no positions from Batch::with_positions: it goes by places or by content");
       if (part->takes == Positions::unused) continue;
       for (const auto& positions : {pass.positions_of_keys(), pass.positions_of_queries()}) {
@@ -184,6 +184,7 @@ class Heads {
   AttentionOptions options_;
   DropoutSite dropout_;
   EncodingParts<Backend> parts_;
+  bool positions_used_ = false;  // by a part in this layer or in others
   std::optional<RMSNorm<Backend>> query_norm_, key_norm_;
   std::shared_ptr<const void> identity_ = std::make_shared<char>();  // tells a cache whose it is
   std::shared_ptr<const std::atomic<Index>> changes_;                // and whether it is stale
@@ -196,11 +197,18 @@ template <class Backend>
 Heads<Backend>::Heads(const Scope<Backend>& scope, const AttentionOptions& options,
                       const AnyEncoding<Backend>& encoding, Index layers)
     : options_(resolve(options)),
-      dropout_(scope.full_name(to_text("weights.", options.layer)), options.dropout),
+      dropout_(scope.full_name(to_text("weights.", larger<Index>(options.layer, 0))), options.dropout),
       changes_(detail_state(scope.parameters()).changes) {
+  require(std::abs(scale()) <= (std::numeric_limits<typename Backend::Scalar>::max)(),
+          "attention: the score scale ", scale(), " is beyond the range of the backend's numbers");
+  if (options_.layer < 0) {
+    options_.layer = scope.number_among("attention");
+    if (scope.full_name("").empty()) layers = 1;  // it is no part of a larger model
+  }
   EncodingBuilder<Backend> builder(scope, options_, layers);
   builder.add(encoding);
   parts_ = builder.detail_finish();
+  positions_used_ = builder.detail_uses_positions();
   if (options_.query_key_norm) {
     query_norm_.emplace(scope.child("query_norm"), options_.head_size, options_.norm_epsilon);
     key_norm_.emplace(scope.child("key_norm"), options_.head_size, options_.norm_epsilon);
@@ -217,23 +225,24 @@ Heads<Backend>::Heads(const Scope<Backend>& scope, const AttentionOptions& optio
 }
 
 template <class Backend>
-Tensor<Backend> Heads<Backend>::encode_input(const Pass<Backend>& pass, Tensor<Backend> x, Role rows) const {
-  const Shape shape{rows == Role::queries ? pass.layout.query_rows() : pass.fresh_rows(), options_.width};
+Tensor<Backend> Heads<Backend>::encode_input(const Pass<Backend>& pass, Tensor<Backend> x) const {
+  const Shape shape{pass.fresh_rows(), options_.width};
   require(x.cols() == shape.cols, "attention: the input has width ", x.cols(), ", but the layer has width ",
           shape.cols);
   require(x.rows() == shape.rows, "attention: the input has ", x.rows(), " rows, but the batch has ",
           shape.rows, " tokens");
   check_positions(pass);
-  const auto with = input_with_all_parts(pass, x, rows);
-  return gate_ ? faded(pass, without_fading_->input_with_all_parts(pass, std::move(x), rows), with) : with;
+  const auto with = input_with_all_parts(pass, x);
+  return gate_ ? faded(pass, without_fading_->input_with_all_parts(pass, std::move(x)), with) : with;
 }
 
 template <class Backend>
 Tensor<Backend> Heads<Backend>::attend(const Pass<Backend>& pass, Tensor<Backend> queries,
-                                       Tensor<Backend> keys, const Tensor<Backend>& values,
+                                       Tensor<Backend> keys, Tensor<Backend> values,
                                        const Tensor<Backend>& input) const {
   check_shapes(pass, queries, keys, values);
   check_positions(pass);
+  if (pass.tape.records()) clear_unseen_faults(pass.layout, {options_.causal, options_.window}, keys, values);
   if (!gate_) return attend_with_all_parts(pass, std::move(queries), std::move(keys), values, input);
   Pass<Backend> unseen = pass;
   unseen.seen = nullptr;
@@ -242,13 +251,12 @@ Tensor<Backend> Heads<Backend>::attend(const Pass<Backend>& pass, Tensor<Backend
 }
 
 template <class Backend>
-Tensor<Backend> Heads<Backend>::input_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> x,
-                                                     Role rows) const {
+Tensor<Backend> Heads<Backend>::input_with_all_parts(const Pass<Backend>& pass, Tensor<Backend> x) const {
   const Shape shape = x.shape();
   for (const auto& part : parts_) {
     if (!includes(part->hooks, Hooks::encode_input)) continue;
-    HookCall<Backend> call(pass, part->name, slot(part->name + " encode_input"), rows == Role::keys);
-    Tokens<Backend> described = tokens(pass, Role::input, rows);
+    HookCall<Backend> call(pass, part->name, slot(part->name + " encode_input"), true);
+    Tokens<Backend> described = tokens(pass, Role::input);
     described.detail_source = &call;
     x = part->on_tokens(Hooks::encode_input, x, described);
     require(x.shape() == shape, part->name, " turned a tensor of ", shape, " into ", x.shape());
@@ -265,16 +273,25 @@ Tensor<Backend> Heads<Backend>::attend_with_all_parts(const Pass<Backend>& pass,
     keys = (*key_norm_)(pass.tape, keys);
   }
   const Features features = token_features(pass, input);
-  const auto all_keys = with_cached(pass, "keys", encode_heads(pass, keys, Role::keys, features));
-  const auto all_values = with_cached(pass, "values", values);
-  const auto encoded = encode_heads(pass, queries, Role::queries, features);
-  const Index query_size = encoded.cols() / options_.heads;
-  const Index key_size = all_keys.cols() / options_.kv_heads;
-  require(query_size == key_size, "encode_heads made query heads of size ", query_size,
-          ", but key heads of size ", key_size);
-  return Scoring<Backend>{pass,    options_, parts_, features, slot(""),
-                          queries, encoded,  keys,   all_keys, all_values}
-      .run(dropout_);
+  std::string widener;  // the part that has widened the heads, if any
+  try {
+    const auto all_keys = with_cached(pass, "keys", encode_heads(pass, keys, Role::keys, features, widener));
+    const auto all_values = with_cached(pass, "values", values);
+    const auto encoded = encode_heads(pass, queries, Role::queries, features, widener);
+    const Index query_size = encoded.cols() / options_.heads;
+    const Index key_size = all_keys.cols() / options_.kv_heads;
+    require(query_size == key_size, "encode_heads made query heads of size ", query_size,
+            ", but key heads of size ", key_size);
+    return Scoring<Backend>{pass,    options_, parts_, features, slot(""),
+                            queries, encoded,  keys,   all_keys, all_values}
+        .run(dropout_);
+  } catch (const Error& error) {
+    if (widener.empty() || parts_.size() == 1) throw;
+    std::string names;
+    for (const auto& part : parts_) names += (names.empty() ? "" : "+") + part->name;
+    throw_error(names, ": ", widener, " widens the heads beyond ", options_.head_size,
+                " channels, which another part may not take: ", error.what());
+  }
 }
 
 ATTNPOS_PRECOMPILE_CLASS(Heads);

@@ -70,8 +70,7 @@ class HookCall final : public HookSource<Backend> {
   Tensor<Backend> earlier(const Tensor<Backend>& x, Index steps) override {
     const std::string name = next_slot("earlier", x);
     checked_size("earlier: the number of steps", steps, 0);
-    require(pass_.cache == nullptr || !pass_.cache->spare || steps <= pass_.cache->window, encoding_,
-            " looks ", steps, " tokens back, beyond what a windowed cache keeps");
+    if (pass_.cache != nullptr) pass_.cache->window = larger(pass_.cache->window, steps);
     const auto all = pass_.cache ? pass_.cache->extend(name, x) : x;
     const Indices places = pass_.layout.key_positions();
     Indices from;

@@ -33,8 +33,8 @@ struct AttentionOptions {
   double dropout = 0;                      // of the weights
   bool bias = true;                        // of the projections
   std::optional<Grid> grid = {};           // absent: a sequence
-  Index layer = 0;                         // its place in a stack, for encodings that ask
-  std::uint64_t seed = 0;                  // of the first weights, unless a Scope gives one
+  Index layer = -1;             // its place in a stack; by default, the layers of one Scope count up from 0
+  std::uint64_t seed = 0;       // of the first weights, unless a Scope gives one
   bool query_key_norm = false;  // RMSNorm on each head of the queries and keys, before the encoding
   double norm_epsilon = 1e-5;
 };
@@ -58,6 +58,7 @@ inline AttentionOptions resolve(AttentionOptions o) {
   if (o.kv_heads == 0) o.kv_heads = o.heads;
   require(o.kv_heads > 0 && o.heads % o.kv_heads == 0, "attention: ", o.heads, " heads do not divide among ",
           o.kv_heads, " key/value heads");
+  require(o.layer >= -1, "attention: the layer must not be negative, got ", o.layer);
   require(o.window >= 0, "attention: the window must not be negative, got ", o.window);
   o.score_scale = o.score_scale.value_or(1 / std::sqrt(static_cast<double>(o.head_size)));
   require(is_finite(*o.score_scale), "attention: the score scale must be finite, got ", *o.score_scale);

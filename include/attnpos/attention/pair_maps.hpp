@@ -26,6 +26,18 @@ namespace detail {
 
 inline PairIndex share_map(PairMap map) { return {std::make_shared<const PairMap>(std::move(map))}; }
 
+/// The places from the first to the last key that any query of these sequences sees.
+inline Range keys_in_reach(const Layout& layout, Range sequences, Mask mask) {
+  Range reach{Mask::endless, 0};
+  for (Index s = sequences.begin; s < sequences.end; ++s) {
+    for (Index q = layout.query_offsets()[s]; q < layout.query_offsets()[s + 1]; ++q) {
+      if (const Range seen = mask.visible(layout.query_positions()[q], layout.key_count(s)); seen.size() > 0)
+        reach = {smaller(reach.begin, seen.begin), larger(reach.end, seen.end)};
+    }
+  }
+  return reach.size() > 0 ? reach : Range{};
+}
+
 /// The offsets i - j that occur, masked ones included.
 inline Range offset_range(const Layout& layout) {
   const Indices& positions = layout.query_positions();
@@ -34,12 +46,25 @@ inline Range offset_range(const Layout& layout) {
   return {*least - larger<Index>(layout.most_keys() - 1, 0), *most + 1};
 }
 
-inline PairIndex map_offsets(const Layout& layout, const std::function<Index(Index)>& row_of) {
+/// A code's row is its offset.
+inline PairMap map_offsets(const Layout& layout) {
   const Range offsets = offset_range(layout);
   PairMap map{layout.query_positions(), {}, {}, offsets.size()};
   for (Index j = 0; j < layout.most_keys(); ++j) map.key_codes.push_back(j + offsets.begin);
-  for (Index offset = offsets.begin; offset < offsets.end; ++offset) map.rows.push_back(row_of(offset));
-  return share_map(std::move(map));
+  for (Index offset = offsets.begin; offset < offsets.end; ++offset) map.rows.push_back(offset);
+  return map;
+}
+
+/// Gives the distinct rows of `map` in ascending order, and replaces each by its place among them.
+inline Indices number_rows(PairMap& map) {
+  Indices distinct = map.rows;
+  if (!std::is_sorted(distinct.begin(), distinct.end())) std::sort(distinct.begin(), distinct.end());
+  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+  const bool no_gaps = distinct.back() - distinct.front() + 1 == std::ssize(distinct);
+  for (Index& row : map.rows)
+    row = no_gaps ? row - distinct.front()
+                  : std::lower_bound(distinct.begin(), distinct.end(), row) - distinct.begin();
+  return distinct;
 }
 
 /// Given positions, each counted from the least among its sequence's keys.
@@ -68,13 +93,32 @@ struct WholePositions {
     offsets = {*least - *std::max_element(of_keys.begin(), of_keys.end()), *most + 1};
   }
 
-  PairIndex map(const std::function<Index(Index)>& row_of) const {
+  /// A code for each offset from the least to the greatest or, if those outnumber the pairs, for each pair.
+  /// A code's row is its offset.
+  PairMap map(const Layout& layout, Mask mask) const {
     require(fit, "a table by offset needs whole positions that lie less than ", most_offsets,
             " apart within a sequence");
+    if (offsets.size() > layout.query_rows() * layout.most_keys()) return map_pairs(layout, mask);
     PairMap made{of_queries, of_keys, {}, offsets.size(), true};
     for (Index& code : made.key_codes) code += offsets.begin;
-    for (Index offset = offsets.begin; offset < offsets.end; ++offset) made.rows.push_back(row_of(offset));
-    return share_map(std::move(made));
+    for (Index offset = offsets.begin; offset < offsets.end; ++offset) made.rows.push_back(offset);
+    return made;
+  }
+
+ private:
+  PairMap map_pairs(const Layout& layout, Mask mask) const {
+    PairMap made{{}, {}, {0}};  // a batch with no pairs still has a row
+    for (Index j = 0; j < layout.most_keys(); ++j) made.key_codes.push_back(-j);
+    for (Index s = 0; s < layout.sequences(); ++s) {
+      const Range keys = keys_in_reach(layout, {s, s + 1}, mask);
+      for (Index q = layout.query_offsets()[s]; q < layout.query_offsets()[s + 1]; ++q) {
+        made.query_codes.push_back(std::ssize(made.rows) - keys.begin);
+        for (Index j = keys.begin; j < keys.end; ++j)
+          made.rows.push_back(of_queries[q] - of_keys[layout.key_offsets()[s] + j]);
+      }
+    }
+    made.codes = std::ssize(made.rows);
+    return made;
   }
 };
 
@@ -102,29 +146,22 @@ inline PairIndex map_grid_offsets(const Layout& layout, const Grid& grid,
   return share_map(std::move(map));
 }
 
-/// How many of a sequence's first keys any of its queries can see.
-inline Index keys_in_reach(const Layout& layout, Index sequence, bool causal) {
-  Index reach = 0;
-  for (Index q = layout.query_offsets()[sequence]; q < layout.query_offsets()[sequence + 1]; ++q)
-    reach = larger(reach, causal ? layout.query_positions()[q] + 1 : layout.key_count(sequence));
-  return smaller(reach, layout.key_count(sequence));
-}
-
-/// With `by_position`, queries at one position share their rows across the batch. With `causal`, keys beyond
-/// all the queries of a sequence are left out.
-inline PairList list_pairs(const Layout& layout, bool by_position, bool causal = false) {
+/// With `by_position`, queries at one position share their rows across the batch. Keys that `mask` hides from
+/// all the queries of a sequence, or by position of the batch, are left out.
+inline PairList list_pairs(const Layout& layout, bool by_position, Mask mask = {false}) {
   PairList list;
   PairMap map;
   std::map<Index, Index> starts;  // by position
   for (Index j = 0; j < layout.most_keys(); ++j) map.key_codes.push_back(-j);
+  const Range of_batch = keys_in_reach(layout, {0, layout.sequences()}, mask);
   for (Index s = 0; s < layout.sequences(); ++s) {
-    const Index keys = by_position ? layout.most_keys() : keys_in_reach(layout, s, causal);
+    const Range keys = by_position ? of_batch : keys_in_reach(layout, {s, s + 1}, mask);
     for (Index q = layout.query_offsets()[s]; q < layout.query_offsets()[s + 1]; ++q) {
       const Index position = layout.query_positions()[q];
       const auto [start, fresh] =
           starts.try_emplace(by_position ? position : q, std::ssize(list.key_positions));
-      map.query_codes.push_back(start->second);
-      for (Index j = 0; fresh && j < keys; ++j) {
+      map.query_codes.push_back(start->second - keys.begin);
+      for (Index j = keys.begin; fresh && j < keys.end; ++j) {
         list.query_positions.push_back(position + layout.first_position);
         list.key_positions.push_back(j + layout.first_position);
         if (by_position) continue;

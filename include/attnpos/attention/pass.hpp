@@ -97,7 +97,7 @@ struct Pass {
     for (Index s = 0; s < layout.sequences(); ++s) counts.push_back(layout.query_count(s));
     Indices places = layout.query_positions();
     for (Index& place : places) place += cache != nullptr ? cache->dropped : 0;
-    Pass pass{tape, Layout::with_positions(counts, other.lengths, std::move(places)), other.positions};
+    Pass pass{tape, Layout::with_places(counts, other.lengths, std::move(places)), other.positions};
     pass.layout.first_example = layout.first_example;
     if (key_positions || other.positions || (cache == nullptr && layout.first_position != 0))
       pass.query_positions = positions_of_queries();

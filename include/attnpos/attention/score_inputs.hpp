@@ -75,33 +75,29 @@ struct ScoreInputs : HookContext<Backend> {
 
   /// How many keys each query sees.
   Indices keys_seen() const {
-    const detail::Mask mask{this->attention.causal, this->attention.window};
     Indices counts;
     for (Index s = 0; s < layout.sequences(); ++s) {
       for (Index q = layout.query_offsets()[s]; q < layout.query_offsets()[s + 1]; ++q)
-        counts.push_back(mask.visible(layout.query_positions()[q], layout.key_count(s)).size());
+        counts.push_back(mask().visible(layout.query_positions()[q], layout.key_count(s)).size());
     }
     return counts;
   }
 
-  /// Every offset i - j from the least to the greatest, in `values`. In causal attention the least is 0.
+  /// The offsets i - j of the batch, ascending, in `values`. In causal attention the least is 0.
   Distances<Backend> offsets() const {
-    const detail::Range all = has_positions() ? whole_positions().offsets : detail::offset_range(layout);
-    const Index first = this->attention.causal ? 0 : all.begin;
-    const PairIndex index = index_by_offset([first](Index offset) { return offset - first; });
-    return {this->constant({detail::larger<Index>(all.end - first, 1), 1},
-                           [first](Index r, Index) { return first + r; }),
-            index, false};
+    return distinct(map_by_offset([](Index offset) { return offset; }));
   }
 
   /// `row_of(i - j)` gives a pair's table row. Causal attention never asks for a negative offset.
   PairIndex index_by_offset(const std::function<Index(Index)>& row_of) const {
-    require(!this->attention.grid,
-            "index_by_offset: the tokens are a grid; use index_by_grid_offset or distances");
-    const auto row = [&](Index offset) {
-      return row_of(this->attention.causal ? detail::larger<Index>(offset, 0) : offset);
-    };
-    return has_positions() ? whole_positions().map(row) : detail::map_offsets(layout, row);
+    return detail::share_map(map_by_offset(row_of));
+  }
+
+  /// Whether given positions lie so far apart that a table by offset outgrows the tokens, and wants blocks.
+  bool spread_out() const {
+    if (!has_positions()) return false;
+    const detail::WholePositions whole = whole_positions();
+    return !whole.fit || whole.offsets.size() > 16 * layout.key_rows();
   }
 
   /// `row_of(rows, cols)` takes the query's place minus the key's.
@@ -147,8 +143,10 @@ struct ScoreInputs : HookContext<Backend> {
   /// Every pair of positions, once for the whole batch.
   PairList position_pairs() const { return detail::list_pairs(layout, true); }
 
-  /// Like `pairs`, without the keys that are later than all of a sequence's queries: the list for a block.
-  PairList pairs_in_reach() const { return detail::list_pairs(layout, false, this->attention.causal); }
+  /// Like those two, without the keys that lie before or after all that the queries see: the lists for a
+  /// block.
+  PairList pairs_in_reach() const { return detail::list_pairs(layout, false, mask()); }
+  PairList position_pairs_in_reach() const { return detail::list_pairs(layout, true, mask()); }
 
   /// For each of those, the query's position minus the key's: [pairs, 1].
   Tensor<Backend> pair_distances(const PairList& list) const {
@@ -167,6 +165,22 @@ struct ScoreInputs : HookContext<Backend> {
   }
 
  private:
+  detail::Mask mask() const { return {this->attention.causal, this->attention.window}; }
+
+  detail::PairMap map_by_offset(const std::function<Index(Index)>& row_of) const {
+    require(!this->attention.grid,
+            "index_by_offset: the tokens are a grid; use index_by_grid_offset or distances");
+    detail::PairMap map =
+        has_positions() ? whole_positions().map(layout, mask()) : detail::map_offsets(layout);
+    for (Index& row : map.rows) row = row_of(this->attention.causal ? detail::larger<Index>(row, 0) : row);
+    return map;
+  }
+
+  Distances<Backend> distinct(detail::PairMap map) const {
+    const auto numbers = this->column(detail::number_rows(map));
+    return {numbers, detail::share_map(std::move(map)), false};
+  }
+
   detail::WholePositions whole_positions() const { return {layout, query_positions(), key_positions()}; }
 
   /// By offset if that makes fewer rows than there are pairs, or if the encoding takes whole positions only.
@@ -178,11 +192,9 @@ struct ScoreInputs : HookContext<Backend> {
       const auto each = abs(pair_distances(list));
       return {limit > 0 ? minimum(each, static_cast<double>(limit)) : each, list.index, false};
     }
-    const Index longest = detail::larger(whole.offsets.end - 1, -whole.offsets.begin);
-    const Index last = limit > 0 ? detail::smaller(limit, longest) : longest;
-    const PairIndex index =
-        whole.map([last](Index offset) { return detail::smaller(std::abs(offset), last); });
-    return {this->constant({last + 1, 1}, [](Index r, Index) { return r; }), index, false};
+    detail::PairMap map = whole.map(layout, mask());
+    for (Index& row : map.rows) row = limit > 0 ? detail::smaller(std::abs(row), limit) : std::abs(row);
+    return distinct(std::move(map));
   }
 
   /// By halves, so that many sequences are not copied many times.
@@ -193,12 +205,13 @@ struct ScoreInputs : HookContext<Backend> {
     const Index heads = this->attention.heads;
     const Index size = scaled.cols() / heads;
     const Index rows = layout.query_count(s);
-    const Index reach = detail::keys_in_reach(layout, s, this->attention.causal);
+    const detail::Range seen = detail::keys_in_reach(layout, sequences, mask());
+    const Index reach = seen.size();
     if (rows * reach == 0) return this->filled({0, heads}, 0);
     Tensor<Backend> by_head;
     for (Index h = 0; h < heads; ++h) {
       const auto q = slice(scaled, layout.query_offsets()[s], h * size, {rows, size});
-      const auto k = slice(keys, layout.key_offsets()[s],
+      const auto k = slice(keys, layout.key_offsets()[s] + seen.begin,
                            detail::group_of(h, heads, keys.cols() / size) * size, {reach, size});
       const auto scores = reshape(matmul_transposed(q, k), {1, rows * reach});
       by_head = by_head ? stack_rows(by_head, scores) : scores;

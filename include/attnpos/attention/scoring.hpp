@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <string>
 #include <utility>
@@ -96,7 +97,13 @@ struct Scoring {
     if (limits.pairs == Blocks::unlimited && limits.span == Blocks{}.span) return {};
     constexpr Index least_queries = 8;
     const Layout& layout = pass.layout;
-    const Index most = larger(least_queries, limits.pairs / larger<Index>(layout.key_rows(), 1));
+    Index most = larger(least_queries, limits.pairs / larger<Index>(layout.key_rows(), 1));
+    if (options.window > 0) {  // n queries in a row then see fewer than n + 2 window keys
+      const auto reach = static_cast<double>(options.window);
+      const double each =
+          static_cast<double>(limits.pairs) / static_cast<double>(larger<Index>(layout.sequences(), 1));
+      most = larger(most, static_cast<Index>(std::sqrt(reach * reach + each) - reach));
+    }
     const std::vector<double> positions = pass.positions_of_queries();
     std::vector<Indices> blocks;
     for (Index s = 0; s < layout.sequences(); ++s) {

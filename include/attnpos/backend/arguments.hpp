@@ -34,6 +34,10 @@ ATTNPOS_HOST_DEVICE S gelu_exact_slope(S x) {
 template <class Scalar>
 inline constexpr Scalar exponent_limit = sizeof(Scalar) == 4 ? 40 : 300;
 
+/// A rule's own functions reach down to the least normal number, since it may take their logarithm.
+template <class Scalar>
+inline constexpr Scalar least_exponent = sizeof(Scalar) == 4 ? -87 : -708;
+
 /// Where the exponential of a rule stops growing, just short of infinity.
 template <class Scalar>
 inline constexpr Scalar largest_exponent = sizeof(Scalar) == 4 ? 88 : 709;

@@ -20,8 +20,8 @@ struct Operand {
   ATTNPOS_HOST_DEVICE explicit operator bool() const { return static_cast<bool>(value); }
 };
 
-/// code(i, j) = query[row of i] - key[j]: valid for every pair of a sequence up to the last key that any of
-/// its queries sees, masked or not.
+/// code(i, j) = query[row of i] - key[j]: valid for every pair of a sequence from the first to the last key
+/// that any of its queries sees, masked or not.
 template <class Backend>
 struct PairCodes {
   IndexView<Backend> query;

@@ -26,16 +26,15 @@ class Layout {
     return layout;
   }
 
-  /// `positions` has one entry for each query row.
-  static Layout with_positions(const Indices& query_lengths, const Indices& key_lengths, Indices positions) {
+  /// `places` has one entry for each query row: where among its sequence's keys the mask puts it.
+  static Layout with_places(const Indices& query_lengths, const Indices& key_lengths, Indices places) {
     Layout layout(query_lengths, key_lengths);
-    require(std::ssize(positions) == layout.query_rows(), "Layout: ", layout.query_rows(), " queries, but ",
-            positions.size(), " positions");
-    for (const Index position : positions) {
-      require(-longest < position && position < longest, "Layout: position ", position,
-              " is beyond the limit of ", longest);
-    }
-    layout.positions_ = std::move(positions);
+    require(std::ssize(places) == layout.query_rows(), "Layout: ", layout.query_rows(), " queries, but ",
+            places.size(), " places");
+    for (const Index place : places)
+      require(-longest < place && place < longest, "Layout: place ", place, " is beyond the limit of ",
+              longest);
+    layout.positions_ = std::move(places);
     return layout;
   }
 

@@ -64,7 +64,7 @@ class Parameter {
     require(static_cast<bool>(*this), "an absent parameter cannot be frozen");
     detail_state(value_).revision->frozen = frozen;
   }
-  bool frozen() const { return *this && detail_state(value_).revision->frozen; }
+  bool frozen() const { return *this && detail_state(value_).revision->frozen == true; }
 
   template <class Derived>
   void assign(const Eigen::DenseBase<Derived>& matrix) {
@@ -94,6 +94,7 @@ template <class Backend>
 struct ParameterStore {
   std::map<std::string, Parameter<Backend>> by_name;
   Settings settings;
+  std::map<std::string, std::map<std::string, Index>> numbers;  // by kind and scope: see Scope::number_among
   std::shared_ptr<std::atomic<Index>> changes = std::make_shared<std::atomic<Index>>(0);
   bool replaced = false;  // its model was assigned another
   Workspace<Backend> workspace = Workspace<Backend>::lasting();
@@ -236,6 +237,12 @@ class Scope {
   Parameters<Backend> parameters() const { return Parameters<Backend>(store_); }
   std::uint64_t seed() const { return seed_; }
   std::string full_name(const std::string& name) const { return prefix_ + name; }
+
+  /// Counts from 0 the scopes of a model that ask with this `kind`. A scope that asks again keeps its number.
+  [[gnu::noinline]] Index number_among(const std::string& kind) const {
+    auto& numbers = store_->numbers[kind];
+    return numbers.try_emplace(prefix_, std::ssize(numbers)).first->second;
+  }
 
   /// Asking for a name twice gives the same parameter: that is how layers share one.
   Parameter<Backend> parameter(const std::string& name, Shape shape, const Initializer& initializer) const;

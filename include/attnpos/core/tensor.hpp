@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <utility>
@@ -39,7 +40,7 @@ struct Revision {
   std::string name;
   std::shared_ptr<std::atomic<Index>> of_model;  // the changes to all of its model's parameters
   Index count = 0;
-  bool frozen = false;
+  std::optional<bool> frozen = {};  // absent until the program says
 
   void advance() {
     ++count;

@@ -55,7 +55,9 @@ class DistanceLayer {
     if (!vector) gain_ = scope.parameter("gain", {1, shape.sets}, init::constant(4));
   }
 
-  Blocks blocks(const ScoreInputs<Backend>& in) const { return Blocks::when(!vector && in.has_positions()); }
+  Blocks blocks(const ScoreInputs<Backend>& in) const {
+    return Blocks::when(vector ? max_distance_ == 0 && in.spread_out() : in.has_positions());
+  }
 
   Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
     const auto distances = in.distances(max_distance_);

@@ -36,13 +36,15 @@ struct Fire {
 
     /// Without given positions, all sequences share their pairs.
     Blocks blocks(const ScoreInputs<Backend>& in) const {
-      return in.has_positions() ? Blocks{}
-                                : Blocks{(Index{1} << 18) * std::max<Index>(in.layout.sequences(), 1)};
+      const Index longest = std::max<Index>(in.layout.most_keys(), 1);
+      return in.has_positions()
+                 ? Blocks{}
+                 : Blocks{(Index{1} << 18) * std::max<Index>(in.layout.key_rows() / longest, 1)};
     }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
       const bool given = in.has_positions();
-      const PairList pairs = given ? in.pairs_in_reach() : in.position_pairs();
+      const PairList pairs = given ? in.pairs_in_reach() : in.position_pairs_in_reach();
       const auto psi = [&](const Tensor<Backend>& x) { return log(abs(in.use(c) * x) + 1); };
       const auto i = given ? take_rows(in.column(in.query_positions()), pairs.query_rows)
                            : in.column(pairs.query_positions);

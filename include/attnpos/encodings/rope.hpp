@@ -104,8 +104,10 @@ struct RoPE {
             original_length);
     const double length_in_turns = static_cast<double>(original_length) / (2 * std::numbers::pi);
     if (scaling == RopeScaling::llama3) {
-      require(high_frequency_factor > low_frequency_factor, "RoPE: the high frequency factor ",
-              high_frequency_factor, " must be above the low one ", low_frequency_factor);
+      require(high_frequency_factor >= low_frequency_factor, "RoPE: the high frequency factor ",
+              high_frequency_factor, " must not be below the low one ", low_frequency_factor);
+      if (high_frequency_factor == low_frequency_factor)
+        return length_in_turns * w < low_frequency_factor ? 1 : 0;
       return 1 - std::clamp((length_in_turns * w - low_frequency_factor) /
                                 (high_frequency_factor - low_frequency_factor),
                             0.0, 1.0);
@@ -117,7 +119,7 @@ struct RoPE {
         (std::max)(truncate ? std::floor(pair_with_turns(beta_fast)) : pair_with_turns(beta_fast), 0.0);
     const double high =
         (std::min)(truncate ? std::ceil(pair_with_turns(beta_slow)) : pair_with_turns(beta_slow), r - 1);
-    return std::clamp((k - low) / (std::max)(high - low, 1e-3), 0.0, 1.0);
+    return std::clamp((k - low) / (high == low ? 1e-3 : high - low), 0.0, 1.0);  // the ramp may fall, too
   }
 };
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
 #include "attnpos/attention/encoding.hpp"
 
 namespace attnpos {
@@ -21,6 +24,9 @@ struct SoftCap {
 
     Layer(const SoftCap& options, const EncodingScope<Backend>&) : cap(options.cap) {
       require(cap > 0 && is_finite(cap), "SoftCap: the cap must be positive and finite, got ", cap);
+      // Both it and its inverse must be ordinary numbers. Beyond these bounds it would change no weight.
+      const double most = std::sqrt((std::numeric_limits<typename Backend::Scalar>::max)());
+      cap = std::clamp(cap, 1 / most, most);
     }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>&) const { return {score_rule(SoftCap{cap})}; }

@@ -32,6 +32,8 @@ struct TransformerXL {
       return tokens.role == Role::queries ? x + tokens.use(u) : x;
     }
 
+    Blocks blocks(const ScoreInputs<Backend>& in) const { return Blocks::when(in.spread_out()); }
+
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
       const auto offsets = in.offsets();
       const auto each = offsets.values.to_vector();

@@ -40,7 +40,7 @@ struct BpeTable {
   std::unordered_map<std::string, Index> ids;  // by spelling
   std::vector<std::string> bytes;              // by id
   std::array<Index, 256> byte_ids{};           // -1 for a byte that the vocabulary lacks
-  std::vector<std::string> merge_lines;
+  Index merge_count = 0;
   std::unordered_map<Index, Merge> merges;             // by pair_key
   std::unordered_map<std::string, Index> whole_words;  // by bytes: these are one token, whatever the merges
 
@@ -95,8 +95,8 @@ struct BpeTable {
     };
     const std::string left = line.substr(0, space);
     const std::string right = line.substr(space + 1);
-    merges.try_emplace(pair_key(id(left), id(right)), Merge{std::ssize(merge_lines), id(left + right)});
-    merge_lines.push_back(line);
+    // Of a repeated merge the last counts, as in transformers.
+    merges[pair_key(id(left), id(right))] = {merge_count++, id(left + right)};
   }
 
   /// Appends the word's tokens. The merge of lowest rank comes first, and of equal ones the leftmost; a heap

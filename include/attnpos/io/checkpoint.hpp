@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include <algorithm>
+#include <cmath>
 #include <functional>
 #include <map>
 #include <set>
@@ -108,6 +110,23 @@ inline void require_same(const SafetensorsReader& file,
   std::string all;
   for (const auto& [name, sentence] : differences) all += (all.empty() ? "" : "; ") + sentence;
   require(all.empty(), file.path().string(), " belongs to another model: ", all);
+}
+
+/// What tells Adam from AdamW; null if there is no decay, which makes them the same.
+inline const char* kind_of_decay(const AdamOptions& adam) {
+  return adam.weight_decay == 0 ? nullptr : adam.decoupled ? "decoupled" : "coupled";
+}
+
+/// Muon leaves the second moment at 0. Adam does so only for gradients whose squares underflow.
+inline void require_same_optimizer(SafetensorsReader& file, const std::string& name, bool muon) {
+  const auto exceeds = [&](const char* moment, double bound) {
+    const std::vector<double> values = file.values<double>(moment + name);
+    return std::any_of(values.begin(), values.end(), [&](double x) { return std::abs(x) > bound; });
+  };
+  const bool by_adam = exceeds("optimizer.square.", 0);
+  require(muon ? !by_adam : by_adam || !exceeds("optimizer.mean.", 1e-15), file.path().string(), " trained ",
+          name, " with ", muon ? "Adam" : "Muon", ", but the trainer would use ", muon ? "Muon" : "Adam",
+          "; to change the optimiser, load it into the model");
 }
 
 inline Grid parse_grid(const std::string& name, const std::string& setting) {
@@ -249,6 +268,7 @@ void save(const std::filesystem::path& path, const Trainer<Backend>& trainer, co
   std::map<std::string, Tensor<Backend>> moments;
   Metadata metadata{{"trainer.step", to_text(trainer.steps_done())},
                     {"trainer.seed", to_text(trainer.options().seed)}};
+  if (const char* decay = detail::kind_of_decay(trainer.options().adam)) metadata["optimizer.decay"] = decay;
   for (const auto& [name, slot] : detail_state(trainer.optimizer()).slots) {
     if (slot.mean)
       moments.insert({{"optimizer.mean." + name, slot.mean}, {"optimizer.square." + name, slot.square}});
@@ -264,7 +284,7 @@ Metadata load(const std::filesystem::path& path, Model& model, const LoadOptions
   return detail::load_all(path, detail::parameters_of(model), options);
 }
 
-/// Restores the trainer and its model.
+/// Restores the trainer and its model. What was frozen is so again, unless this program has thawed it.
 template <class Backend>
 Metadata load(const std::filesystem::path& path, Trainer<Backend>& trainer, const LoadOptions& options = {}) {
   require(!options.resample_grids, "resample_grids is for a model: a trainer's moments cannot be resampled");
@@ -281,17 +301,29 @@ Metadata load(const std::filesystem::path& path, Trainer<Backend>& trainer, cons
   const auto seed = detail::stored_number<std::uint64_t>(loader.file, "trainer.seed", only_model);
   require(seed == trainer.options().seed, path.string(), " was trained with seed ", seed,
           ", but the trainer has seed ", trainer.options().seed);
+  const AdamOptions& adam = trainer.options().adam;
+  const auto stored_decay = loader.file.metadata().find("optimizer.decay");
+  if (const char* decay = detail::kind_of_decay(adam);
+      decay != nullptr && stored_decay != loader.file.metadata().end())
+    require(stored_decay->second == decay, path.string(), " was trained with ", stored_decay->second,
+            " weight decay, but the trainer's is ", decay,
+            "; to change the optimiser, load it into the model");
+  std::vector<Parameter<Backend>> to_freeze;
   for (auto& [name, slot] : state.slots) {
     const std::string key = to_text(detail::steps_prefix, name);
     slot.steps = loader.file.metadata().contains(key) ? steps_at(key) : state.steps;
     const bool was_frozen = slot.steps == 0 && !loader.file.contains("optimizer.mean." + name);
+    if (was_frozen && !detail_state(slot.parameter.value()).revision->frozen)
+      to_freeze.push_back(slot.parameter);
     if (was_frozen || slot.parameter.frozen()) {
       slot.start_afresh();
     } else {
       loader.read("optimizer.mean." + name, slot.mean);
       loader.read("optimizer.square." + name, slot.square);
+      detail::require_same_optimizer(loader.file, name, adam.muon && adam.muon(name));
     }
   }
+  for (Parameter<Backend>& parameter : to_freeze) parameter.freeze();
   detail_state(trainer.optimizer()) = std::move(state);
   return loader.finish();
 }

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -34,6 +37,18 @@ class OutputFile {
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile() { ::close(descriptor_); }
+
+  /// Waits for other writers, and empties the file. False if one of them has meanwhile renamed it.
+  bool take_alone() const {
+    while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+    }
+    struct stat opened {};
+    struct stat named {};
+    if (::fstat(descriptor_, &opened) != 0) throw_file_error("write", path_);
+    if (::stat(path_.c_str(), &named) != 0 || named.st_ino != opened.st_ino) return false;
+    if (opened.st_size > 0 && ::ftruncate(descriptor_, 0) != 0) throw_file_error("write", path_);
+    return true;
+  }
 
   void write(std::string_view bytes) const {
     while (!bytes.empty()) {
@@ -65,11 +80,13 @@ inline std::ifstream open_for_reading(const std::filesystem::path& path) {
 }
 
 /// Replaces `path` with the `pieces`, wholly or not at all, even if the disk fills or the power fails.
-/// A process killed meanwhile leaves `path`.partial, which the next write replaces.
+/// A process killed meanwhile leaves `path`.partial, which the next write replaces. Writers take turns.
 inline void write_atomically(const std::filesystem::path& path, const std::vector<std::string_view>& pieces) {
   const std::filesystem::path partial = path.string() + ".partial";
+  std::optional<detail::OutputFile> held;
+  while (!held || !held->take_alone()) held.emplace(partial, O_WRONLY | O_CREAT);
   try {
-    const detail::OutputFile file(partial, O_WRONLY | O_CREAT | O_TRUNC);
+    const detail::OutputFile& file = *held;
     for (const std::string_view piece : pieces) file.write(piece);
     file.sync();
     if (::rename(partial.c_str(), path.c_str()) != 0) throw_file_error("replace", path);

@@ -49,6 +49,8 @@ inline GenerateOptions parse_generation(const nlohmann::json& json, GenerateOpti
   };
   options.stop_tokens = token_ids(json, "eos_token_id");
   options.max_tokens = static_cast<Index>(number("max_new_tokens", static_cast<double>(options.max_tokens)));
+  if (field_of(json, "max_new_tokens").is_null() && !field_of(json, "max_length").is_null())
+    options.max_tokens = options.max_length = static_cast<Index>(number("max_length", 0));
   if (field_of(json, "do_sample") != nlohmann::json(true)) return options;
   for (const char* name : {"min_p", "epsilon_cutoff", "eta_cutoff"}) require_only(json, name, 0);
   require_only(json, "typical_p", 1);
@@ -61,8 +63,8 @@ inline GenerateOptions parse_generation(const nlohmann::json& json, GenerateOpti
 
 }  // namespace detail
 
-/// `defaults` with the folder's stop tokens, `max_new_tokens` and way of sampling. A field that would change
-/// transformers' tokens in another way is refused by name.
+/// `defaults` with the folder's stop tokens, `max_new_tokens` or else `max_length`, and way of sampling. A
+/// field that would change transformers' tokens in another way is refused by name.
 inline GenerateOptions read_generation_config(const std::filesystem::path& folder,
                                               const GenerateOptions& defaults = {}) {
   return detail::read_json_object(detail::generation_file(folder), [&](const nlohmann::json& json) {

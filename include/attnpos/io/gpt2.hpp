@@ -9,6 +9,7 @@
 
 #include "attnpos/encodings/learned.hpp"
 #include "attnpos/io/gpt2_config.hpp"
+#include "attnpos/io/model_writer.hpp"
 #include "attnpos/io/weight_files.hpp"
 
 // GPT-2 as Hugging Face folders: config.json and safetensors files. Weights are [in, out] on both sides.
@@ -69,9 +70,14 @@ Decoder<Encoding, Backend> load_gpt2(const std::filesystem::path& folder, const 
                                      DecoderOptions options) {
   detail::WeightFiles files(folder, "transformer.", "wte.weight");
   options.tied_embeddings = files.ties_output(options.tied_embeddings);
-  return Decoder<Encoding, Backend>(options, encoding, [&](const std::string& name, Shape shape) {
+  Decoder<Encoding, Backend> model(options, encoding, [&](const std::string& name, Shape shape) {
     return detail::read_gpt2_parameter<typename Backend::Scalar>(files, name, shape);
   });
+  files.require_all_used([&](const std::string& name) {
+    return name == "wpe.weight" || name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") ||
+           detail::in_later_layer(name, "h.", options.layers);
+  });
+  return model;
 }
 
 template <class Encoding, class Backend = Cpu<float>>
@@ -84,17 +90,24 @@ template <class Encoding = LearnedAbsolute, class Backend = Cpu<float>>
 Decoder<Encoding, Backend> load_gpt2(const std::filesystem::path& folder) {
   const Gpt2Config config = read_gpt2_config(folder);
   Encoding encoding{};
-  if constexpr (std::is_same_v<Encoding, LearnedAbsolute>) encoding.positions = config.positions;
+  if constexpr (std::is_same_v<Encoding, LearnedAbsolute>) encoding.positions = config.decoder.trained_length;
   return load_gpt2<Encoding, Backend>(folder, encoding, config.decoder);
 }
 
-/// Writes a folder that transformers loads, in F32. The end token is by default that of the folder that
-/// the model came from, or else the last, as in GPT-2.
+/// Writes a folder that transformers loads, in F32. With no `end_tokens` in the options, the last token ends
+/// a text, as in GPT-2.
 template <class Backend>
-void save_gpt2(const std::filesystem::path& folder, const Decoder<LearnedAbsolute, Backend>& model,
-               std::optional<Index> end_token = {}) {
-  const Index positions = model.parameters().at("learned.table").shape().rows;
-  const auto config = detail::gpt2_config_json({model.options(), positions, end_token});
+void save_gpt2(const std::filesystem::path& folder, const Decoder<LearnedAbsolute, Backend>& model) {
+  DecoderOptions options = model.options();
+  options.trained_length = model.parameters().at("learned.table").shape().rows;
+  const detail::ConfigWriter config{
+      detail::gpt2_config_json(options),
+      [](const nlohmann::json& stored) {
+        return detail::gpt2_config_json(detail::parse_gpt2_config(stored).decoder);
+      },
+      {{"n_layer", "num_hidden_layers"},
+       {"n_positions", "max_position_embeddings"},
+       {"n_head", "num_attention_heads"}}};
   std::map<std::string, detail::StoredArray<float>> arrays;
   for (const auto& [name, parameter] : model.parameters()) {
     const auto place = detail::gpt2_place(name);
@@ -108,7 +121,7 @@ void save_gpt2(const std::filesystem::path& folder, const Decoder<LearnedAbsolut
       std::copy_n(values.begin() + r * shape.cols, shape.cols,
                   array.values.begin() + place->offset(shape, r));
   }
-  detail::write_model_folder(folder, arrays, config);
+  detail::write_model_folder(folder, arrays, config, options.source_files);
 }
 
 }  // namespace attnpos::io

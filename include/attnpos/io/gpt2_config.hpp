@@ -9,9 +9,7 @@
 namespace attnpos::io {
 
 struct Gpt2Config {
-  DecoderOptions decoder;
-  Index positions = 1024;
-  std::optional<Index> end_token = {};  // the first of `decoder.end_tokens`
+  DecoderOptions decoder;  // its `trained_length` is the number of positions
 };
 
 namespace detail {
@@ -22,6 +20,9 @@ inline Gpt2Config parse_gpt2_config(const nlohmann::json& json) {
     return size_or(json, field_of(json, common_name).is_null() ? own_name : common_name, otherwise);
   };
   require_plain_decoder(json, "gpt2");
+  require(json.contains("model_type") || !json.contains("intermediate_size"),
+          "it has no model_type, and its intermediate_size is not GPT-2's; if it is a Llama, add "
+          "\"model_type\": \"llama\"");
   require_only(json, "scale_attn_by_inverse_layer_idx", false);
   require_only(json, "add_cross_attention", false);
 
@@ -35,9 +36,8 @@ inline Gpt2Config parse_gpt2_config(const nlohmann::json& json) {
                      .tied_embeddings = field_or(json, "tie_word_embeddings", true),
                      .dropout = field_or(json, "resid_pdrop", 0.1),
                      .attention_dropout = field_or(json, "attn_pdrop", 0.1),
-                     .norm_epsilon = field_or(json, "layer_norm_epsilon", 1e-5)},
-                    size("n_positions", 1024, "max_position_embeddings")};
-  config.decoder.trained_length = config.positions;
+                     .norm_epsilon = field_or(json, "layer_norm_epsilon", 1e-5),
+                     .trained_length = size("n_positions", 1024, "max_position_embeddings")}};
   if (!field_or(json, "scale_attn_weights", true)) config.decoder.score_scale = 1;
   constexpr Index stock_end = 50256;
   const Indices stock = config.decoder.vocabulary > stock_end ? Indices{stock_end} : Indices{};
@@ -45,8 +45,7 @@ inline Gpt2Config parse_gpt2_config(const nlohmann::json& json) {
   return config;
 }
 
-inline nlohmann::json gpt2_config_json(const Gpt2Config& config) {
-  const DecoderOptions& o = config.decoder;
+inline nlohmann::json gpt2_config_json(const DecoderOptions& o) {
   require(o.norm == Norm::pre && o.window == 0 && (o.kv_heads == 0 || o.kv_heads == o.heads) &&
               o.score_scale.value_or(1) == 1 && (o.head_size == 0 || o.head_size * o.heads == o.width),
           "a GPT-2 folder cannot describe post-norm, a window, grouped heads, a head size or a score scale "
@@ -57,14 +56,12 @@ inline nlohmann::json gpt2_config_json(const Gpt2Config& config) {
           "a GPT-2 folder cannot describe softplus, rms_norm, gated_mlp, query_key_norm or layers with no "
           "bias; use "
           "io::save");
-  const Indices ends =
-      config.end_token ? Indices{*config.end_token} : o.end_tokens.value_or(Indices{o.vocabulary - 1});
-  const nlohmann::json end = token_ids_json(ends);
+  const nlohmann::json end = token_ids_json(o.end_tokens.value_or(Indices{o.vocabulary - 1}));
   const nlohmann::json begin = o.begin_token ? nlohmann::json(*o.begin_token) : o.end_tokens ? nullptr : end;
   return {{"architectures", {"GPT2LMHeadModel"}},
           {"model_type", "gpt2"},
           {"vocab_size", o.vocabulary},
-          {"n_positions", config.positions},
+          {"n_positions", o.trained_length},
           {"n_embd", o.width},
           {"n_layer", o.layers},
           {"n_head", o.heads},
@@ -84,9 +81,7 @@ inline nlohmann::json gpt2_config_json(const Gpt2Config& config) {
 
 inline Gpt2Config read_gpt2_config(const std::filesystem::path& folder) {
   Gpt2Config config = detail::read_json_object(folder / "config.json", detail::parse_gpt2_config);
-  detail::read_end_tokens(folder, config.decoder);
-  if (const Indices ends = config.decoder.end_tokens.value_or(Indices{}); !ends.empty())
-    config.end_token = ends[0];
+  detail::read_companions(folder, config.decoder);
   return config;
 }
 

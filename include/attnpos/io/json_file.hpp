@@ -3,8 +3,11 @@
 #include <cmath>
 #include <cstdint>
 #include <iterator>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "attnpos/io/file.hpp"
 
@@ -33,6 +36,18 @@ inline std::string read_description(const std::filesystem::path& path) {
   return {std::istreambuf_iterator<char>(in), {}};
 }
 
+/// The bytes of files, by their paths within a folder.
+using FolderFiles = std::map<std::string, std::string>;
+
+/// Those of `names` that the folder has.
+inline FolderFiles read_files(const std::filesystem::path& folder, const std::vector<std::string>& names) {
+  FolderFiles files;
+  for (const std::string& name : names) {
+    if (std::filesystem::is_regular_file(folder / name)) files[name] = read_description(folder / name);
+  }
+  return files;
+}
+
 /// The library converts any number to an integer, even 1e50.
 inline bool is_whole(const nlohmann::json& json) {
   return json.is_number() && std::abs(json.get<double>()) < 0x1p62 &&
@@ -40,9 +55,10 @@ inline bool is_whole(const nlohmann::json& json) {
 }
 
 /// Null if the field is absent.
-inline const nlohmann::json& field_of(const nlohmann::json& object, const std::string& name) {
+inline const nlohmann::json& field_of(const nlohmann::json& object, std::string_view name) {
   static const nlohmann::json absent;
-  return object.contains(name) ? object[name] : absent;
+  const auto found = object.find(std::string(name));
+  return found != object.end() ? *found : absent;
 }
 
 /// Refuses a field that is present, and neither null nor `supported`.

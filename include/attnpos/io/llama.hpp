@@ -1,11 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
+#include <numeric>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <vector>
 
 #include "attnpos/io/llama_config.hpp"
+#include "attnpos/io/model_writer.hpp"
 #include "attnpos/io/weight_files.hpp"
 
 // The Llama family as Hugging Face folders: config.json and safetensors files.
@@ -60,12 +64,49 @@ std::vector<Scalar> transposed(const std::vector<Scalar>& values, Shape shape) {
   return turned;
 }
 
-/// Moves the pair (2k, 2k + 1) of each head to (k, k + head_size / 2), which changes no score.
-inline std::vector<float> pairs_as_halves(const std::vector<float>& values, Index head_size) {
-  std::vector<float> moved(values.size());
-  for (Index n = 0; n < std::ssize(values); ++n) {
-    const Index channel = n % head_size;
-    moved[n - channel + channel / 2 + channel % 2 * (head_size / 2)] = values[n];
+/// For each channel of a head in the model, the folder's. Pair k of the folder is (k, k + size / 2), and
+/// stays a pair for the first encoding that has a setting "pairing". No order of the channels changes q . k.
+inline Indices folder_channels(const Settings& settings) {
+  const Index size = std::stoll(settings.at("head_size").text);
+  Indices channels(static_cast<std::size_t>(size));
+  std::iota(channels.begin(), channels.end(), 0);
+  std::vector<std::string> rotations;
+  std::istringstream parts(settings.at("encoding").text);
+  for (std::string part; std::getline(parts, part, '+');) {
+    if (settings.contains(part + ".pairing")) rotations.push_back(part);
+  }
+  if (rotations.empty() || size % 2 != 0) return channels;
+  const auto at_once = std::find_if(rotations.begin(), rotations.end(), [&](const std::string& part) {
+    return settings.at(part + ".fades_in") == Setting(false);
+  });
+  const std::string& part = at_once != rotations.end() ? *at_once : rotations.front();
+  const bool interleaved = settings.at(part + ".pairing").text == "interleaved";
+  const auto partial = settings.find(part + ".rotary_size");
+  const Index given = partial != settings.end() ? std::stoll(partial->second.text) : 0;
+  const Index turning = interleaved ? 0 : (given > 0 ? given : size) / 2;  // the pairs that lie in halves
+  for (Index k = 0; k < size / 2; ++k) {
+    channels[k < turning ? k : 2 * k] = k;
+    channels[k < turning ? k + turning : 2 * k + 1] = k + size / 2;
+  }
+  return channels;
+}
+
+inline bool is_rotated(const std::string& parameter) {
+  const std::string module = ParameterName(parameter).module;
+  return module == "query" || module == "key";
+}
+
+enum class Towards { model, folder };
+
+/// `values` is whole heads, one after another.
+template <class Scalar>
+std::vector<Scalar> reordered(const std::vector<Scalar>& values, const Indices& channels, Towards towards) {
+  std::vector<Scalar> moved(values.size());
+  for (std::size_t head = 0; head < values.size(); head += channels.size()) {
+    for (std::size_t c = 0; c < channels.size(); ++c) {
+      const std::size_t theirs = head + static_cast<std::size_t>(channels[c]);
+      towards == Towards::model ? moved[head + c] = values[theirs] : moved[theirs] = values[head + c];
+    }
   }
   return moved;
 }
@@ -73,20 +114,32 @@ inline std::vector<float> pairs_as_halves(const std::vector<float>& values, Inde
 }  // namespace detail
 
 /// The folder's weights in a decoder with `options`, which may differ from the folder's in dropout, seed,
-/// window, or by having fewer layers. An encoding's parameters get their usual first values.
+/// window, or by having fewer layers. An encoding's parameters get their usual first values, and the channels
+/// of queries and keys are put in the order of its pairing.
 template <class Encoding, class Backend = Cpu<float>>
 Decoder<Encoding, Backend> load_llama(const std::filesystem::path& folder, const Encoding& encoding,
                                       DecoderOptions options) {
   using Values = std::vector<typename Backend::Scalar>;
   detail::WeightFiles files(folder, "model.", "embed_tokens.weight");
   options.tied_embeddings = files.ties_output(options.tied_embeddings);
-  return Decoder<Encoding, Backend>(options, encoding, [&](const std::string& name, Shape shape) -> Values {
+  Decoder<Encoding, Backend> model(options, encoding, [&](const std::string& name, Shape shape) -> Values {
     const auto place = detail::llama_place(name);
     if (!place) return {};
     Values stored = files.read<typename Backend::Scalar>(place->tensor, place->stored_shape(shape));
     if (place->is_transposed()) return detail::transposed(stored, {shape.cols, shape.rows});
     return stored;
   });
+  files.require_all_used([&](const std::string& name) {
+    return name.ends_with("rotary_emb.inv_freq") || detail::in_later_layer(name, "layers.", options.layers);
+  });
+  const Indices channels = detail::folder_channels(model.parameters().settings());
+  if (std::is_sorted(channels.begin(), channels.end())) return model;
+  for (const auto& [name, parameter] : model.parameters()) {
+    if (!detail::is_rotated(name)) continue;
+    const Values moved = detail::reordered(parameter.value().to_vector(), channels, detail::Towards::model);
+    Backend::upload(detail::revise(parameter.value()).data, moved.data(), moved.size() * sizeof(moved[0]));
+  }
+  return model;
 }
 
 template <class Encoding, class Backend = Cpu<float>>
@@ -105,22 +158,27 @@ Decoder<RoPE<Halves>, Backend> load_llama(const std::filesystem::path& folder) {
 template <class Encoding, class Backend>
 void save_llama(const std::filesystem::path& folder, const Decoder<Encoding, Backend>& model) {
   const Settings& settings = model.parameters().settings();
-  const nlohmann::json config = detail::llama_config_json({model.options(), detail::rope_in(settings)});
-  const bool interleaved = settings.at("rope.pairing").text == "interleaved";
+  const detail::ConfigWriter config{
+      detail::llama_config_json({model.options(), detail::rope_in(settings)}),
+      [](const nlohmann::json& stored) {
+        return detail::llama_config_json(detail::parse_llama_config(stored));
+      },
+      {{"rope_theta", "rope_scaling", "rope_parameters", "partial_rotary_factor",
+        "original_max_position_embeddings", "max_position_embeddings"},
+       {"num_hidden_layers", "layer_types"}}};
+  const Indices channels = detail::folder_channels(settings);
   std::map<std::string, detail::StoredArray<float>> arrays;
   for (const auto& [name, parameter] : model.parameters()) {
     const auto place = detail::llama_place(name);
     if (!place) throw_error("Llama has no place for the parameter ", name, "; use io::save");
     const auto exact = parameter.value().to_vector();
     std::vector<float> values(exact.begin(), exact.end());
-    const std::string module = detail::ParameterName(name).module;
-    if (interleaved && (module == "query" || module == "key"))
-      values = detail::pairs_as_halves(values, config["head_dim"]);
+    if (detail::is_rotated(name)) values = detail::reordered(values, channels, detail::Towards::folder);
     if (place->is_transposed()) values = detail::transposed(values, parameter.shape());
     arrays[(place->tensor == detail::head_tensor ? "" : "model.") + place->tensor] = {
         place->stored_shape(parameter.shape()), std::move(values)};
   }
-  detail::write_model_folder(folder, arrays, config);
+  detail::write_model_folder(folder, arrays, config, model.options().source_files);
 }
 
 }  // namespace attnpos::io

@@ -81,9 +81,10 @@ inline RoPE<Halves> parse_rope(const nlohmann::json& config, Index trained_lengt
 /// An absent field has the default that transformers gives it.
 inline LlamaConfig parse_llama_config(const nlohmann::json& json) {
   require_plain_decoder(json, "llama");
-  for (const char* name :
-       {"sliding_window", "attention_chunk_size", "layer_types", "per_layer_config", "auto_map"})
+  for (const char* name : {"sliding_window", "attention_chunk_size", "per_layer_config", "auto_map"})
     require_only(json, name, nullptr);
+  for (const auto& type : field_of(json, "layer_types"))
+    require(type == "full_attention", "layer_types has ", type, ", but only \"full_attention\" is supported");
   const Index width = size_or(json, "hidden_size", 4096);
   const Index heads = size_or(json, "num_attention_heads", 32);
   DecoderOptions o{.vocabulary = size_or(json, "vocab_size", 32000),
@@ -114,7 +115,8 @@ inline LlamaConfig parse_llama_config(const nlohmann::json& json) {
 /// The RoPE that a model's settings describe, but for its pairing.
 inline RoPE<Halves> rope_in(const Settings& settings) {
   const std::string encoding = settings.at("encoding").text;
-  require(encoding == "rope" && settings.contains("rope.beta_fast") && settings.at("rope.period").text == "1",
+  require(encoding == "rope" && settings.contains("rope.beta_fast") &&
+              settings.at("rope.period").text == "1" && settings.at("rope.fades_in") == Setting(false),
           "a Llama folder has RoPE in every layer and no other encoding, but this model has ", encoding,
           "; use io::save");
   const auto number = [&](const std::string& name) {
@@ -204,7 +206,7 @@ inline nlohmann::json llama_config_json(const LlamaConfig& config) {
 
 inline LlamaConfig read_llama_config(const std::filesystem::path& folder) {
   LlamaConfig config = detail::read_json_object(folder / "config.json", detail::parse_llama_config);
-  detail::read_end_tokens(folder, config.decoder);
+  detail::read_companions(folder, config.decoder);
   return config;
 }
 

@@ -74,11 +74,14 @@ inline void parse_special_tokens(const nlohmann::json& json, Indices begin, cons
   options.end_tokens = json.contains("eos_token_id") ? token_ids(json, "eos_token_id") : end;
 }
 
-/// generation_config.json has the last word on the end tokens.
-inline void read_end_tokens(const std::filesystem::path& folder, DecoderOptions& options) {
+/// Keeps the files that travel with a model. generation_config.json has the last word on the end tokens.
+inline void read_companions(const std::filesystem::path& folder, DecoderOptions& options) {
   read_optional_json_object(folder / "generation_config.json", [&](const nlohmann::json& json) {
     if (json.contains("eos_token_id")) options.end_tokens = token_ids(json, "eos_token_id");
   });
+  options.source_files =
+      read_files(folder, {"config.json", "generation_config.json", "README.md", "LICENSE", "LICENSE.md",
+                          "LICENSE.txt", "NOTICE", "NOTICE.txt", "USE_POLICY.md"});
 }
 
 inline nlohmann::json token_ids_json(const Indices& ids) {

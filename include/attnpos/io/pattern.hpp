@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -17,9 +19,37 @@
 
 namespace attnpos::io::detail {
 
-/// `ruby` in PCRE2's dialect. tokenizer.json has Ruby's; where the two differ but in \s, it is refused.
+/// Since PCRE2 10.40, \p{Han} also takes the signs that Han shares with other scripts, and \p{sc:Han} does
+/// not.
+inline std::string as_plain_script(std::string_view item) {
+  if (!item.starts_with("\\p{") && !item.starts_with("\\P{")) return std::string(item);
+  const std::string script = std::string(item).insert(item.size() > 3 && item[3] == '^' ? 4 : 3, "sc:");
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  pcre2_code_8* const code = pcre2_compile_8(reinterpret_cast<PCRE2_SPTR8>(script.data()), script.size(),
+                                             PCRE2_UTF, &error, &offset, nullptr);
+  const bool is_script = code != nullptr;
+  pcre2_code_free_8(code);
+  return is_script ? script : std::string(item);
+}
+
+/// `ruby` in PCRE2's dialect. tokenizer.json has Ruby's; where the two differ it is translated, or
+/// else refused.
 inline std::string from_ruby_dialect(const std::string& ruby) {
   const std::string space = R"(\t-\r\x{85}\p{Z})";  // Unicode's White_Space, which PCRE2's \s is not
+  // Unicode's Alphabetic, marks, digits and connectors. Outside a class Ruby adds six numerals of Latin-1.
+  const std::string letter =
+      R"(\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}\x{24b6}-\x{24e9}\x{1f130}-\x{1f149}\x{1f150}-\x{1f169}\x{1f170}-\x{1f189})";
+  const std::string numerals = R"(\x{b2}\x{b3}\x{b9}\x{bc}-\x{be})";
+  const std::string word = "[" + letter + numerals + "]";
+  const std::map<std::string, std::string, std::less<>> inside{{"\\s", space}, {"\\w", letter}};
+  const std::map<std::string, std::string, std::less<>> outside{
+      {"\\s", "[" + space + "]"},
+      {"\\S", "[^" + space + "]"},
+      {"\\w", word},
+      {"\\W", "[^" + letter + numerals + "]"},
+      {"\\b", "(?(?<=" + word + ")(?!" + word + ")|(?=" + word + "))"},
+      {"\\B", "(?(?<=" + word + ")(?=" + word + ")|(?!" + word + "))"}};
   std::string pattern;
   bool in_class = false;
   for (std::size_t at = 0; at < ruby.size();) {
@@ -30,13 +60,13 @@ inline std::string from_ruby_dialect(const std::string& ruby) {
                                                                    : 1);
     const bool differs =
         item == "\\h" || item == "\\H" || item == "\\v" ||
-        (in_class ? item == "[" || rest.starts_with("&&")
+        (in_class ? item == "[" || item == "\\W" || rest.starts_with("&&")
                   : rest.starts_with("}+") || rest.starts_with("{,") || rest.starts_with("(?m"));
     require(!differs, "the pattern of its Split is not supported from ", rest.substr(0, 20));
     if (item == "[" || item == "]") in_class = item == "[";
-    pattern += item == "\\s"                ? (in_class ? space : "[" + space + "]")
-               : item == "\\S" && !in_class ? "[^" + space + "]"
-                                            : std::string(item);
+    const auto& translations = in_class ? inside : outside;
+    const auto found = translations.find(item);
+    pattern += found != translations.end() ? found->second : as_plain_script(item);
     at += item.size();
   }
   return pattern;
@@ -63,8 +93,12 @@ class Pattern {
     std::size_t at = 0;
     while (at < text.size()) {
       const std::uint32_t options = PCRE2_NO_UTF_CHECK | (all.empty() ? 0 : PCRE2_NOTEMPTY_ATSTART);
-      const int result =
-          pcre2_match_8(code_.get(), bytes(text), text.size(), at, options, match.get(), nullptr);
+      const auto search = [&](std::uint32_t more) {
+        return pcre2_match_8(code_.get(), bytes(text), text.size(), at, options | more, match.get(), nullptr);
+      };
+      int result = search(0);
+      // A repeated group takes stack for each turn. The interpreter has the heap for that.
+      if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = search(PCRE2_NO_JIT);
       if (result == PCRE2_ERROR_NOMATCH) break;
       require(result >= 0, "splitting the text failed with PCRE2 error ", result, " at \"",
               text.substr(at, 20), "\"");

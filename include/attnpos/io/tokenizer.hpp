@@ -21,7 +21,12 @@ class Tokenizer {
   static Tokenizer bytes() {
     std::unordered_map<std::string, Index> ids;
     for (const std::string& letter : detail::byte_letters()) ids.emplace(letter, std::ssize(ids));
-    return Tokenizer(detail::TokenizerData{detail::BpeTable(std::move(ids))});
+    detail::TokenizerData data{detail::BpeTable(ids)};
+    data.files = {
+        {"vocab.json", nlohmann::json(ids).dump()},
+        {"merges.txt", "#version: 0.2\n"},
+        {"tokenizer_config.json", R"({"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": false})"}};
+    return Tokenizer(std::move(data));
   }
 
   Index size() const { return data_.size(); }
@@ -40,22 +45,7 @@ class Tokenizer {
   Indices encode_piece(std::string_view text) const {
     detail::Pattern::require_utf8(text);
     Indices tokens;
-    std::size_t begin = 0;
-    for (std::size_t at = 0; at < text.size();) {
-      const std::optional<Index> id = added_token_at(text.substr(at));
-      if (!id) {
-        ++at;
-        continue;
-      }
-      const detail::AddedToken& token = data_.added.at(*id);
-      const std::string_view before = text.substr(begin, at - begin);
-      encode_words(token.lstrip ? detail::without_last_spaces(before) : before, tokens);
-      tokens.push_back(*id);
-      at += token.text.size();
-      if (token.rstrip) at = text.size() - detail::without_first_spaces(text.substr(at)).size();
-      begin = at;
-    }
-    encode_words(text.substr(begin), tokens);
+    encode_added(text, false, tokens);
     return tokens;
   }
 
@@ -70,8 +60,7 @@ class Tokenizer {
     return text;
   }
 
-  /// Writes tokenizer_config.json, with vocab.json and merges.txt if GPT-2's class can stand for it, and else
-  /// with tokenizer.json.
+  /// Writes the files that it was read from, with their chat template and token roles.
   void save(const std::filesystem::path& folder) const { detail::write_tokenizer(folder, data_); }
 
  private:
@@ -80,13 +69,37 @@ class Tokenizer {
       by_first_byte_[static_cast<unsigned char>(token.text[0])].push_back(id);
   }
 
+  /// First the added tokens that are not `normalized`, then the others in what lies between, and then words.
+  void encode_added(std::string_view text, bool normalized, Indices& tokens) const {
+    const auto encode_rest = [&](std::string_view rest) {
+      normalized ? encode_words(rest, tokens) : encode_added(rest, true, tokens);
+    };
+    std::size_t begin = 0;
+    for (std::size_t at = 0; at < text.size();) {
+      const std::optional<Index> id = added_token_at(text.substr(at), normalized);
+      if (!id) {
+        ++at;
+        continue;
+      }
+      const detail::AddedToken& token = data_.added.at(*id);
+      const std::string_view before = text.substr(begin, at - begin);
+      encode_rest(token.lstrip ? detail::without_last_spaces(before) : before);
+      tokens.push_back(*id);
+      at += token.text.size();
+      if (token.rstrip) at = text.size() - detail::without_first_spaces(text.substr(at)).size();
+      begin = at;
+    }
+    encode_rest(text.substr(begin));
+  }
+
   /// The longest that `text` begins with.
-  std::optional<Index> added_token_at(std::string_view text) const {
+  std::optional<Index> added_token_at(std::string_view text, bool normalized) const {
     std::optional<Index> found;
     std::size_t longest = 0;
     for (const Index id : by_first_byte_[static_cast<unsigned char>(text[0])]) {
       const std::string& token = data_.added.at(id).text;
-      if (token.size() <= longest || !text.starts_with(token)) continue;
+      if (data_.added.at(id).normalized != normalized || token.size() <= longest || !text.starts_with(token))
+        continue;
       found = id;
       longest = token.size();
     }

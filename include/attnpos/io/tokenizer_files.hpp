@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "attnpos/io/bpe_table.hpp"
 #include "attnpos/io/word_splitter.hpp"
@@ -22,7 +23,7 @@ struct AddedToken {
   std::string text;
   bool lstrip = false;  // it swallows the white space before it
   bool rstrip = false;
-  bool special = true;  // transformers can leave it out of a decoded text
+  bool normalized = false;  // it is sought only in what the others have left
 };
 
 struct TokenizerData {
@@ -31,6 +32,8 @@ struct TokenizerData {
   WordSplitter splitter = WordSplitter::of_gpt2(false);
   std::optional<Index> first = {}, last = {};  // put around every text
   std::optional<Index> end = {};
+  FolderFiles files = {};              // that describe it, for saving
+  std::string config_with_class = {};  // tokenizer_config.json, if that does not name the class itself
 
   Index size() const { return larger(table.size(), added.empty() ? 0 : added.rbegin()->first + 1); }
 
@@ -53,7 +56,8 @@ struct TokenizerData {
             ", but its place is ", expected);
     if (id || !added.contains(expected))
       added[expected] = {text, field_of(token, "lstrip") == true, field_of(token, "rstrip") == true,
-                         field_of(token, "special") != false};
+                         field_of(token, "normalized").is_null() ? field_of(token, "special") == false
+                                                                 : token["normalized"] == true};
     return expected;
   }
 
@@ -122,9 +126,15 @@ inline void parse_post_processor(const nlohmann::json& json, TokenizerData& data
   }
 }
 
+inline void require_no_normalizer(const nlohmann::json& json) {
+  require(json.is_null() || field_of(json, "type") == "Sequence", "its normalizer is ",
+          json.dump().substr(0, 80), ", but none is supported");
+  for (const auto& part : field_of(json, "normalizers")) require_no_normalizer(part);
+}
+
 inline TokenizerData parse_tokenizer_json(const nlohmann::json& json) {
   const nlohmann::json& model = json.at("model");
-  require_only(json, "normalizer", nullptr);
+  require_no_normalizer(field_of(json, "normalizer"));
   WordSplitter splitter(json.at("pre_tokenizer"));
   require_only(model, "type", "BPE");
   require_only(model, "dropout", 0);
@@ -147,17 +157,34 @@ inline TokenizerData parse_tokenizer_json(const nlohmann::json& json) {
   return data;
 }
 
-/// Every token that a configuration names is an added one.
-inline void add_special_tokens(const nlohmann::json& config, TokenizerData& data) {
-  for (const std::string& role : std::vector<std::string>{"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-    const nlohmann::json& token = field_of(config, role + "_token");
-    if (token.is_null()) continue;
-    const Index id = data.add(token);
-    if (role == "eos") data.end = id;
+/// Every token that a configuration names, in the order in which transformers adds them. `keys` are the
+/// configuration's, as they stand in its file.
+inline std::vector<nlohmann::json> special_tokens(const nlohmann::json& config,
+                                                  const std::vector<std::string>& keys) {
+  std::vector<nlohmann::json> tokens;
+  for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
+    if (const nlohmann::json token = field_of(config, to_text(role, "_token")); !token.is_null())
+      tokens.push_back(token);
   }
-  for (const char* list : {"additional_special_tokens", "extra_special_tokens"}) {
-    for (const auto& token : field_of(config, list)) data.add(token);
+  for (const std::string& key : keys) {
+    const nlohmann::json& token = field_of(config, key);
+    if (key.ends_with("_token") && (token.is_string() || token.contains("content"))) tokens.push_back(token);
   }
+  for (const char* list :
+       {"model_specific_special_tokens", "additional_special_tokens", "extra_special_tokens"}) {
+    for (const auto& token : field_of(config, list)) tokens.push_back(token);
+  }
+  return tokens;
+}
+
+inline std::vector<std::string> keys_in_order(const FolderFiles& files) {
+  std::vector<std::string> keys;
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+    if (!files.contains(name)) continue;
+    const auto json = nlohmann::ordered_json::parse(files.at(name), nullptr, false);
+    for (const auto& item : json.items()) keys.push_back(item.key());
+  }
+  return keys;
 }
 
 /// GPT-2's class takes only the vocabulary, the merges and the post-processor from tokenizer.json. The
@@ -185,6 +212,12 @@ inline TokenizerClass tokenizer_class(const std::filesystem::path& folder, const
 inline void configure(const std::filesystem::path& folder, nlohmann::json config, bool has_one_file,
                       TokenizerData& data) {
   const TokenizerClass kind = tokenizer_class(folder, config, has_one_file);
+  if (kind != TokenizerClass::unnamed && field_of(config, "tokenizer_class").is_null()) {
+    // Saved elsewhere, it may have no config.json beside it to tell its class.
+    nlohmann::json named = config;
+    named["tokenizer_class"] = kind == TokenizerClass::gpt2 ? "GPT2Tokenizer" : "PreTrainedTokenizerFast";
+    data.config_with_class = named.dump(2);
+  }
   require_only(config, "split_special_tokens", false);
   if (kind == TokenizerClass::gpt2) {
     data.splitter = WordSplitter::of_gpt2(field_of(config, "add_prefix_space") == true);
@@ -195,13 +228,18 @@ inline void configure(const std::filesystem::path& folder, nlohmann::json config
   for (const auto& item : field_of(config, "added_tokens_decoder").items())
     added[token_id(nlohmann::json::parse(item.key()))] = item.value();
   if (!config.contains("added_tokens_decoder")) {
-    read_optional_json_object(folder / "added_tokens.json", [&](const nlohmann::json& json) {
-      for (const auto& item : json.items()) {
-        if (!data.added.contains(token_id(item.value()))) added[token_id(item.value())] = item.key();
-      }
-    });
     read_optional_json_object(folder / "special_tokens_map.json",
                               [&](const nlohmann::json& json) { config.update(json); });
+    const std::vector<nlohmann::json> specials = special_tokens(config, {});
+    read_optional_json_object(folder / "added_tokens.json", [&](const nlohmann::json& json) {
+      for (const auto& item : json.items()) {
+        const bool special = std::any_of(specials.begin(), specials.end(), [&](const nlohmann::json& token) {
+          return token == item.key() || field_of(token, "content") == item.key();
+        });
+        if (!data.added.contains(token_id(item.value())))
+          added[token_id(item.value())] = {{"content", item.key()}, {"special", special}};
+      }
+    });
   }
   data.add_in_order(added);
 
@@ -209,7 +247,8 @@ inline void configure(const std::filesystem::path& folder, nlohmann::json config
   for (const char* role : {"bos_token", "eos_token", "unk_token"}) {
     if (stock && !config.contains(role)) config[role] = end_of_text;
   }
-  add_special_tokens(config, data);
+  for (const nlohmann::json& token : special_tokens(config, keys_in_order(data.files))) data.add(token);
+  if (!field_of(config, "eos_token").is_null()) data.end = data.add(config["eos_token"]);
   if (has_one_file) return;  // its post-processor has said what goes around a text
   for (const auto& [role, place] : {std::pair{"bos_token", &data.first}, {"eos_token", &data.last}}) {
     if (field_of(config, to_text("add_", role)) != true) continue;
@@ -218,12 +257,30 @@ inline void configure(const std::filesystem::path& folder, nlohmann::json config
   }
 }
 
+inline std::vector<std::string> tokenizer_file_names(const std::filesystem::path& folder) {
+  std::vector<std::string> names{"tokenizer.json",
+                                 "vocab.json",
+                                 "merges.txt",
+                                 "tokenizer.model",
+                                 "tokenizer_config.json",
+                                 "special_tokens_map.json",
+                                 "added_tokens.json",
+                                 "chat_template.jinja",
+                                 "chat_template.json"};
+  const std::filesystem::path more = "additional_chat_templates";
+  if (!std::filesystem::is_directory(folder / more)) return names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder / more))
+    names.push_back(more / entry.path().filename());
+  return names;
+}
+
 /// tokenizer.json comes first, as in transformers.
 inline TokenizerData read_tokenizer(const std::filesystem::path& folder) {
   const bool has_one_file = std::filesystem::exists(folder / "tokenizer.json");
   TokenizerData data = has_one_file
                            ? read_json_object(folder / "tokenizer.json", parse_tokenizer_json)
                            : TokenizerData{read_json_object(folder / "vocab.json", parse_vocabulary)};
+  data.files = read_files(folder, tokenizer_file_names(folder));
   read_optional_json_object(folder / "tokenizer_config.json", [&](const nlohmann::json& config) {
     configure(folder, config, has_one_file, data);
   });

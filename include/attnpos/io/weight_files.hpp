@@ -1,6 +1,9 @@
 #pragma once
 
+#include <charconv>
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -52,7 +55,21 @@ class WeightFiles {
     SafetensorsReader& file = file_with(tensor);
     require(file.shape(tensor) == shape, file.path().string(), ": ", tensor, " is ",
             nlohmann::json(file.shape(tensor)), ", but the configuration asks for ", nlohmann::json(shape));
+    used_.insert(tensor);
     return file.values<Scalar>(tensor);
+  }
+
+  /// A tensor that was not read would have changed the result, unless `spare` says otherwise of its name.
+  void require_all_used(const std::function<bool(const std::string&)>& spare) const {
+    for (const auto& [stored, path] : file_of_) {
+      const std::string name = stored.starts_with(prefix_) ? stored.substr(prefix_.size()) : stored;
+      const std::string module = name.substr(0, name.find('.'));
+      const bool other_task = module == "score" || module == "classifier" || module == "v_head" ||
+                              module == "qa_outputs" || module == "multiple_choice_head";
+      require(used_.contains(stored) || name == head_tensor || other_task || spare(name), path.string(),
+              " has the tensor ", stored,
+              ", which the model in config.json has no place for; check its model_type and options");
+    }
   }
 
  private:
@@ -75,9 +92,18 @@ class WeightFiles {
 
   std::filesystem::path path_;
   std::string prefix_, embeddings_;
+  std::set<std::string> used_;
   std::map<std::string, std::filesystem::path> file_of_;
   std::map<std::filesystem::path, SafetensorsReader> files_;
 };
+
+/// Whether `name` is `blocks` followed by a number of at least `layers`: a model may be cut short.
+inline bool in_later_layer(const std::string& name, std::string_view blocks, Index layers) {
+  Index layer = -1;
+  if (name.starts_with(blocks))
+    std::from_chars(name.data() + blocks.size(), name.data() + name.size(), layer);
+  return layer >= layers;
+}
 
 /// A decoder's parameter "block.3.query.weight" is the module "query" of the block "3.", and ".weight".
 struct ParameterName {
@@ -92,19 +118,5 @@ struct ParameterName {
     kind = name.substr(end);
   }
 };
-
-inline void write_model_folder(const std::filesystem::path& folder,
-                               const std::map<std::string, StoredArray<float>>& arrays,
-                               const nlohmann::json& config) {
-  std::filesystem::create_directories(folder);
-  write_arrays(folder / "model.safetensors", arrays, {{"format", "pt"}});
-  write_atomically(folder / "config.json", {config.dump(2), "\n"});
-  if (!std::filesystem::exists(folder / "generation_config.json")) return;
-  // It would override the end token just written.
-  auto generation =
-      read_json_object(folder / "generation_config.json", [](const nlohmann::json& json) { return json; });
-  generation["eos_token_id"] = config["eos_token_id"];
-  write_atomically(folder / "generation_config.json", {generation.dump(2), "\n"});
-}
 
 }  // namespace attnpos::io::detail

@@ -72,15 +72,11 @@ class WordSplitter {
                          {"use_regex", true}});
   }
 
-  explicit WordSplitter(nlohmann::json json) : json_(std::move(json)) {
-    add(json_);
-    require(has_byte_level_, "its pre_tokenizer is ", json_.dump().substr(0, 120),
+  explicit WordSplitter(const nlohmann::json& json) {
+    add(json);
+    require(has_byte_level_, "its pre_tokenizer is ", json.dump().substr(0, 120),
             ", but it must end with ByteLevel");
   }
-
-  const nlohmann::json& json() const { return json_; }
-  bool prefix_space() const { return prefix_space_; }
-  bool is_gpt2s() const { return splits_.empty() && last_split_; }
 
   template <class Take>
   void for_each_word(std::string_view text, const Take& take) const {
@@ -132,7 +128,6 @@ class WordSplitter {
     }
   }
 
-  nlohmann::json json_;
   std::vector<Split> splits_;
   bool has_byte_level_ = false;
   bool prefix_space_ = false;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "attnpos/models/token_batch.hpp"
@@ -37,6 +39,8 @@ struct DecoderOptions {
   Index head_size = 0;       // 0: width / heads
   std::optional<bool> mlp_bias = {};
   std::optional<Index> pad_token = {};  // looking it up gives its embedding no gradient, as in PyTorch
+  /// The descriptions in the folder that it was loaded from, by file name. Saving carries them on.
+  std::map<std::string, std::string> source_files = {};
 };
 
 /// A causal transformer from tokens to logits. Const calls are safe from several threads.

@@ -20,6 +20,7 @@ struct GenerateOptions {
   std::uint64_t seed = 0;
   std::function<void(Index)> on_token = {};  // gets each token as it is drawn
   Indices stop_tokens = {};                  // further ones
+  Index max_length = 0;                      // of the prompt and the new tokens together; 0: no limit
 };
 
 /// Draws one token from a row of logits.
@@ -65,13 +66,18 @@ Indices generate(const Decoder<Encoding, Backend>& model, const Indices& prompt,
   require(!prompt.empty(), "generate: the prompt needs at least one token");
   require(options.max_tokens >= 0, "generate: max_tokens must not be negative, got ", options.max_tokens);
   Random random = Random(options.seed).fork("generate");
-  Cache<Backend> cache;
+  require(options.max_length == 0 || std::ssize(prompt) < options.max_length, "generate: the prompt has ",
+          prompt.size(), " tokens, which leaves none under max_length ", options.max_length);
+  const Index most = options.max_length > 0
+                         ? (std::min)(options.max_tokens, options.max_length - std::ssize(prompt))
+                         : options.max_tokens;
+  Cache<Backend> cache = model.options().window > 0 ? Cache<Backend>::windowed() : Cache<Backend>();
   const auto stops = [&](Index token) {
     return token == options.stop_token ||
            std::count(options.stop_tokens.begin(), options.stop_tokens.end(), token) > 0;
   };
   Indices tokens;
-  while (std::ssize(tokens) < options.max_tokens && (tokens.empty() || !stops(tokens.back()))) {
+  while (std::ssize(tokens) < most && (tokens.empty() || !stops(tokens.back()))) {
     tokens.push_back(sample_token(model.next_logits(tokens.empty() ? prompt : Indices{tokens.back()}, cache),
                                   options, random));
     if (options.on_token) options.on_token(tokens.back());

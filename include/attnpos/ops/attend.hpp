@@ -79,6 +79,10 @@ struct FusedAttention {
         walks += term.kind == TermKind::walk ? 1 : 0;
         sinks += term.kind == TermKind::sink ? 1 : 0;
         if (term.kind == TermKind::factors) {
+          require(walks == 0 || term.second.cols() <= 1,
+                  "content_factors on the keys' channels (xpos) cannot go with rank_one_walk (path): the "
+                  "walk mixes "
+                  "the channels, so the scores would depend on how the factors are split");
           queries = scaled(queries, term.table);
           keys = scaled(keys, term.second);
         } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <memory>
 #include <type_traits>
 
@@ -61,30 +62,50 @@ template <RuleInputKind Kind>
 using TrialInput =
     std::conditional_t<Kind == RuleInputKind::query_curve, Curve<OneLane<double>, 0>, TrialNumber>;
 
-struct WithStep {
-  int step;
+struct WithNames {
+  int step, score;
 };
 template <class Rule>
-struct BothSteps : Rule, WithStep {};
+struct BothNames : Rule, WithNames {};
 
-template <class Rule, class... Inputs>
-concept Steps = requires(const Rule rule, TrialPair pair, Inputs... inputs) {
-  rule.step(pair, inputs...);
-};
-template <class Rule, class... Inputs>
-concept Scores = requires(const Rule rule, TrialPair pair, Inputs... inputs) {
-  rule.score(pair, inputs...);
-};
-
-template <class Rule, class... Inputs>
-concept ScoreFits = (Steps<Rule, Inputs...> && Scores<Rule, TrialNumber, Inputs...>) ||
-                    (!Steps<Rule, Inputs...> && Scores<Rule, Inputs...>);
-
-/// Whatever its arguments: the name is then ambiguous in BothSteps.
+/// Whatever its arguments: the name is then ambiguous in BothNames.
 template <class Rule>
-concept NamesStep = !std::is_final_v<Rule> && !requires(BothSteps<Rule> both) {
+concept NamesStep = !requires(BothNames<Rule> both) {
   both.step;
 };
+template <class Rule>
+concept NamesScore = !requires(BothNames<Rule> both) {
+  both.score;
+};
+
+// Calling a rule's function would compile its body, and a mistake in there would pass for a wrong signature.
+// So each gets a rival, with which a call is ambiguous exactly if the rule's own takes the arguments.
+template <class Rule>
+struct RivalStep : Rule {
+  using Rule::step;
+  void step(...);
+};
+template <class Rule>
+struct RivalScore : Rule {
+  using Rule::score;
+  void score(...);
+};
+
+template <class Rule, class... Inputs>
+concept StepIsRivals = requires(RivalStep<Rule> rival, TrialPair pair, Inputs... inputs) {
+  { rival.step(pair, inputs...) } -> std::same_as<void>;
+};
+template <class Rule, class... Inputs>
+concept ScoreIsRivals = requires(RivalScore<Rule> rival, TrialPair pair, Inputs... inputs) {
+  { rival.score(pair, inputs...) } -> std::same_as<void>;
+};
+
+template <class Rule, class... Inputs>
+concept Steps = NamesStep<Rule> && !StepIsRivals<Rule, Inputs...>;
+template <class Rule, class... Inputs>
+concept ScoreFits = NamesScore<Rule> &&
+    ((Steps<Rule, Inputs...> && !ScoreIsRivals<Rule, TrialNumber, Inputs...>) ||
+     (!Steps<Rule, Inputs...> && !ScoreIsRivals<Rule, Inputs...>));
 
 template <RuleInputKind Kind>
 TrialInput<Kind> trial_input([[maybe_unused]] CurveReading<OneLane<double>>* reading) {

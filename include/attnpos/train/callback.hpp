@@ -20,6 +20,10 @@ class TrainingCallback {
  public:
   virtual ~TrainingCallback() = default;
 
+  /// Called with each callback of a run before it begins. They last until `part`, however the run ends.
+  virtual void meet(TrainingCallback& /*other*/) {}
+  virtual void part() noexcept {}
+
   virtual void before_training(Index /*steps_done*/, Index /*steps*/) {}
   virtual void after_step(const StepReport& /*report*/) {}
   /// Asked before every step, so a run that is resumed after its end takes none.
@@ -46,10 +50,6 @@ template <class T>
 concept IsCallback = std::is_base_of_v<TrainingCallback, std::remove_cvref_t<T>>;
 template <class T>
 concept ReturnsNothing = std::is_void_v<std::invoke_result_t<T&, const StepReport&>>;
-
-/// All but a lone function that returns whether to go on, which has an overload of its own.
-template <class... Ts>
-concept CallbackList = sizeof...(Ts) > 1 || ((IsCallback<Ts> || ReturnsNothing<Ts>) || ...);
 
 template <class T>
 decltype(auto) as_callback(T& given) {

@@ -1,19 +1,20 @@
 #pragma once
 
-#include <numeric>
+#include <optional>
 #include <ostream>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "attnpos/train/encoding_properties.hpp"
+#include "attnpos/train/encoding_range.hpp"
 
 namespace attnpos {
 
 struct EncodingCheck {
   struct Finding {
-    std::string
-        property;  // "gradients", "causality", "cache", "scored rows", "batches", "key heads", "positions"
+    std::string property;  // such as "gradients", "cache" or "long text"
     std::string where;
   };
   std::vector<Finding> failures;
@@ -35,18 +36,17 @@ struct EncodingCheck {
 
 namespace detail {
 
-/// The first layer in which every part of an encoding with periods acts.
-inline Index first_full_layer(const Settings& settings) {
-  Index period = 1;
-  for (const auto& [name, value] : settings) {
-    if (name.ends_with(".period")) period = std::lcm(period, static_cast<Index>(std::stoll(value.text)));
-  }
-  return period - 1;
+/// Absent if the encoding is bound to another backend, as an AnyEncoding is.
+template <class Backend, class Encoding>
+std::optional<AnyEncoding<Backend>> on_backend([[maybe_unused]] const Encoding& encoding) {
+  if constexpr (PositionEncoding<Encoding, Backend>) return AnyEncoding<Backend>(encoding);
+  return {};
 }
 
-template <class Backend>
-EncodingCheck check_kinds(const AnyEncoding<Backend>& encoding, const std::vector<AttentionOptions>& kinds,
-                          Index tokens) {
+template <class Backend, class InFloat>
+EncodingCheck check_kinds(const AnyEncoding<Backend>& encoding,
+                          const std::optional<AnyEncoding<InFloat>>& in_float,
+                          const std::vector<AttentionOptions>& kinds, Index tokens) {
   using Properties = EncodingProperties<Backend>;
   require(tokens >= 6, "check_encoding: it takes at least 6 tokens, got ", tokens);
   EncodingCheck check;
@@ -57,9 +57,7 @@ EncodingCheck check_kinds(const AnyEncoding<Backend>& encoding, const std::vecto
                                      options.window > 0 ? " with a window" : "");
     std::optional<Properties> properties;
     try {
-      if (options.layer == 0)
-        options.layer =
-            first_full_layer(typename Properties::Layer(options, encoding).parameters().settings());
+      options.layer = layer_with_every_part(encoding, options);
       properties.emplace(encoding, options, tokens);
     } catch (const Error& refusal) {
       check.skipped.push_back({kind, refusal.what()});
@@ -76,16 +74,32 @@ EncodingCheck check_kinds(const AnyEncoding<Backend>& encoding, const std::vecto
       }
       ++check.checked;
     }
+    for (const auto& [name, length, size] :
+         {std::tuple{"long text", Index{8192}, 1.0}, {"large scores", Index{64}, 30.0}}) {
+      std::string refusal = "its type does not run on Cpu<float>";
+      try {
+        if (!in_float || !stays_finite(*in_float, options, options.grid ? options.grid->tokens() : length,
+                                       size, refusal)) {
+          check.skipped.push_back({name, to_text(kind, ": ", refusal)});
+          continue;
+        }
+      } catch (const Error& error) {
+        check.failures.push_back({name, kind + ": " + error.what()});
+      }
+      ++check.checked;
+    }
   }
   return check;
 }
 
 }  // namespace detail
 
-/// Checks an encoding in a small layer of this kind, in double, on sequences of at most `tokens` tokens.
+/// Checks an encoding in a small layer of this kind, in double, on sequences of at most `tokens` tokens;
+/// then in float, on a long text and on large scores.
 template <class Encoding>
 EncodingCheck check_encoding(const Encoding& encoding, const AttentionOptions& options, Index tokens = 11) {
-  return detail::check_kinds<Cpu<double>>(encoding, {options}, tokens);
+  return detail::check_kinds<Cpu<double>>(encoding, detail::on_backend<Cpu<float>>(encoding), {options},
+                                          tokens);
 }
 
 /// The same in every kind of attention that the encoding's constructor does not refuse: causal, with a
@@ -97,7 +111,8 @@ EncodingCheck check_encoding(const Encoding& encoding) {
   windowed.window = 4;
   AttentionOptions both_ways = causal;
   both_ways.causal = false;
-  EncodingCheck check = detail::check_kinds<Cpu<double>>(encoding, {causal, windowed, both_ways}, 11);
+  EncodingCheck check = detail::check_kinds<Cpu<double>>(encoding, detail::on_backend<Cpu<float>>(encoding),
+                                                         {causal, windowed, both_ways}, 11);
   if (check.checked > 0) return check;
   both_ways.grid = Grid{2, 3, true};
   EncodingCheck on_grid = check_encoding(encoding, both_ways);

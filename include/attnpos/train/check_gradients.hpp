@@ -49,12 +49,26 @@ inline HostMatrix<double> normal_noise(Index rows, Index cols, Random& random) {
   return noise;
 }
 
+/// The given layer, or else the first in which every part of an encoding with periods acts.
+template <class Backend>
+Index layer_with_every_part(const AnyEncoding<Backend>& encoding, AttentionOptions options) {
+  if (options.layer >= 0) return options.layer;
+  options.layer = 0;
+  const Attention<AnyEncoding<Backend>, Backend> first(options, encoding);
+  Index period = 1;
+  for (const auto& [name, value] : first.parameters().settings()) {
+    if (name.ends_with(".period")) period = std::lcm(period, static_cast<Index>(std::stoll(value.text)));
+  }
+  return period - 1;
+}
+
 /// Moves every parameter at random, since a table of zeros would hide errors.
 template <class Backend>
 void shake(Parameters<Backend>& parameters, Random& random) {
   for (auto& entry : parameters) {
-    HostMatrix<double> values = entry.second.value().to_matrix();
-    for (Index n = 0; n < values.size(); ++n) values.data()[n] += 0.3 * random.normal();
+    auto values = entry.second.value().to_matrix();
+    for (Index n = 0; n < values.size(); ++n)
+      values.data()[n] += static_cast<typename Backend::Scalar>(0.3 * random.normal());
     entry.second.assign(values);
   }
 }
@@ -103,8 +117,8 @@ GradientCheck check_gradients(Parameters<Backend>& parameters, const Loss& loss)
 /// Checks an encoding inside a small attention layer: its own parameters, and what it passes on to the
 /// projections. `check_encoding` checks more.
 template <class Encoding>
-GradientCheck check_gradients(const Encoding& encoding,
-                              const AttentionOptions& options = {.width = 8, .heads = 2}) {
+GradientCheck check_gradients(const Encoding& encoding, AttentionOptions options = {.width = 8, .heads = 2}) {
+  options.layer = detail::layer_with_every_part<Cpu<double>>(encoding, options);
   Attention<Encoding, Cpu<double>> attention(options, encoding);
   Random random = Random(options.seed).fork("check_gradients");
   detail::shake(attention.parameters(), random);

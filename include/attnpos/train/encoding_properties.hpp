@@ -150,6 +150,7 @@ class EncodingProperties {
   void key_heads() {
     AttentionOptions options = layer_.options();
     if (options.kv_heads == options.heads) options.kv_heads = options.heads % 2 == 0 ? options.heads / 2 : 1;
+    const std::string what = to_text("with ", options.kv_heads, " key heads for ", options.heads);
     Layer few = refusable([&] { return Layer(options, encoding_); });
     const Index sharing = options.heads / std::exchange(options.kv_heads, options.heads);
     Layer many = refusable([&] { return Layer(options, encoding_); });
@@ -163,8 +164,12 @@ class EncodingProperties {
       comparable = comparable && values.shape() == parameter.shape();
       if (comparable) parameter.assign(values.to_matrix());
     }
-    const std::string what = to_text("with ", few.options().kv_heads, " key heads for ", options.heads);
-    const Matrix ours = few(x_, both());
+    Matrix ours;
+    try {
+      ours = few(x_, both());
+    } catch (const Error& error) {
+      throw_error(what, ", ", error.what());
+    }
     if (comparable) compare(ours, many(x_, both()), run_of(0, x_.rows()), what);
     if (!comparable) gradients_of(few, few.parameters());
   }

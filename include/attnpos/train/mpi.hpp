@@ -4,6 +4,7 @@
 
 #include <exception>
 
+#include "attnpos/backend/cpu.hpp"
 #include "attnpos/train/ranks.hpp"
 
 // Needs an MPI library: the CMake target attnpos::mpi. attnpos.hpp does not include it.
@@ -39,6 +40,9 @@ class Mpi {
     int provided = 0;
     const int status = MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
     require(status == MPI_SUCCESS, "MPI_Init_thread failed with error ", status);
+    require(provided >= MPI_THREAD_FUNNELED || thread_count() == 1,
+            "this MPI allows no threads beside it, but attnpos would use ", thread_count(),
+            "; call set_threads(1) first, or set OMP_NUM_THREADS=1");
   }
   Mpi(const Mpi&) = delete;
   Mpi& operator=(const Mpi&) = delete;

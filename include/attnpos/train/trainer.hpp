@@ -39,8 +39,6 @@ class Trainer {
   /// Gives the loss of the batch for `step`, counted from 0.
   using Loss = std::function<Tensor<Backend>(Tape<Backend>& tape, Index step)>;
   using LossOfShard = std::function<ShardLoss<Backend>(Tape<Backend>& tape, Index step)>;
-  /// Logs, evaluates or saves; returns false to stop.
-  using AfterStep = std::function<bool(const StepReport&)>;
 
   Trainer(Parameters<Backend>& parameters, TrainOptions options)
       : parameters_(parameters.share()), options_(std::move(options)), optimizer_(parameters, options_.adam) {
@@ -87,25 +85,15 @@ class Trainer {
     }
   }
 
-  /// Steps until `options.steps` are done, or `after_step` says to stop.
-  void run(const Loss& loss_of, const AfterStep& after_step = {}) {
-    run(loss_of, detail::CallFunction(after_step));
-  }
-
-  /// The same with any number of such functions and TrainingCallbacks, which are called in their order.
+  /// Steps until `options.steps` are done. A callback is a TrainingCallback, or a function of the StepReport
+  /// that may return false to stop. They are called in their order.
   template <class... Callbacks>
-  requires detail::CallbackList<Callbacks...>
   void run(const Loss& loss_of, Callbacks&&... callbacks) {
     loop({}, [&] { return step(loss_of); }, {detail::address(detail::as_callback(callbacks))...});
   }
 
   /// The same on all ranks, from rank 0's state. Only rank 0 calls the callbacks.
-  void run(const Ranks& ranks, const LossOfShard& loss_of, const AfterStep& after_step = {}) {
-    run(ranks, loss_of, detail::CallFunction(after_step));
-  }
-
   template <class... Callbacks>
-  requires detail::CallbackList<Callbacks...>
   void run(const Ranks& ranks, const LossOfShard& loss_of, Callbacks&&... callbacks) {
     loop(ranks, [&] { return step(ranks, loss_of); }, {detail::address(detail::as_callback(callbacks))...});
   }
@@ -132,6 +120,15 @@ class Trainer {
              std::any_of(callbacks.begin(), callbacks.end(),
                          [](const auto* callback) { return callback->wants_stop(); });
     };
+    struct Meeting {
+      const std::vector<TrainingCallback*>& all;
+      ~Meeting() {
+        for (auto* callback : all) callback->part();
+      }
+    } const meeting{callbacks};
+    for (auto* callback : callbacks) {
+      for (auto* other : callbacks) callback->meet(*other);
+    }
     follow_first(ranks);
     for (auto* callback : callbacks) callback->before_training(steps_done(), options_.steps);
     for (bool last = ended(); ranks.from_first(last ? 0 : 1) == 1;) {

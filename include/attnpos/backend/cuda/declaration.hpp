@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <type_traits>
 
@@ -33,8 +34,8 @@ struct Cuda {
   /// Whether there is a device and a driver for it.
   static bool available();
 
-  /// While it lives, this thread's work goes to `stream`, a cudaStream_t, and not to the default stream. Work
-  /// on either side of it stays in order, and the host waits for nothing.
+  /// While it lives, this thread's work goes to `stream`, a cudaStream_t, and not to the default stream. The
+  /// library's work on either side of it stays in order, and the host waits for nothing.
   class OnStream {
    public:
     explicit OnStream(void* stream) : outer_(detail::cuda_stream) {
@@ -60,9 +61,12 @@ struct Cuda {
   /// pool.
   static Workspace pool_for(const Workspace& of_model) {
     if (detail::cuda_stream == nullptr) return of_model;
-    thread_local const Workspace own = Workspace::pooled();
-    return own;
+    thread_local std::map<int, Workspace> own;  // by device
+    const int number = device();
+    if (!own.contains(number)) own[number] = Workspace::pooled();
+    return own[number];
   }
+  static int device();
 
   static void* allocate(std::size_t bytes);
   static void release(void* address) noexcept;

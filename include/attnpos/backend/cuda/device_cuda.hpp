@@ -53,16 +53,6 @@ inline void copy_to_host(void* host, const void* from, std::size_t bytes) {
   check(cudaStreamSynchronize(stream()), "running or copying from the device");
 }
 
-/// Later work on `next` waits for the work that this thread's stream has so far. The host does not wait.
-inline void hand_over_to(void* next) {
-  cudaEvent_t done = nullptr;
-  check(cudaEventCreateWithFlags(&done, cudaEventDisableTiming), "making an event");
-  cudaError_t status = cudaEventRecord(done, stream());
-  if (status == cudaSuccess) status = cudaStreamWaitEvent(static_cast<cudaStream_t>(next), done);
-  static_cast<void>(cudaEventDestroy(done));
-  check(status, "changing the stream");
-}
-
 /// Kernels are queued without waiting for them.
 template <class... Allocator>
 auto device_policy(Allocator&... allocator) {
@@ -77,8 +67,8 @@ inline void note_launch(Index) {}
 
 template <class S>
 ATTNPOS_HOST_DEVICE void atomic_add([[maybe_unused]] S* to, [[maybe_unused]] S value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
-  static_assert(std::is_same_v<S, float>, "attnpos: Cuda<double> needs nvcc's -arch=sm_60 or later");
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+  static_assert(sizeof(S) == 0, "attnpos: the Cuda backend needs nvcc's -arch=sm_70 or later");
 #endif
 #ifdef __CUDA_ARCH__
   atomicAdd(to, value);

@@ -31,6 +31,7 @@ inline void copy_to_host(void* host, const void* from, std::size_t bytes) {
   std::memcpy(host, from, bytes);
 }
 
+inline int current_device() { return 0; }
 inline void hand_over_to(void*) {}
 
 template <class... Allocator>

@@ -19,6 +19,11 @@ bool Cuda<S>::available() {
 }
 
 template <class S>
+int Cuda<S>::device() {
+  return detail::gpu::current_device();
+}
+
+template <class S>
 void Cuda<S>::hand_over_to(void* stream) {
   detail::gpu::hand_over_to(stream);
 }

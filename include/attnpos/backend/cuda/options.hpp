@@ -10,8 +10,8 @@ namespace attnpos {
 struct CudaOptions {
   bool tf32 = false;                         // faster float products, with 10 bits of mantissa
   Index score_block_bytes = Index{1} << 26;  // attention holds two to seven such blocks at a time
-  bool bfloat16 =
-      false;  // Cuda<float>'s attention and linear layers round their factors, for the tensor cores
+  bool bfloat16 = false;  // Cuda<float>'s attention rounds its factors, and cuBLAS may round a linear
+                          // layer's, for the tensor cores
 };
 
 /// Which kernel an attention call took.

@@ -100,7 +100,7 @@ struct Hidden {
 };
 
 template <class T>
-concept IsDual = std::is_same_v<T, Dual<typename T::Lanes, T::by>>;
+concept IsDual = std::is_base_of_v<Dual<typename T::Lanes, T::by>, T>;
 template <class A, class B>
 concept Operands = (IsDual<A> && (IsDual<B> || Number<B>)) || (Number<A> && IsDual<B>);
 template <class A, class B>
@@ -111,7 +111,7 @@ ATTNPOS_HOST_DEVICE auto lift(const T& x) {
   if constexpr (Number<T>) {
     return Dual<V, 0>(V(static_cast<typename V::Scalar>(x)));
   } else {
-    return x;
+    return Dual<V, T::by>(x);
   }
 }
 
@@ -218,14 +218,25 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator<(const A& left, const 
   return Condition<V>{if_less(a.value, b.value, V(1), V(0))};
 }
 
+template <class A, class B>
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator<=(const A& left, const B& right) {
+  using V = LanesOf<A, B>;
+  return Condition<V>{if_at_most(lift<V>(left).value, lift<V>(right).value, V(1), V(0))};
+}
+
+template <class V, class T>
+ATTNPOS_HOST_DEVICE Condition<V> is_nan(const T& x) {
+  return !(lift<V>(x) <= lift<V>(x));
+}
+
+// As for plain numbers, only != holds for NaN. maximum and minimum pass a NaN on from either side.
 // clang-format off
 template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>(const A& a, const B& b) { return b < a; }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator<=(const A& a, const B& b) { return !(b < a); }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>=(const A& a, const B& b) { return !(a < b); }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator!=(const A& a, const B& b) { return a < b || b < a; }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator==(const A& a, const B& b) { return !(a < b || b < a); }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto maximum(const A& a, const B& b) { return where(a < b, b, a); }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto minimum(const A& a, const B& b) { return where(b < a, b, a); }
+template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>=(const A& a, const B& b) { return b <= a; }
+template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator!=(const A& a, const B& b) { return !(a <= b && b <= a); }
+template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator==(const A& a, const B& b) { return a <= b && b <= a; }
+template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto maximum(const A& a, const B& b) { return where(a < b || is_nan<LanesOf<A, B>>(b), b, a); }
+template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto minimum(const A& a, const B& b) { return where(b < a || is_nan<LanesOf<A, B>>(b), b, a); }
 template <class V, unsigned A> ATTNPOS_HOST_DEVICE Dual<V, A> operator-(const Dual<V, A>& x) { return 0 - x; }
 template <class V, unsigned A> ATTNPOS_HOST_DEVICE Dual<V, A> abs(const Dual<V, A>& x) { return where(x < 0, -x, x); }
 // clang-format on
@@ -234,7 +245,7 @@ template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, A> exp(const Dual<V, A>& x) {
   using S = typename V::Scalar;
   constexpr S largest = largest_exponent<S>;
-  const V value = flushed_exp(if_less(V(largest), x.value, V(largest), x.value));
+  const V value = exponential(if_less(V(largest), x.value, V(largest), x.value));
   return chain(value, x, value);
 }
 
@@ -254,15 +265,21 @@ ATTNPOS_HOST_DEVICE Dual<V, A> sqrt(const Dual<V, A>& x) {
 /// exp(-|x|), which cannot overflow.
 template <class V>
 ATTNPOS_HOST_DEVICE V falling_exp(V x) {
-  return flushed_exp(minimum(x, V(0) - x));
+  return exponential(minimum(x, V(0) - x));
 }
 
+/// Remembers its argument, so that its logarithm is finite and exact at any x.
 template <class V, unsigned A>
-ATTNPOS_HOST_DEVICE Dual<V, A> sigmoid(const Dual<V, A>& x) {
+struct Sigmoid : Dual<V, A> {
+  Dual<V, A> logit;
+};
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Sigmoid<V, A> sigmoid(const Dual<V, A>& x) {
   using S = typename V::Scalar;
   const V tail = falling_exp(x.value);
   const V upper = V(S{1}) / (V(1) + tail);
-  return chain(if_less(x.value, V(0), tail * upper, upper), x, tail * upper * upper);
+  return {chain(if_less(x.value, V(0), tail * upper, upper), x, tail * upper * upper), x};
 }
 
 template <class V, unsigned A>
@@ -271,6 +288,28 @@ ATTNPOS_HOST_DEVICE Dual<V, A> softplus(const Dual<V, A>& x) {
   const V tail = falling_exp(x.value);
   return chain(maximum(x.value, V(S{0})) + log_of_one_plus(tail), x,
                if_less(x.value, V(0), tail, V(1)) / (V(1) + tail));
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> log(const Sigmoid<V, A>& x) {
+  return -softplus(-x.logit);
+}
+
+/// c - sigmoid(x), which remembers both.
+template <class V, unsigned A>
+struct LessSigmoid : Dual<V, A> {
+  V from;
+  Dual<V, A> logit;
+};
+
+template <Number C, class V, unsigned A>
+ATTNPOS_HOST_DEVICE LessSigmoid<V, A> operator-(const C& c, const Sigmoid<V, A>& x) {
+  return {(c - 1.0) + sigmoid(-x.logit), lift<V>(c).value, x.logit};
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> log(const LessSigmoid<V, A>& x) {
+  return where(Dual<V, 0>(x.from) == 1, -softplus(x.logit), log(lift<V>(x)));
 }
 
 template <class V, unsigned A>

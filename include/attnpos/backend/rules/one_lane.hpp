@@ -49,11 +49,17 @@ struct OneLane {
   ATTNPOS_HOST_DEVICE friend OneLane if_less(OneLane a, OneLane b, OneLane yes, OneLane no) {
     return a.value < b.value ? yes : no;
   }
-  ATTNPOS_HOST_DEVICE friend OneLane flushed_exp(OneLane x) {
+  ATTNPOS_HOST_DEVICE friend OneLane if_at_most(OneLane a, OneLane b, OneLane yes, OneLane no) {
+    return a.value <= b.value ? yes : no;
+  }
+  ATTNPOS_HOST_DEVICE friend OneLane exponential(OneLane x) {
 #ifdef __CUDA_ARCH__
-    if constexpr (P == Precision::quick) return x.value < -exponent_limit<S> ? S{0} : __expf(x.value);
+    if constexpr (P == Precision::quick) return __expf(x.value);
 #endif
-    return x.value < -exponent_limit<S> ? S{0} : std::exp(x.value);
+    return x.value < least_exponent<S> ? S{0} : std::exp(x.value);
+  }
+  ATTNPOS_HOST_DEVICE friend OneLane flushed_exp(OneLane x) {
+    return x.value < -exponent_limit<S> ? OneLane(0) : exponential(x);
   }
   ATTNPOS_HOST_DEVICE friend OneLane logarithm(OneLane x) { return std::log(x.value); }
   ATTNPOS_HOST_DEVICE friend OneLane log_of_one_plus(OneLane x) { return std::log1p(x.value); }

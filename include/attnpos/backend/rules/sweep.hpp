@@ -57,7 +57,7 @@ struct Curve {
                          V(0));  // also keeps a NaN from becoming an address
     const V row = round_down(at);
     reading->offset = row * V(static_cast<S>(stride));
-    reading->share = at - row;
+    reading->share = if_at_most(p.value, p.value, at - row, p.value);  // which still reaches the score
     reading->at_end = at.least() >= static_cast<S>(last);
     ++reading->count;
     const V below = reading->at_end ? V::load(rows + last * stride) : V::gather(rows, reading->offset);

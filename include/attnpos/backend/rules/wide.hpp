@@ -89,6 +89,13 @@ class Wide {
 #endif
     return {a.numbers_ < b.numbers_ ? yes.numbers_ : no.numbers_, {}};
   }
+  /// a <= b ? yes : no, likewise.
+  friend Wide if_at_most(const Wide& a, const Wide& b, const Wide& yes, const Wide& no) {
+#if defined(__x86_64__) && !defined(__clang__)
+    if constexpr (Bytes == 64) return if_at_most_by_mask(a, b, yes, no);
+#endif
+    return {a.numbers_ <= b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
   friend Wide maximum(const Wide& a, const Wide& b) { return if_less(a, b, b, a); }
   friend Wide minimum(const Wide& a, const Wide& b) { return if_less(b, a, b, a); }
 
@@ -101,15 +108,15 @@ class Wide {
     return x.lane_by_lane([](S value) { return std::sqrt(value); });
   }
 
-  /// exp(x) = 2^n 2^(x / ln 2 - n) up to largest_exponent, and exactly 0 below -exponent_limit.
-  friend Wide flushed_exp(const Wide& x) {
+  /// exp(x) = 2^n 2^(x / ln 2 - n) up to largest_exponent, and exactly 0 below least_exponent.
+  friend Wide exponential(const Wide& x) {
     if constexpr (single) {
       constexpr S log2e = std::numbers::log2e_v<S>;
       const Wholes exponent = __builtin_convertvector(x.numbers_ * log2e + 127.5F, Wholes) & 255;
       const Wide rest = multiply_add(x, log2e, {127 - __builtin_convertvector(exponent, Numbers), {}});
-      return if_less(x, -exponent_limit<S>, 0, small_power_of_two(rest) * Wide(Numbers(exponent << 23), {}));
+      return if_less(x, least_exponent<S>, 0, small_power_of_two(rest) * Wide(Numbers(exponent << 23), {}));
     } else {
-      return x.lane_by_lane([](S value) { return value < -exponent_limit<S> ? 0 : std::exp(value); });
+      return x.lane_by_lane([](S value) { return value < least_exponent<S> ? 0 : std::exp(value); });
     }
   }
 
@@ -149,6 +156,10 @@ class Wide {
   [[gnu::target("avx512f")]] static Wide if_less_by_mask(const Wide& a, const Wide& b, const Wide& yes,
                                                          const Wide& no) {
     return {a.numbers_ < b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
+  [[gnu::target("avx512f")]] static Wide if_at_most_by_mask(const Wide& a, const Wide& b, const Wide& yes,
+                                                            const Wide& no) {
+    return {a.numbers_ <= b.numbers_ ? yes.numbers_ : no.numbers_, {}};
   }
 #endif
 
