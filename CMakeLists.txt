@@ -26,6 +26,7 @@ add_library(attnpos::attnpos ALIAS attnpos)
 target_include_directories(attnpos INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(attnpos INTERFACE cxx_std_20)
+set_target_properties(attnpos PROPERTIES ATTNPOS_PRECOMPILED_SOURCES ${PROJECT_SOURCE_DIR}/include/attnpos/precompiled)
 target_link_libraries(attnpos INTERFACE Eigen3::Eigen)
 
 if(ATTNPOS_OPENMP)

@@ -28,7 +28,8 @@ target_compile_features(machine_worker PRIVATE cxx_std_20)
 target_compile_options(machine_worker PRIVATE -march=native -ffp-contract=fast)
 
 # The suites `build` and `host` compile these themselves; the target lets the linters see them.
-add_library(host_programs OBJECT EXCLUDE_FROM_ALL first_example.cpp host/worker.cpp)
+add_library(host_programs OBJECT EXCLUDE_FROM_ALL first_example.cpp host/worker.cpp side_by_side.cpp)
+target_include_directories(host_programs PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(host_programs PRIVATE attnpos::io attnpos_precompiled)
 # Score rules are compiled where they are used, so they get a host's optimisation.
 target_compile_options(attention_worker PRIVATE -O2)

@@ -66,10 +66,12 @@ std::vector<std::pair<std::string, Encoding>> all_encodings() {
       {"TransformerXL", TransformerXL{}},
       {"DeBERTa", DeBERTa{}},
       {"PaTH", PaTH{}},
+      {"Inkling", Inkling{}},
 #ifndef ATTNPOS_EXAMPLES_ON_CUDA
       {"A user's rule: soft cap", soft_cap_as_a_rule()},
       {"A user's rule: a sum of sigmoids", fading_as_a_rule()},
       {"A user's rule: CoPE, 64 rows", cope_as_a_rule()},
+      {"A user's rule: a bias by head_curve, 512 rows", bias_as_a_rule()},
 #endif
   };
 }
@@ -122,6 +124,39 @@ void memory(const std::string& only) {
     fmt::print("{:<44}{:>8.1f}{:>8.1f}{:>8.1f}\n", name, shorter, longer, longer / shorter);
   }
 }
+
+#ifndef ATTNPOS_EXAMPLES_ON_CUDA
+/// CoPE on the host's own [batch, heads, tokens, size], with the clearing of its gradients.
+void kernel_alone() {
+  const AttentionInputs inputs = normal_inputs(8, 512, 256);
+  const AttentionFunction<CoPE<>> attend({.width = 256, .heads = 4});
+  Tape<Cpu<float>> tape;
+  const kernel::Axes shape{8, 4, 512, 64}, rows{1, 1, 64, 64};
+  const Eigen::MatrixXf x = Eigen::MatrixXf::Random(Index{1} << 20, 4) * 1.7F,
+                        table = Eigen::MatrixXf::Zero(64, 64);
+  Eigen::MatrixXf out = x, of_table = table;
+  const auto in = [&](Index n) { return kernel::View(x.col(n).data(), shape); };
+  const auto to = [&](Index n) { return kernel::MutableView(out.col(n).data(), shape); };
+  const kernel::Problem problem{
+      .queries = in(0),
+      .keys = in(1),
+      .values = in(2),
+      .terms = {
+          kernel::score_rule(CountedTableRule{63}, kernel::query_curve(in(0), {table.data(), rows}, 0.125))}};
+  std::vector<std::byte> scratch(kernel::plan(problem).scratch);
+  std::vector<double> ratios(21);
+  for (double& ratio : ratios) {
+    ratio = milliseconds([&] {
+              out.leftCols(3).setZero();
+              kernel::forward(problem, to(3), {}, {scratch});
+              kernel::backward(problem, to(3), in(3), {},
+                               {to(0), to(1), to(2), {{to(0), {of_table.data(), rows}}}}, {scratch});
+            }) /
+            milliseconds([&] { inputs.forward_and_backward(attend, tape); });
+  }
+  fmt::print("CoPE at 8 x 4 x 512 x 64 through kernel.hpp: {:.2f} of the tape's time\n", median(ratios));
+}
+#endif
 
 void long_head() {
   const AttentionInputs inputs = normal_inputs(1, 16384, 64);
@@ -202,12 +237,17 @@ int main(int argc, char** argv) try {
   const std::string only = argc == 3 ? argv[2] : "";
   const std::map<std::string, std::function<void()>> suites{{"encodings", [&] { encodings(only); }},
                                                             {"memory", [&] { memory(only); }},
+
+#ifndef ATTNPOS_EXAMPLES_ON_CUDA
+                                                            {"kernel", kernel_alone},
+#endif
                                                             {"long", long_head},
                                                             {"threads", threads},
                                                             {"step", paper_step},
                                                             {"decode", decode}};
-  require((argc == 2 || argc == 3) && suites.contains(argv[1]),
-          "usage: library_benchmark encodings [NAME] | memory [NAME] | long | threads | step | decode");
+  require(
+      (argc == 2 || argc == 3) && suites.contains(argv[1]),
+      "usage: library_benchmark encodings [NAME] | memory [NAME] | kernel | long | threads | step | decode");
   suites.at(argv[1])();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

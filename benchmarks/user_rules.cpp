@@ -32,6 +32,16 @@ struct CopeRule {
   }
 };
 
+struct BiasRule {
+  static auto score(auto pair, auto bias) { return pair.score + bias(pair.offset); }
+  template <class Backend>
+  static Term<Backend> term(const ScoreInputs<Backend>& in, const Tensor<Backend>& table) {
+    const Index rows = table.size() / in.attention.heads;
+    return score_rule(BiasRule{}, head_curve(slice(reshape(table, {rows, in.attention.heads}), 0, 0,
+                                                   {rows / 2, in.attention.heads})));
+  }
+};
+
 template <class Rule>
 struct Own {
   static constexpr std::string_view name = "own";
@@ -53,5 +63,6 @@ struct Own {
 AnyEncoding<examples::Backend> soft_cap_as_a_rule() { return Own<CapRule>{}; }
 AnyEncoding<examples::Backend> fading_as_a_rule() { return Own<FadingRule>{}; }
 AnyEncoding<examples::Backend> cope_as_a_rule() { return Own<CopeRule>{}; }
+AnyEncoding<examples::Backend> bias_as_a_rule() { return Own<BiasRule>{}; }
 
 }  // namespace attnpos::benchmarks

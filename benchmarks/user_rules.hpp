@@ -10,5 +10,6 @@ namespace attnpos::benchmarks {
 AnyEncoding<examples::Backend> soft_cap_as_a_rule();
 AnyEncoding<examples::Backend> fading_as_a_rule();
 AnyEncoding<examples::Backend> cope_as_a_rule();
+AnyEncoding<examples::Backend> bias_as_a_rule();
 
 }  // namespace attnpos::benchmarks

@@ -37,30 +37,33 @@ add_library(attnpos_precompiled INTERFACE)
 target_compile_definitions(attnpos_precompiled INTERFACE ATTNPOS_KERNELS)
 target_link_libraries(attnpos_precompiled INTERFACE attnpos::attnpos attnpos_warnings)
 
-# The Cuda backend as `name`_float, `name`_double, and `name` for both, with its kernels from cmake/cuda/`source`,
-# and the objects `name`_tiles from `tiles`.
+# The Cuda backend as `name`_float, `name`_double, and `name` for both, with its kernels from `source` and `tiles`.
 function(attnpos_add_cuda_backend name source tiles)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "OPTIONS;LINK")
   add_library(${name} INTERFACE)
   foreach(scalar double float)
     set(library ${name}_${scalar})
-    add_library(${library} STATIC EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/cmake/cuda/${source}
+    add_library(${library} STATIC EXCLUDE_FROM_ALL ${source}
                                                    $<TARGET_OBJECTS:cuda_library_${scalar}>)
     target_compile_definitions(${library} PRIVATE ATTNPOS_SCALAR=${scalar} INTERFACE ATTNPOS_PRECOMPILED_CUDA)
     target_compile_options(${library} PRIVATE ${arg_OPTIONS})
-    target_link_libraries(${library} PUBLIC attnpos_precompiled PRIVATE ${arg_LINK})
+    target_link_libraries(${library} PRIVATE ${arg_LINK} PUBLIC attnpos_precompiled)
     set_target_properties(${library} cuda_library_${scalar} PROPERTIES POSITION_INDEPENDENT_CODE ON) # for --with
     target_link_libraries(${name} INTERFACE ${library})
   endforeach()
-  add_library(${name}_tiles OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/cmake/cuda/${tiles})
-  target_compile_options(${name}_tiles PRIVATE ${arg_OPTIONS})
-  target_link_libraries(${name}_tiles PRIVATE attnpos_precompiled ${arg_LINK})
-  set_target_properties(${name}_tiles PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_sources(${name}_float PRIVATE $<TARGET_OBJECTS:${name}_tiles>)
+  foreach(part 1 2)
+    set(objects ${name}_tiles_${part})
+    add_library(${objects} OBJECT EXCLUDE_FROM_ALL ${tiles})
+    target_compile_definitions(${objects} PRIVATE ATTNPOS_PART=${part} ATTNPOS_TILE_TYPES=3) # tensors are never float16
+    target_compile_options(${objects} PRIVATE ${arg_OPTIONS})
+    target_link_libraries(${objects} PRIVATE ${arg_LINK} attnpos_precompiled)
+    set_target_properties(${objects} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+    target_sources(${name}_float PRIVATE $<TARGET_OBJECTS:${objects}>)
+  endforeach()
 endfunction()
 
 foreach(scalar float double)
-  add_library(cuda_library_${scalar} OBJECT EXCLUDE_FROM_ALL cmake/kernels/library.cpp)
+  add_library(cuda_library_${scalar} OBJECT EXCLUDE_FROM_ALL include/attnpos/precompiled/library.cpp)
   target_compile_definitions(cuda_library_${scalar} PRIVATE ATTNPOS_PRECOMPILED_CUDA ATTNPOS_LIBRARY_OF=Cuda<${scalar}>)
   target_compile_options(cuda_library_${scalar} PRIVATE -O0)
   target_link_libraries(cuda_library_${scalar} PRIVATE attnpos_precompiled)
@@ -73,7 +76,8 @@ if(ATTNPOS_CUDA)
   enable_language(CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   target_compile_options(cuda_library_float PRIVATE -Og)
-  attnpos_add_cuda_backend(attnpos_on_cuda kernels.cu tiles.cu LINK attnpos::cuda
+  attnpos_add_cuda_backend(attnpos_on_cuda include/attnpos/precompiled/kernels.cu include/attnpos/precompiled/tiles.cu
+                           LINK attnpos::cuda
                            OPTIONS -Werror=cross-execution-space-call)
 
   # Builds a target's tile kernels for those of the architectures that have the tensor cores, or else for 80.
@@ -89,5 +93,6 @@ if(ATTNPOS_CUDA)
     math(EXPR sum ${sum})
     target_compile_definitions(${target} PRIVATE ATTNPOS_TILE_SIZES=${sum})
   endfunction()
-  attnpos_build_for_tensor_cores(attnpos_on_cuda_tiles)
+  attnpos_build_for_tensor_cores(attnpos_on_cuda_tiles_1)
+  attnpos_build_for_tensor_cores(attnpos_on_cuda_tiles_2)
 endif()

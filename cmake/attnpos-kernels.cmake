@@ -33,7 +33,7 @@ endfunction()
 # The static library `name` for one scalar. KERNEL_OPTIONS are for the loops, LIBRARY_OPTIONS for the tape.
 function(attnpos_add_kernel_library name scalar)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SETS;KERNEL_OPTIONS;LIBRARY_OPTIONS;LINK")
-  set(sources ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels)
+  get_target_property(sources attnpos::attnpos ATTNPOS_PRECOMPILED_SOURCES)
   attnpos_vector_widths(widths "${arg_SETS}")
   set(flags_32 -mavx2 -mfma)
   set(flags_64 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>)

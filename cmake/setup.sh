@@ -76,3 +76,16 @@ python_with() {
   fi
   echo "$environment/bin/python"
 }
+
+# Prints an interpreter with PyTorch, transformers and pytest: ATTNPOS_TORCH_PYTHON, or an environment of our own.
+torch_python() {
+  [[ -z ${ATTNPOS_TORCH_PYTHON:-} ]] || { echo "$ATTNPOS_TORCH_PYTHON" && return; }
+  install_packages python3 python3-dev && python_with torch torch numpy "transformers>=5.27" nvidia-cuda-cccl pytest
+}
+
+# install_attnpos PYTHON: builds the package into the build folder, and puts it on this shell's PYTHONPATH.
+install_attnpos() {
+  "$1" -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target "$build/site" "$root" >&2 ||
+    fail "could not build the Python package"
+  export PYTHONPATH=$build/site
+}

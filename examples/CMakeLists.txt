@@ -111,3 +111,7 @@ target_link_libraries(score_patterns PRIVATE examples_common)
 
 add_executable(own_model own_model/main.cpp)
 target_link_libraries(own_model PRIVATE attnpos::io attnpos_warnings attnpos_kernels_float)
+
+add_executable(own_memory kernel/own_memory.cpp)
+target_compile_options(own_memory PRIVATE -O2)
+target_link_libraries(own_memory PRIVATE attnpos_kernels_float attnpos_warnings)

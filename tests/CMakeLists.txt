@@ -66,7 +66,7 @@ set(backend_suites ops encodings reference positions models transformer train)
 attnpos_add_test_objects(test_backend_objects ${backend_sources})
 attnpos_add_test_objects(test_cpu_cases support/cases.cpp)
 attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention/combinations_test.cpp attention/edges_test.cpp
-                         attention/matrices_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
+                         attention/kernel_test.cpp attention/matrices_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
                          io/folders_test.cpp io/llama_test.cpp io/resume_test.cpp io/tokenizer_test.cpp train/check_encoding_test.cpp train/retrofit_test.cpp
                          examples/data_test.cpp examples/text_data_test.cpp
                          examples/puzzles_test.cpp)
@@ -75,7 +75,7 @@ target_link_libraries(test_cpu_objects PRIVATE examples_flags PkgConfig::ATTNPOS
 add_executable(cpu_tests)
 target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_oracle examples_images
                       examples_text attnpos::kernels ZLIB::ZLIB)
-attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention combinations edges folders matrices rules check_encodings files resuming gpt2 llama tokenizer
+attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention combinations edges folders matrices rules standalone check_encodings files resuming gpt2 llama tokenizer
                    retrofit example_data text_data puzzles)
 
 if(ATTNPOS_TEST_VARIANTS)
@@ -96,6 +96,8 @@ if(ATTNPOS_CUDA)
   set(on_cuda counting-cuda)
 endif()
 attnpos_add_test(smoke COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/smoke LABELS programs basic NEEDS ${experiments} league task own_model pretrained)
+attnpos_add_test(own_memory COMMAND own_memory LABELS programs basic NEEDS own_memory)
+attnpos_add_test(python COMMAND ${PROJECT_SOURCE_DIR}/python/tests/run LABELS python basic COST 500)
 attnpos_add_program_test(release COST 400)
 attnpos_add_program_test(host_projects COST 300)
 attnpos_add_program_test(headers COST 200)

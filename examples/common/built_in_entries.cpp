@@ -186,6 +186,7 @@ Catalogue Catalogue::for_sequences() {
   all.add(plain("stick-breaking", StickBreaking{}));
   all.add(plain("stick-breaking-remainder", StickBreaking{.remainder = true}));
   all.add(plain("threshold", ThresholdRelative{}));
+  all.add(plain("inkling", Inkling{}));
   all.add(plain("path", PaTH{}));
   all.add(plain("transformer-xl", TransformerXL{}));
   all.add(plain("deberta", DeBERTa{}));

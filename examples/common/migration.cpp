@@ -66,8 +66,8 @@ Json point_of(const Json& stored, const Json& fingerprints, const std::string& c
   Json point{{"condition", condition},
              {"sweep", label},
              {"summary", stored.at("summary")},
-             {"tables", stored.at("tables")},
-             {"plain_metrics", stored.at("plain_metrics")},
+             {"tables", stored.value("tables", Json::array({stored.value("metrics", Json::array())}))},
+             {"plain_metrics", stored.value("plain_metrics", Json::array())},
              {"data_fingerprint", fingerprints[label]}};
   std::istringstream lines(stored["summary"].get<std::string>());
   for (std::string line; std::getline(lines, line);) {

@@ -67,7 +67,7 @@ BOOST_AUTO_TEST_CASE(the_instruction_set_is_the_one_that_the_environment_names) 
 }
 
 BOOST_AUTO_TEST_CASE(a_rules_exponential_and_logarithm_are_exact_to_a_float) {
-  using V = detail::rules::Wide<float, 32>;
+  using V = detail::cpu::Vector<float, 32>;
   for (int n = -399; n < 880; ++n) {
     const float x = static_cast<float>(n) / 10;
     BOOST_TEST(std::abs(exponential(V(x)).least() / std::exp(double{x}) - 1) < 6e-6);

@@ -227,7 +227,7 @@ BOOST_AUTO_TEST_CASE(a_windowed_cache_stays_small_and_says_what_it_cannot_restor
   auto cache = Cache<Precise>::windowed();
   for (int n = 0; n < 50; ++n) layer(some_tokens(10), cache);
   BOOST_TEST(cache.length() == 500);
-  for (const auto& [name, rows] : detail_state(cache).rows) BOOST_TEST(rows.rows < 30);
+  for (const auto& [name, rows] : detail_state(cache).rows) BOOST_TEST(rows.body.rows < 30);
   BOOST_TEST(throws([&] { cache.truncate(100); }, {"100 tokens", "dropped"}));
   cache.clear();
   BOOST_TEST(throws([&] { shaken(RoPE<>{})(some_tokens(1), cache); }, {"window is 0"}));

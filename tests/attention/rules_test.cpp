@@ -46,9 +46,9 @@ BOOST_AUTO_TEST_CASE(an_input_of_the_wrong_shape_is_named) {
       throws(running(Given{[](const In&) { return Terms<B>{score_rule(Fading{}, per_head(Tensor<B>{}))}; }}),
              {"per_head", "absent"}));
   BOOST_TEST(throws(running(Given{[](const In& in) {
-                      return Terms<B>{rank_one_walk(in.keys, in.filled({3, 2}, 0))};
+                      return Terms<B>{rank_one_walk(in.keys, in.filled({3, 3}, 0))};
                     }}),
-                    {"writes", "3 x 8", "3 x 2"}));
+                    {"writes", "3 x 8", "3 x 3"}));
   BOOST_TEST(throws(running(Given{[](const In& in) {
                       return Terms<B>{content_factors(in.filled({3, 3}, 0))};
                     }}),

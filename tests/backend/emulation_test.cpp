@@ -1,5 +1,5 @@
 // The emulation of warps and blocks finds what a device would punish.
-#include "attnpos/backend/cuda/tiles/warp_host.hpp"
+#include "attnpos/kernel/cuda/device.hpp"
 #include "support/compare.hpp"
 
 namespace emulation_test {
@@ -8,37 +8,34 @@ using namespace attnpos;
 using namespace attnpos::detail::gpu;
 using namespace attnpos::testing;
 
-struct Kernel {
-  static constexpr int shared_bytes = 1024;
-  std::function<void(BFloat16*)> body;
-  void operator()(Index, BFloat16* shared) const { body(shared); }
-};
-
-std::function<void()> running(const std::function<void(BFloat16*)>& body) {
-  return [body] { launch_blocks(1, Kernel{body}); };
+std::function<void()> running(const std::function<void(char*)>& body) {
+  return [body] {
+    std::vector<char> shared(1024);
+    Fibers::of_this_thread().run(128, [&] { body(shared.data()); });
+  };
 }
 
 BOOST_AUTO_TEST_SUITE(emulation)
 
 BOOST_AUTO_TEST_CASE(a_barrier_or_shuffle_that_some_threads_miss_fails) {
-  BOOST_TEST(throws(running([](BFloat16*) {
+  BOOST_TEST(throws(running([](char*) {
                       if (thread_index() < 96) sync_block();
                     }),
                     {"barrier", "has ended"}));
-  BOOST_TEST(throws(running([](BFloat16*) {
+  BOOST_TEST(throws(running([](char*) {
                       if (thread_index() != 40) shuffle_xor(1, 1);
                     }),
                     {"thread 40 has ended"}));
-  BOOST_TEST(
-      throws(running([](BFloat16*) { sync_block(thread_index() < 32 ? 1 : 2); }), {"line 1", "line 2"}));
-  BOOST_TEST(throws(running([](BFloat16* shared) { store_eight(shared + 1, {}); }), {"aligned"}));
+  BOOST_TEST(throws(running([](char*) { sync_block(thread_index() < 32 ? 1 : 2); }), {"line 1", "line 2"}));
+  BOOST_TEST(throws(running([](char* shared) { reduce_add(reinterpret_cast<float*>(shared) + 1, 0, 0); }),
+                    {"aligned"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_missing_barrier_shows_in_one_order_or_another) {
   const auto wrong_reads = [](bool with_barrier, unsigned order) {
     int wrong = 0;
     emulated_order = order;
-    running([&](BFloat16* shared) {
+    running([&](char* shared) {
       if (thread_index() == 0) shared[0] = 7;
       if (with_barrier) sync_block();
       wrong += shared[0] == 7 ? 0 : 1;
@@ -49,11 +46,18 @@ BOOST_AUTO_TEST_CASE(a_missing_barrier_shows_in_one_order_or_another) {
   for (const unsigned order : {3U, 2U, 1U, 0U}) BOOST_TEST(wrong_reads(true, order) == 0);
 }
 
-BOOST_AUTO_TEST_CASE(bfloat16_rounds_to_the_nearest_and_ties_to_even) {
-  BOOST_TEST(to_bfloat16(1 + 0x1p-8F) == 1);
-  BOOST_TEST(to_bfloat16(1 + 0x3p-8F) == 1 + 0x1p-6F);
-  BOOST_TEST(to_bfloat16(-1 - 0x1p-8F - 0x1p-20F) == -1 - 0x1p-7F);
-  BOOST_TEST(std::isnan(to_bfloat16(std::bit_cast<float>(0x7f800001U))));
+BOOST_AUTO_TEST_CASE(a_copy_arrives_only_at_its_wait) {
+  const float source = 3;
+  running([&](char* shared) {
+    auto* const own = reinterpret_cast<float*>(shared) + thread_index();
+    *own = 1;
+    copy_async<4>(own, &source, thread_index() > 0);
+    BOOST_TEST(std::isnan(*own));
+    wait_for_copies();
+    BOOST_TEST(*own == (thread_index() > 0 ? 3 : 0));
+  })();
+  BOOST_TEST(
+      throws(running([&](char* shared) { copy_async<4>(shared, &source, true); }), {"without waiting"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

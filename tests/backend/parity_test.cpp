@@ -1,6 +1,6 @@
 // The Cuda backend against the Cpu backend, on a device or on thrust's OpenMP system.
 #include "attnpos/attnpos.hpp"
-#include "attnpos/backend/cuda/gemm_call.hpp"
+#include "attnpos/kernel/cuda/gemm_call.hpp"
 #include "support/cases.hpp"
 
 namespace parity_test {
@@ -79,8 +79,8 @@ BOOST_AUTO_TEST_CASE(inspection_matches) {
 BOOST_AUTO_TEST_CASE(cublas_gets_the_factors_swapped) {
   std::array<double, 3> places{};
   // out (2 x 5, stride 9) = left^T (stored 3 x 2, stride 7) right (3 x 5, stride 8)
-  const auto call = detail::gpu::gemm_call<Device>({&places[0], 2, 5, 9}, {{&places[1], 3, 2, 7}, true},
-                                                   {{&places[2], 3, 5, 8}}, true);
+  const auto call = detail::gpu::gemm_call<Device, double>(
+      {&places[0], 2, 5, 9}, {{&places[1], 3, 2, 7}, true}, {{&places[2], 3, 5, 8}}, true);
   BOOST_TEST((Indices{call.m, call.n, call.k, call.lda, call.ldb, call.ldc}) == (Indices{5, 2, 3, 8, 7, 9}));
   BOOST_TEST((call.a == &places[2] && !call.transpose_a && call.b == &places[1] && call.transpose_b &&
               call.beta == 1));

@@ -1,6 +1,6 @@
 // What the Cuda backend asks of its device, as the stand-in on the host counts it.
 #include "attnpos/attnpos.hpp"
-#include "attnpos/backend/cuda/host_tally.hpp"
+#include "emulation/tally.hpp"
 #include "support/compare.hpp"
 
 namespace queue_test {

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "attnpos/attnpos.hpp"
-#include "attnpos/backend/cuda/host_tally.hpp"
+#include "emulation/tally.hpp"
 #include "support/cases.hpp"
 
 namespace tiles_test {
@@ -118,6 +118,9 @@ const std::set<std::string> each_kind{"none",
                                       "relative + cope",
                                       "soft cap + alibi",
                                       "stick-breaking",
+                                      "forgetting",
+                                      "sink",
+                                      "deberta",
                                       "a user's running sum",
                                       "a user's rule with every input"};
 
@@ -247,20 +250,18 @@ BOOST_AUTO_TEST_CASE(anything_else_falls_back_and_says_why) {
     BOOST_TEST(!last_cuda_path().tensor_cores);
     return std::string(last_cuda_path().reason);
   };
-  BOOST_TEST(reason(PaTH{}, 8).find("terms") != std::string::npos);
-  BOOST_TEST(reason(Sink{}, 8).find("sink") != std::string::npos);
+  BOOST_TEST(reason(PaTH{}, 8).find("walk") != std::string::npos);
+
   BOOST_TEST(reason(Combine<CoPE<>, SoftCap>{}, 8).find("more than one") != std::string::npos);
   BOOST_TEST(reason(CoPE<>{2000}, 8).find("rows") != std::string::npos);
   BOOST_TEST(reason(NoEncoding{}, 129).find("larger") != std::string::npos);
-  configure_cuda({});
-  BOOST_TEST(reason(NoEncoding{}, 8).find("bfloat16") != std::string::npos);
 }
 
 BOOST_AUTO_TEST_CASE(a_decoder_trains_as_in_float) {
   const auto last_loss = [] {
     Decoder<CoPE<>, Device> model({.vocabulary = 9, .width = 16}, {8});
     TokenBatch batch;
-    batch.add_text({1, 2, 3, 1, 4, 5, 1, 6, 7, 8});
+    batch.add_text({1, 2, 3, 1, 4, 5, 1, 6, 7, 8, 1, 2, 3, 1, 4, 5, 1, 6, 7, 8});
     Trainer trainer(model.parameters(), {.steps = 15, .rate = constant_rate(0.01)});
     trainer.run([&](auto& tape, Index) { return model.loss(tape, batch); });
     return trainer.step([&](auto& tape, Index) { return model.loss(tape, batch); }).loss;

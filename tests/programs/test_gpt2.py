@@ -69,7 +69,7 @@ def test_a_name_is_downloaded_once_and_checked(tiny, mirror):
     done = run(*command, env=env, input="Hello world")
     assert (done.stdout, done.stderr, (served / "requests").exists()) == ("15496 995\n", "", False)
     by_name, by_folder = (
-        run(GPT2, "perplexity", "--model", m, "-", input="a1b2", env=env) for m in ("some/model", tiny)
+        run(GPT2, "perplexity", "--model", m, "--text", "-", input="a1b2", env=env) for m in ("some/model", tiny)
     )
     assert by_name.stdout == by_folder.stdout
     assert "neither a folder nor a name" in run(GPT2, "tokenize", "--model", "../absent", env=env, ok=False).stderr
@@ -102,7 +102,7 @@ def tiny(tmp_path, vocabulary):
 
 def test_perplexity_scores_each_token_once(tiny):
     def score(*flags):
-        printed = run(GPT2, "perplexity", "--model", tiny, "-", *flags, input="a1b2c3d4e5" * 4).stdout
+        printed = run(GPT2, "perplexity", "--model", tiny, "--text", "-", *flags, input="a1b2c3d4e5" * 4).stdout
         perplexity, count = re.match(r"perplexity ([\d.]+), .* over (\d+) ", printed).groups()
         assert 1 < float(perplexity) < 1e4
         return int(count)
@@ -141,7 +141,7 @@ def test_a_token_beyond_the_tokenizer_has_no_text_and_an_infinite_perplexity_is_
     )
     done = run(GPT2, "generate", "--model", tiny, "--prompt", "a", "--tokens", "2")
     assert done.stdout == "a\n" and "50259" in done.stderr
-    assert "is inf" in run(GPT2, "perplexity", "--model", tiny, "-", input="a1b2", ok=False).stderr
+    assert "is inf" in run(GPT2, "perplexity", "--model", tiny, "--text", "-", input="a1b2", ok=False).stderr
 
 
 @needs_data

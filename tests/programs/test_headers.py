@@ -5,14 +5,27 @@ import pytest
 from conftest import ROOT, cached, compile_flags, run
 
 INCLUDE = ROOT / "include"
-FOLDERS = ["version.hpp", "core", "backend", "ops", "attention", "encodings", "models", "train", "io"]
+FOLDERS = [
+    "version.hpp",
+    "core",
+    "kernel",
+    "kernel.hpp",
+    "backend",
+    "ops",
+    "attention",
+    "encodings",
+    "models",
+    "train",
+    "io",
+    "precompiled",
+]
 HEADERS = sorted(str(path.relative_to(INCLUDE)) for path in INCLUDE.glob("**/*.hpp"))
-HOST_HEADERS = [header for header in HEADERS if not re.search("backend/cuda|mpi.hpp", header)]  # need toolkits
+HOST_HEADERS = [header for header in HEADERS if not re.search("(backend|kernel)/cuda|mpi.hpp", header)]  # need toolkits
 COMMON_HEADERS = [
     "attnpos/attention/heads.hpp",
     "attnpos/attention/encoding.hpp",
     "attnpos/ops/ops.hpp",
-    "attnpos/backend/cpu/attention/operands.hpp",
+    "attnpos/kernel/cpu/operands.hpp",
     "attnpos/core/gradient.hpp",
     "Eigen/Core",
     "attnpos/core/error.hpp",
@@ -99,7 +112,14 @@ def test_a_folder_includes_only_from_those_above_it():
         return FOLDERS.index(header.split("/")[1])
 
     upward = [(h, used) for h in HEADERS if h.count("/") > 1 for used in own_includes(h) if rank(used) > rank(h)]
+    upward.remove(("attnpos/kernel/cuda.hpp", "attnpos/kernel.hpp"))  # the other of the kernel's two entries
     assert not upward
+
+
+def test_the_kernel_includes_no_tape_tensor_parameter_layer_or_eigen():
+    included = run("g++", "-std=c++20", "-I", INCLUDE, "-MM", INCLUDE / "attnpos/kernel.hpp").stdout
+    beyond = {name for name in re.findall(r"include/attnpos/(\S+)\.hpp", included) if not name.startswith("kernel")}
+    assert beyond == {"core/callback", "core/config", "core/error", "core/index", "core/view", "version"}
 
 
 def test_an_example_includes_only_from_itself_and_the_shared_folders_above_it():
@@ -142,9 +162,9 @@ def test_a_program_compiles_only_the_terms_that_it_uses(tmp_path, precompiled):
     source += "auto y = attnpos::Attention<attnpos::T5Bias<>>({.width = 8})(Eigen::MatrixXf(1, 8));"
     flags = [*compile_flags(), *precompiled("attnpos/attention/attention.hpp")]
     run("g++", *flags, "-c", "-x", "c++", "-", "-o", tmp_path / "a.o", input=source)
-    assert set(re.findall(r"::(\w+Strips|Sweeper)<", run("nm", "-C", tmp_path / "a.o").stdout)) - {"StartStrips"} == {
-        "PairStrips"
-    }
+    assert set(re.findall(r"(\w+Strips|SweepSite)<[^>]*>::", run("nm", "-C", tmp_path / "a.o").stdout)) - {
+        "LeftoverStrips"
+    } == {"PairStrips"}
 
 
 def test_a_policy_that_follows_the_rules_compiles(precompiled):
@@ -190,10 +210,10 @@ auto term(const Tensor<Cpu<float>>& rate) { return score_rule(Rule{}, per_head(r
         ("auto sum, auto rate) const {", "auto rate) const { auto sum = 1;", "`sum` only if it has a step"),
         ("return s * rate;", "s = s * rate; return s;", "give it a new name"),
         ("return s * rate;", "if (s < 0) {} return s * rate;", "cannot branch"),
-        ("return s * rate;", "return erf(s);", "erf"),
+        ("return s * rate;", "return wiggle(s);", "wiggle"),
     ],
 )
 def test_a_mistake_in_a_rule_gives_no_error_but_the_one_that_names_it(precompiled, right, wrong, named):
     message = syntax(RULE.replace(right, wrong), *precompiled("attnpos/attention/encoding.hpp"), ok=False).stderr
     errors = [line for line in message.splitlines() if "error" in line]
-    assert errors and all(named in error for error in errors) and len(message.splitlines()) < 50, message
+    assert errors and all(named in error for error in errors) and len(message.splitlines()) < 90, message

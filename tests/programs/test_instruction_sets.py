@@ -6,13 +6,13 @@ import shutil
 import pytest
 from conftest import ROOT, compile_flags, run
 
-KERNELS = ROOT / "cmake/kernels/set.cpp"
+KERNELS = ROOT / "include/attnpos/precompiled/set.cpp"
 SET = ["-DATTNPOS_KERNELS", "-DATTNPOS_VECTOR_BYTES=16", "-DATTNPOS_VECTOR_WIDTHS=16"]
 SUITES = ["support/compare", "support/scenario", "support/cases", "encodings/every_encoding_test", "ops/ops_test"]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this is no x86-64 machine")
-@pytest.mark.parametrize("flag", ["-march=skylake-avx512", "-march=haswell", "-mavx", "-DEIGEN_DONT_VECTORIZE"])
+@pytest.mark.parametrize("flag", ["-march=skylake-avx512", "-march=haswell", "-mavx", "-mno-sse3"])
 def test_the_kernels_compile(flag):
     run(
         "g++", *compile_flags(), flag, *SET, "-DATTNPOS_SCALAR=float", "-DATTNPOS_ENTRY=entry", "-fsyntax-only", KERNELS

@@ -68,7 +68,7 @@ def test_the_commands_serve_both_families(tmp_path, llama):
     done = run(PRETRAINED, "generate", "--model", llama, "--prompt", text, "--tokens", "70")
     assert tokenize(llama, done.stdout)[len(ids)] == logits[-1].argmax() and "beyond the model's 64" in done.stderr
 
-    gpt2 = ["perplexity", "--model", with_letters("gpt2", tmp_path / "gpt2"), "-"]
+    gpt2 = ["perplexity", "--model", with_letters("gpt2", tmp_path / "gpt2"), "--text", "-"]
     assert run(PRETRAINED, *gpt2, input=text).stdout == run(BUILD / "bin/gpt2", *gpt2, input=text).stdout
     assert "32 positions" in run(PRETRAINED, *gpt2, "--context", "33", input=text, ok=False).stderr
     (llama / "config.json").write_text('{"model_type": "bert"}')
@@ -190,10 +190,10 @@ def test_smollm2_gives_what_transformers_gave(smollm2):
     ]
     text = "The quick brown fox jumps over the lazy dog, and then it runs away."
     assert float(
-        run(PRETRAINED, "perplexity", "--model", smollm2, "-", input=text).stdout.split()[1].rstrip(",")
+        run(PRETRAINED, "perplexity", "--model", smollm2, "--text", "-", input=text).stdout.split()[1].rstrip(",")
     ) == pytest.approx(13.6755, rel=1e-3)
     assert (
-        run(PRETRAINED, "generate", "--model", smollm2, "The capital of France is", "--tokens", "8").stdout
+        run(PRETRAINED, "generate", "--model", smollm2, "--prompt", "The capital of France is", "--tokens", "8").stdout
         == "The capital of France is Paris. Paris is the largest city in\n"
     )
 
@@ -217,10 +217,12 @@ def check_folders_both_ways(folders):
 def test_smollm2_matches_transformers(tmp_path, smollm2):
     prompt, text = "The capital of France is", DATA / "wikitext-2/wiki.test.raw.gz"
     perplexity, greedy = run(*PEER, "expect", smollm2, tmp_path / "model", text, prompt).stdout.split("\n", 1)
-    ours = run(PRETRAINED, "perplexity", "--model", smollm2, text, "--tokens", "2048", "--context", "1024").stdout
+    ours = run(
+        PRETRAINED, "perplexity", "--model", smollm2, "--text", text, "--tokens", "2048", "--context", "1024"
+    ).stdout
     print(ours, perplexity, greedy)
     assert float(ours.split()[1].rstrip(",")) == pytest.approx(float(perplexity), rel=1e-3)
-    assert run(PRETRAINED, "generate", "--model", smollm2, prompt).stdout == greedy
+    assert run(PRETRAINED, "generate", "--model", smollm2, "--prompt", prompt).stdout == greedy
     awkward = (tmp_path / "model/text.txt").read_bytes().decode()
     assert tokenize(smollm2, awkward) == tokenize(tmp_path / "model", awkward)
     check_folders_both_ways(tmp_path)

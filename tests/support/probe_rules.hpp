@@ -24,4 +24,16 @@ struct Everything {
   }
 };
 
+/// No shortcut fits it: its steps have either sign and go beyond 1, and its sum is used beside two curves.
+struct Wild {
+  static constexpr bool exclusive = true;
+  ATTNPOS_HOST_DEVICE static auto step(auto pair, auto /*z*/, auto /*bias*/) {
+    return 0.4 + 2.5 * sin(pair.content);
+  }
+  ATTNPOS_HOST_DEVICE static auto score(auto pair, auto sum, auto z, auto bias) {
+    return pair.score + z(sum) * cos(sum / 8) + bias(pair.offset / 2 + 3.25) +
+           log_sigmoid(pow(1 + abs(sum), 0.3) - floor(pair.offset / 4) / 9);
+  }
+};
+
 }  // namespace attnpos::testing

@@ -50,6 +50,9 @@ class PartOf final : public EncodingPart<Backend> {
     if constexpr (EncodesHeads<Layer, Backend>) {
       if (hook == Hooks::encode_heads) return layer_.encode_heads(x, tokens);
     }
+    if constexpr (EncodesValues<Layer, Backend>) {
+      if (hook == Hooks::encode_values) return layer_.encode_values(x, tokens);
+    }
     return x;
   }
 

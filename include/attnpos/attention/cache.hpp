@@ -21,15 +21,60 @@ struct Context {
   Tensor<Backend> keys = {}, values = {};
 };
 
+/// The rows of one thing that a cache holds. A copy of the cache goes on sharing them, and keeps its next few
+/// apart.
+template <class Backend>
+struct CachedRows {
+  static constexpr Index most_apart = 32;
+
+  Values<Backend> body;  // with unused rows at the end
+  Values<Backend> tail = {};
+  Index tail_start = 0;
+
+  void copy_to(View<Backend> out, Range rows) const {
+    const Index split = tail ? clamped(tail_start, rows.begin, rows.end) : rows.end;
+    if (split > rows.begin)
+      Backend::copy(out.row_range({0, split - rows.begin}), body.view().row_range({rows.begin, split}));
+    if (split < rows.end)
+      Backend::copy(out.row_range({split - rows.begin, rows.size()}),
+                    tail.view().row_range({split - tail_start, rows.end - tail_start}));
+  }
+
+  /// In memory of its own, with room to grow.
+  CachedRows moved(Range kept, Index room, Index cols) const {
+    const auto to = Workspace<Backend>{}.allocate(room + room / 2, cols);
+    copy_to(to.view(), kept);
+    return {to};
+  }
+
+  /// The first `held` rows, and then `fresh`.
+  Values<Backend> extend(Index held, const Tensor<Backend>& fresh) {
+    const Index total = held + fresh.rows(), cols = fresh.cols();
+    const Index start = tail ? smaller(tail_start, held) : held;
+    const bool shared = body.memory.use_count() > 1;
+    const bool apart = shared && start > most_apart && total - start <= most_apart;
+    if (!apart && (shared || tail || body.rows < total)) *this = moved({0, held}, total, cols);
+    Values<Backend> all =
+        apart ? workspace_of(fresh).allocate(total, cols) : Values<Backend>{body.memory, total, cols};
+    Backend::copy(all.view().row_range({held, total}), read(fresh));
+    if (!apart) return all;
+    copy_to(all.view(), {0, held});
+    tail = Workspace<Backend>{}.allocate(total - start, cols);
+    tail_start = start;
+    Backend::copy(tail.view(), all.view().row_range({start, total}));
+    return all;
+  }
+};
+
 template <class Backend>
 struct CacheState {
   std::optional<Index> spare;  // present if tokens beyond the window are dropped
   Index window = 0;            // or as far back as a hook has looked
   Index length = 0;
   Index dropped = 0;
-  std::shared_ptr<const void> owner;            // the model that filled it
-  Index owner_changes = 0;                      // to that model's weights, by then
-  std::map<std::string, Values<Backend>> rows;  // of the tokens held, with unused rows at the end
+  std::shared_ptr<const void> owner;                // the model that filled it
+  Index owner_changes = 0;                          // to that model's weights, by then
+  std::map<std::string, CachedRows<Backend>> rows;  // of the tokens held
   GivenPositions positions;
   std::map<Index, Context<Backend>> contexts;  // by layer
 
@@ -50,28 +95,31 @@ struct CacheState {
     window = empty ? model_window : larger(window, model_window);
   }
 
-  /// The rows held under `name`: absent if there are no tokens yet.
-  Tensor<Backend> earlier(const std::string& name) const {
-    if (held() == 0) return {};
+  const CachedRows<Backend>& held_rows(const std::string& name) const {
     const auto found = rows.find(name);
     require(found != rows.end(), "the cache lacks ", name,
             " of its tokens: a hook must ask for the same things in every call");
-    return constant<Backend>({found->second.memory, held(), found->second.cols});
+    return found->second;
+  }
+
+  /// The last row held under `name`: absent if there are no tokens yet.
+  Tensor<Backend> last(const std::string& name, const Workspace<Backend>& workspace) const {
+    if (held() == 0) return {};
+    const auto row = workspace.allocate(1, held_rows(name).body.cols);
+    held_rows(name).copy_to(row.view(), {held() - 1, held()});
+    return constant<Backend>(row);
   }
 
   /// Writes `fresh` after the rows held under `name` and returns them all. They count only after `commit`,
   /// so an error leaves the cache as it was.
   Tensor<Backend> extend(const std::string& name, const Tensor<Backend>& fresh) {
-    const Index cols = held() > 0 ? earlier(name).cols() : fresh.cols();
+    const Index cols = held() > 0 ? held_rows(name).body.cols : fresh.cols();
     require(cols == fresh.cols(), "the cache holds ", name, " with ", cols, " columns, but is given ",
             fresh.shape());
-    Values<Backend>& stored = rows[name];
-    const Index total = held() + fresh.rows();
-    if (stored.rows < total || stored.memory.use_count() != 1)  // full, or shared with a copy
-      stored = moved({stored.memory, stored.rows, cols}, {0, held()}, total);
-    Backend::copy(stored.view().row_range({held(), total}), read(fresh));
+    CachedRows<Backend>& stored = rows[name];
+    if (!stored.body) stored = stored.moved({}, fresh.rows(), cols);
     return Tensor<Backend>(
-        TensorState<Backend>{{stored.memory, total, cols}, detail_state(fresh).recording, {}});
+        TensorState<Backend>{stored.extend(held(), fresh), detail_state(fresh).recording, {}});
   }
 
   void commit(Index count, GivenPositions of_all) {
@@ -80,16 +128,9 @@ struct CacheState {
     // Only once as many again have piled up, so that each token is copied about once.
     if (!spare || held() / 2 - *spare <= window) return;
     const Range kept{held() - window - *spare, held()};
-    for (auto& [name, stored] : rows) stored = moved(stored, kept, 2 * kept.size());
+    for (auto& [name, stored] : rows) stored = stored.moved(kept, 2 * kept.size(), stored.body.cols);
     if (positions) positions->erase(positions->begin(), positions->begin() + kept.begin);
     dropped += kept.begin;
-  }
-
- private:
-  static Values<Backend> moved(const Values<Backend>& from, Range kept, Index room) {
-    auto to = Workspace<Backend>{}.allocate(room + room / 2, from.cols);
-    if (kept.size() > 0) Backend::copy(to.view().row_range({0, kept.size()}), from.view().row_range(kept));
-    return to;
   }
 };
 

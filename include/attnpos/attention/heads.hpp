@@ -124,15 +124,18 @@ class Heads {
 
   Tensor<Backend> encode_heads(const Pass<Backend>& pass, Tensor<Backend> x, Role role,
                                const Features& features, std::string& widener) const {
+    const bool values = role == Role::values;
+    const Hooks hook = values ? Hooks::encode_values : Hooks::encode_heads;
     for (std::size_t n = 0; n < parts_.size(); ++n) {
       const EncodingPart<Backend>& part = *parts_[n];
-      if (!includes(part.hooks, Hooks::encode_heads)) continue;
-      HookCall<Backend> call(pass, part.name, slot(part.name + " encode_heads"), role == Role::keys,
-                             features[n]);
+      if (!includes(part.hooks, hook)) continue;
+      HookCall<Backend> call(pass, part.name, slot(part.name + (values ? " encode_values" : " encode_heads")),
+                             role != Role::queries, features[n]);
       Tokens<Backend> rows = tokens(pass, role);
       rows.detail_source = &call;
       const Shape before = x.shape();
-      x = part.on_tokens(Hooks::encode_heads, x, rows);
+      x = part.on_tokens(hook, x, rows);
+      require(!values || x.shape() == before, part.name, " turned values of ", before, " into ", x.shape());
       require(x.rows() == before.rows && x.cols() >= before.cols && x.cols() % rows.heads == 0, part.name,
               " turned a tensor of ", before, " into ", x.shape(), "; it may only widen each of its ",
               rows.heads, " heads");
@@ -276,7 +279,8 @@ Tensor<Backend> Heads<Backend>::attend_with_all_parts(const Pass<Backend>& pass,
   std::string widener;  // the part that has widened the heads, if any
   try {
     const auto all_keys = with_cached(pass, "keys", encode_heads(pass, keys, Role::keys, features, widener));
-    const auto all_values = with_cached(pass, "values", values);
+    const auto all_values =
+        with_cached(pass, "values", encode_heads(pass, values, Role::values, features, widener));
     const auto encoded = encode_heads(pass, queries, Role::queries, features, widener);
     const Index query_size = encoded.cols() / options_.heads;
     const Index key_size = all_keys.cols() / options_.kv_heads;

@@ -61,8 +61,7 @@ class HookCall final : public HookSource<Backend> {
     const std::string name = next_slot("running_sum", x);
     if (pass_.cache == nullptr) return attnpos::running_sum(x, pass_.layout);
     auto sums = attnpos::running_sum(x, Layout::packed({x.rows()}));
-    if (const auto before = pass_.cache->earlier(name))
-      sums = sums + slice(before, before.rows() - 1, 0, {1, before.cols()});
+    if (const auto before = pass_.cache->last(name, workspace_of(x))) sums = sums + before;
     pass_.cache->extend(name, sums);
     return sums;
   }

@@ -17,6 +17,7 @@ enum class Hooks : unsigned {
   token_features = 2,  // per layer, from its input; cached beside keys and values
   encode_heads = 4,    // per layer, on queries and on keys
   score_terms = 8,     // per layer, terms for the fused kernel
+  encode_values = 16,  // per layer, on the values
 };
 
 constexpr Hooks operator|(Hooks a, Hooks b) {
@@ -101,7 +102,7 @@ struct HookContext {
 };
 
 /// Whose rows a per-token hook is given.
-enum class Role { input, queries, keys };
+enum class Role { input, queries, keys, values };
 
 namespace detail {
 

@@ -38,6 +38,9 @@ template <class L, class B> concept MakesFeatures = requires(const L layer, cons
 template <class L, class B> concept EncodesHeads = requires(const L layer, const Tensor<B> x, const Tokens<B> tokens) {
   { layer.encode_heads(x, tokens) } -> std::convertible_to<Tensor<B>>;
 };
+template <class L, class B> concept EncodesValues = requires(const L layer, const Tensor<B> x, const Tokens<B> tokens) {
+  { layer.encode_values(x, tokens) } -> std::convertible_to<Tensor<B>>;
+};
 template <class L, class B> concept MakesTerms = requires(const L layer, const ScoreInputs<B> inputs) {
   { layer.score_terms(inputs) } -> std::convertible_to<Terms<B>>;
 };
@@ -51,6 +54,7 @@ constexpr Hooks callable_hooks() {
   return (EncodesInput<L, B> ? Hooks::encode_input : Hooks::none) |
          (MakesFeatures<L, B> ? Hooks::token_features : Hooks::none) |
          (EncodesHeads<L, B> ? Hooks::encode_heads : Hooks::none) |
+         (EncodesValues<L, B> ? Hooks::encode_values : Hooks::none) |
          (MakesTerms<L, B> ? Hooks::score_terms : Hooks::none);
 }
 
@@ -97,6 +101,9 @@ constexpr void explain_policy() {
                   "Tensor<Backend>&, const Tokens<Backend>&) const`");
     static_assert(agree(Hooks::encode_heads),
                   "attnpos: `hooks` and Layer disagree on `Tensor<Backend> encode_heads(const "
+                  "Tensor<Backend>&, const Tokens<Backend>&) const`");
+    static_assert(agree(Hooks::encode_values),
+                  "attnpos: `hooks` and Layer disagree on `Tensor<Backend> encode_values(const "
                   "Tensor<Backend>&, const Tokens<Backend>&) const`");
     static_assert(agree(Hooks::score_terms),
                   "attnpos: `hooks` and Layer disagree on `Terms<Backend> score_terms(const "

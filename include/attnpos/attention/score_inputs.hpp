@@ -8,7 +8,7 @@
 
 #include "attnpos/attention/hooks.hpp"
 #include "attnpos/attention/pair_maps.hpp"
-#include "attnpos/backend/attention_problem.hpp"
+
 #include "attnpos/ops/binary.hpp"
 #include "attnpos/ops/linear.hpp"
 #include "attnpos/ops/ops.hpp"

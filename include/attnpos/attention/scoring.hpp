@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -32,15 +33,11 @@ struct Scoring {
       limits = {smaller(limits.pairs, own.pairs), smaller(limits.span, own.span)};
     });
     const std::vector<Indices> blocks = cut(limits);
-    if (blocks.size() <= 1) return attend(masks(site), seen);
+    if (blocks.size() <= 1) return attend({pass.tape, workspace_of(queries), site, pass.layout}, seen);
     return attend_by_blocks(blocks, site, seen);
   }
 
  private:
-  DropoutKeys<Backend> masks(const DropoutSite& site) const {
-    return {pass.tape, workspace_of(queries), site, pass.layout};
-  }
-
   template <class Visit>
   void for_each_part(const Visit& visit) const {
     ScoreInputs<Backend> inputs{
@@ -70,26 +67,13 @@ struct Scoring {
     for_each_part([&](const EncodingPart<Backend>& part, const ScoreInputs<Backend>& inputs) {
       for (auto& term : part.score_terms(inputs)) call.terms.push_back(std::move(term));
     });
-    const auto is_rule = [](const Term<Backend>& term) { return term.data.rule != nullptr; };
+    const auto is_rule = [](const Term<Backend>& term) { return term.data.form.rule.rule != nullptr; };
     if ((pass.key_positions || pass.query_positions) &&
         std::any_of(call.terms.begin(), call.terms.end(), is_rule)) {
-      call.query_positions = in_two_parts(pass.positions_of_queries());
-      call.key_positions = in_two_parts(pass.positions_of_keys());
+      call.query_positions = pass.positions_of_queries();
+      call.key_positions = pass.positions_of_keys();
     }
     return std::move(call).run(seen);
-  }
-
-  /// Each position rounded, and then what the rounding lost.
-  Values<Backend> in_two_parts(const std::vector<double>& positions) const {
-    using Scalar = typename Backend::Scalar;
-    std::vector<Scalar> both(2 * positions.size());
-    for (std::size_t n = 0; n < positions.size(); ++n) {
-      const volatile auto rounded =
-          static_cast<Scalar>(positions[n]);  // -ffast-math may not undo the rounding
-      both[n] = rounded;
-      both[positions.size() + n] = static_cast<Scalar>(positions[n] - static_cast<double>(rounded));
-    }
-    return workspace_of(queries).upload(both.data(), 2, std::ssize(positions));
   }
 
   /// Each block's query rows. It takes from every sequence, so that threads and positions are shared.
@@ -123,53 +107,50 @@ struct Scoring {
     return blocks;
   }
 
+  Pass<Backend> pass_over(const Indices& rows) const {
+    Pass<Backend> own = pass;
+    own.layout = pass.layout.select(rows);
+    if (!pass.query_positions) return own;
+    own.query_positions.emplace();
+    for (const Index row : rows) own.query_positions->push_back((*pass.query_positions)[row]);
+    return own;
+  }
+
   Scoring only(const Indices& rows) const {
-    Scoring block = *this;
-    block.pass.layout = pass.layout.select(rows);
-    if (pass.query_positions) {
-      block.pass.query_positions.emplace();
-      for (const Index row : rows) block.pass.query_positions->push_back((*pass.query_positions)[row]);
-    }
-    block.queries = take_rows(queries, rows);
-    block.encoded_queries = take_rows(encoded_queries, rows);
-    return block;
+    return {pass_over(rows),
+            options,
+            parts,
+            features,
+            slot,
+            take_rows(queries, rows),
+            take_rows(encoded_queries, rows),
+            fresh_keys,
+            keys,
+            values};
   }
 
   Tensor<Backend> attend_by_blocks(const std::vector<Indices>& blocks, const DropoutSite& site,
                                    Seen<Backend>* seen) const {
-    auto& steps = detail_state(pass.tape.constant(queries)).recording->backward_steps;
-    const std::size_t recorded = steps.size();
+    const auto all = std::make_shared<const Scoring>(*this);
     std::vector<Tensor<Backend>> outputs;
-    std::vector<DropoutKeys<Backend>> dropouts;
-    for (const Indices& rows : blocks) {
-      const Scoring block = only(rows);
-      Seen<Backend> own;
-      outputs.push_back(
-          block.attend(dropouts.emplace_back(block.masks(site)), seen != nullptr ? &own : nullptr));
-      steps.resize(recorded);  // and with them goes all that the block computed
-      if (seen != nullptr) reveal(own, rows, *seen);
-    }
-
-    const auto stacked = result(outputs, {queries.rows(), outputs[0].cols()});
     Indices order(static_cast<std::size_t>(queries.rows()));
     Index done = 0;
-    for (std::size_t n = 0; n < blocks.size(); ++n) {
-      Backend::copy(write(stacked).row_range({done, done + outputs[n].rows()}), read(outputs[n]));
-      for (const Index row : blocks[n]) order[row] = done++;
+    for (const Indices& rows : blocks) {
+      const DropoutKeys<Backend> dropout(pass.tape, workspace_of(queries), site, pass.layout.select(rows));
+      const auto own = seen != nullptr ? std::make_shared<Seen<Backend>>() : nullptr;
+      outputs.push_back(recomputed<Backend>(detail_recording(pass.tape), [all, rows, dropout, own] {
+        return all->only(rows).attend(dropout, own.get());
+      }));
+      if (seen != nullptr) reveal(*own, rows, *seen);
+      for (const Index row : rows) order[row] = done++;
     }
-    // Each of these steps records its block anew, and the tape runs those steps before the next of these.
-    on_backward(stacked, [&steps, blocks, dropouts,
-                          all = std::make_shared<const Scoring>(*this)](const Values<Backend>& gradient) {
-      Index first = 0;
-      for (std::size_t n = 0; n < blocks.size(); first += std::ssize(blocks[n++])) {
-        steps.emplace_back([all, gradient, first, rows = blocks[n], dropout = dropouts[n]] {
-          const auto output = all->only(rows).attend(dropout, nullptr);
-          if (output.tracked())
-            Backend::copy(gradient_sum(output), gradient.view().row_range({first, first + output.rows()}));
-        });
-      }
-    });
-    return take_rows(stacked, order);
+    return take_rows(stacked(outputs), order);
+  }
+
+  /// By halves, so that many blocks are not copied many times.
+  static Tensor<Backend> stacked(std::span<const Tensor<Backend>> pieces) {
+    const std::size_t half = pieces.size() / 2;
+    return half == 0 ? pieces[0] : stack_rows(stacked(pieces.first(half)), stacked(pieces.subspan(half)));
   }
 
   void reveal(const Seen<Backend>& block, const Indices& rows, Seen<Backend>& whole) const {

@@ -29,27 +29,6 @@ ATTNPOS_HOST_DEVICE S gelu_exact_slope(S x) {
   return normal_cdf(x) + x * S(0.3989422804014327) * std::exp(-x * x / 2);
 }
 
-/// Below -exponent_limit, exp and the sigmoid are exactly 0: far beneath the precision of Scalar, and far
-/// above its subnormals, which would let masked keys leak and make the next product very slow.
-template <class Scalar>
-inline constexpr Scalar exponent_limit = sizeof(Scalar) == 4 ? 40 : 300;
-
-/// A rule's own functions reach down to the least normal number, since it may take their logarithm.
-template <class Scalar>
-inline constexpr Scalar least_exponent = sizeof(Scalar) == 4 ? -87 : -708;
-
-/// Where the exponential of a rule stops growing, just short of infinity.
-template <class Scalar>
-inline constexpr Scalar largest_exponent = sizeof(Scalar) == 4 ? 88 : 709;
-
-template <class Backend>
-struct Factor {
-  ConstView<Backend> matrix;
-  bool transposed = false;
-  Index rows() const { return transposed ? matrix.cols : matrix.rows; }
-  Index cols() const { return transposed ? matrix.rows : matrix.cols; }
-};
-
 /// out = initial + left right. `initial` may be absent, one row with stride 0, or `out` itself.
 /// If present, `right_sum` += the sum of the rows of `right`, which is then not transposed: a bias's gradient
 /// on the way to its weight's.
@@ -97,28 +76,6 @@ struct AdamJob {
 struct StepNumbers {
   double squared_gradient = 0;
   double loss = 0;
-};
-
-/// Dropout as a pure function of a row's key and a coordinate, so masks are never stored.
-template <class Backend>
-struct DropoutMask {
-  using Scalar = typename Backend::Scalar;
-
-  BasicView<const std::uint32_t, Backend> row_keys = {};  // absent: no dropout
-  std::uint32_t threshold = 0;
-  Scalar kept = 1;  // 1 / (1 - rate)
-
-  /// Wellons's two-round 32-bit mixer over a Weyl sequence.
-  ATTNPOS_HOST_DEVICE static std::uint32_t hash(std::uint32_t key, Index coordinate) {
-    std::uint32_t x = key + static_cast<std::uint32_t>(coordinate) * 0x9e3779b9U;
-    x = (x ^ (x >> 16)) * 0x7feb352dU;
-    x = (x ^ (x >> 15)) * 0x846ca68bU;
-    return x ^ (x >> 16);
-  }
-
-  ATTNPOS_HOST_DEVICE Scalar factor(std::uint32_t key, Index coordinate) const {
-    return hash(key, coordinate) >= threshold ? kept : Scalar{0};
-  }
 };
 
 }  // namespace detail

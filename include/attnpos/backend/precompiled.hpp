@@ -29,6 +29,14 @@
 #define ATTNPOS_PRECOMPILE ATTNPOS_DECLARE_PRECOMPILED
 #endif
 
+// For a rule, given the arguments of its BoundRule.
+#define ATTNPOS_SWEEP(PREFIX, B, ...)                                          \
+  PREFIX void detail::Engine<B>::sweep<detail::rules::BoundRule<__VA_ARGS__>>( \
+      const void*, const detail::RuleCalls<B::Scalar>&)
+#define ATTNPOS_TILES(PREFIX, B, ...)                                                 \
+  PREFIX const char* detail::Engine<B>::tiles<detail::rules::BoundRule<__VA_ARGS__>>( \
+      const void*, const detail::gpu::TileLaunch&)
+
 #define ATTNPOS_ONE_CLASS(PREFIX, B, Name) PREFIX class Name<B>
 #define ATTNPOS_ONE_STRUCT(PREFIX, B, Name) PREFIX struct Name<B>
 #define ATTNPOS_PRECOMPILE_CLASS(Name) ATTNPOS_PRECOMPILE(ATTNPOS_ONE_CLASS, Name)

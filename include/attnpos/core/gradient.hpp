@@ -111,4 +111,18 @@ void add_gradient(const Tensor<Backend>& x, const Values<Backend>& contribution)
   Backend::add(update.out, update.earlier.view(), contribution.view());
 }
 
+/// `compute()`, with nothing of it kept for the backward pass: it runs again when its gradient arrives.
+template <class Backend>
+Tensor<Backend> recomputed(Recording<Backend>& recording, const std::function<Tensor<Backend>()>& compute) {
+  const std::size_t before = recording.backward_steps.size();
+  auto y = compute();
+  recording.backward_steps.resize(before);
+  on_backward(y, [&recording, compute](const Values<Backend>& gradient) {
+    const std::size_t left = recording.backward_steps.size();
+    add_gradient(compute(), gradient);
+    recording.run_back_to(left);
+  });
+  return y;
+}
+
 }  // namespace attnpos::detail

@@ -40,47 +40,74 @@ inline Initializer spread(double first, double last, Index columns) {
 
 }  // namespace init
 
+template <class Backend>
+class Scope;
+
 /// A handle to a named, learned matrix. Its gradients live on a tape, so a forward and a backward pass
 /// leave the model untouched.
 template <class Backend>
 class Parameter {
  public:
   Parameter() = default;
-  Parameter(std::string name, Tensor<Backend> value) : name_(std::move(name)), value_(std::move(value)) {
-    detail::TensorState<Backend> state = detail_state(value_);
+  Parameter(std::string name, const Tensor<Backend>& value) : name_(std::move(name)) {
+    detail::TensorState<Backend> state = detail_state(value);
     if (!state.revision) state.revision = std::make_shared<detail::Revision>(detail::Revision{name_, {}});
-    value_ = Tensor<Backend>(std::move(state));
+    value_ = std::make_shared<Tensor<Backend>>(std::move(state));
+  }
+  Parameter(const Parameter& other) : name_(other.name_), value_(other.value_) {}
+
+  /// Assigned to a model's own entry, as `parameters().at(name)` gives it, the model's layers use `other`'s
+  /// memory from then on, and its trainers write there.
+  [[gnu::noinline]] Parameter& operator=(
+      const Parameter& other) {  // NOLINT(bugprone-unhandled-self-assignment)
+    if (!listed_) {
+      name_ = other.name_;
+      value_ = other.value_;
+    } else if (value_ != other.value_) {
+      const detail::TensorState<Backend>&own = detail_state(value()), &given = detail_state(other.value());
+      require(other.shape() == shape() && given.values.stride == shape().cols, "parameter ", name_, " is ",
+              shape(), " without gaps, but was given ", other.shape(), " with a stride of ",
+              given.values.stride);
+      require(given.revision->of_model != own.revision->of_model, "parameter ", name_,
+              " cannot share the memory of ", other.name_, ", in the same model");
+      own.revision->advance();
+      *value_ = Tensor<Backend>(detail::TensorState<Backend>{given.values, {}, {}, own.revision});
+    }
+    return *this;
   }
 
-  explicit operator bool() const { return static_cast<bool>(value_); }
+  explicit operator bool() const { return static_cast<bool>(value()); }
   const std::string& name() const { return name_; }
-  Shape shape() const { return value_.shape(); }
+  Shape shape() const { return value().shape(); }
 
   /// The values as a constant. To differentiate through them, use `Tape::use`.
-  const Tensor<Backend>& value() const { return value_; }
+  const Tensor<Backend>& value() const {
+    static const Tensor<Backend> absent;
+    return value_ ? *value_ : absent;
+  }
 
   /// A frozen parameter is a constant to every tape: it gets no gradient and no optimiser state.
   void freeze(bool frozen = true) {
     require(static_cast<bool>(*this), "an absent parameter cannot be frozen");
-    detail_state(value_).revision->frozen = frozen;
+    detail_state(value()).revision->frozen = frozen;
   }
-  bool frozen() const { return *this && detail_state(value_).revision->frozen == true; }
+  bool frozen() const { return *this && detail_state(value()).revision->frozen == true; }
 
   template <class Derived>
   void assign(const Eigen::DenseBase<Derived>& matrix) {
     const Shape given{matrix.rows(), matrix.cols()};
     require(given == shape(), "parameter ", name_, " is ", shape(), ", but was given ", given);
     const Tensor<Backend> source(matrix);
-    Backend::copy(detail::revise(value_), detail::read(source));
+    Backend::copy(detail::revise(value()), detail::read(source));
   }
 
  private:
-  std::string name_;
-  Tensor<Backend> value_;
-};
+  friend class Scope<Backend>;
 
-template <class Backend>
-class Scope;
+  std::string name_;
+  std::shared_ptr<Tensor<Backend>> value_;
+  bool listed_ = false;  // this handle is the entry in its model
+};
 
 /// A parameter's first values row by row, as from a file, or none to leave it to its initializer.
 template <class Backend>
@@ -286,7 +313,9 @@ Parameter<Backend> Scope<Backend>::parameter(const std::string& name, Shape shap
       {},
       {},
       std::make_shared<detail::Revision>(detail::Revision{full, store_->changes})});
-  return store_->by_name.try_emplace(full, full, value).first->second;
+  Parameter<Backend>& entry = store_->by_name.try_emplace(full, full, value).first->second;
+  entry.listed_ = true;
+  return entry;
 }
 
 }  // namespace attnpos

@@ -28,8 +28,10 @@ class Tape {
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
   [[gnu::noinline]] ~Tape() {
+    constexpr std::size_t most_idle = std::size_t{256} << 20;  // for the next call of a model
     recording_->forget();
     recording_->open = false;
+    Backend::host_memory ? recording_->workspace.settle(most_idle) : recording_->workspace.settle();
   }
 
   bool records() const { return gradients_ == Gradients::on; }
@@ -37,6 +39,8 @@ class Tape {
   friend const detail::Workspace<Backend>& detail_workspace(const Tape& tape) {
     return tape.recording_->workspace;
   }
+
+  friend detail::Recording<Backend>& detail_recording(const Tape& tape) { return *tape.recording_; }
 
   /// The parameter as a tensor of this tape. An absent one gives an absent tensor, and a frozen one a
   /// constant.
@@ -81,16 +85,10 @@ class Tape {
     require(gradient.shape() == output.shape(), "backward: the output is ", output.shape(),
             ", but its gradient is ", gradient.shape());
     require_unchanged_since(detail_state(output).first_step);
-    auto& steps = recording_->backward_steps;
-    require(!steps.empty(), "backward: nothing is recorded; each forward pass allows one backward pass");
+    require(!recording_->backward_steps.empty(),
+            "backward: nothing is recorded; each forward pass allows one backward pass");
     detail::add_gradient(output, compact(detail_state(gradient).values));
-    while (!steps.empty()) {
-      // A step may record more of them, to compute something again.
-      const auto step = std::move(steps.back());
-      steps.pop_back();
-      ++recording_->forgotten;
-      step();
-    }
+    recording_->run_back_to(0);
     recording_->forget();
   }
 
@@ -139,6 +137,7 @@ class Tape {
                   [&](const auto& entry) { return drop_gradient(detail_state(entry.second).gradient); });
     std::erase_if(variables_, [&](const auto& weak) { return drop_gradient(weak.lock()); });
     dropout_.reset();
+    recording_->workspace.settle();
   }
 
  private:

@@ -64,6 +64,15 @@ struct Recording {
   bool open = true;         // false once the tape is gone
 
   Index next_step() const { return forgotten + std::ssize(backward_steps); }
+  /// Runs and forgets the latest steps, until `count` are left.
+  void run_back_to(std::size_t count) {
+    while (backward_steps.size() > count) {
+      const auto step = std::move(backward_steps.back());
+      backward_steps.pop_back();
+      ++forgotten;
+      step();
+    }
+  }
   void forget() {
     forgotten = next_step();
     backward_steps.clear();

@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "attnpos/core/config.hpp"
+#include "attnpos/core/index.hpp"
 
 namespace attnpos::detail {
 
@@ -32,6 +32,12 @@ struct BasicView {
   }
 };
 
+/// Of a backend that may be only declared.
+template <template <class> class Backend, class S>
+S scalar_of(const Backend<S>*);
+template <class Backend>
+using ScalarOf = decltype(scalar_of(static_cast<const Backend*>(nullptr)));
+
 template <class Backend>
 using View = BasicView<typename Backend::Scalar, Backend>;
 template <class Backend>
@@ -39,5 +45,14 @@ using ConstView = BasicView<const typename Backend::Scalar, Backend>;
 /// One row of indices.
 template <class Backend>
 using IndexView = BasicView<const Index, Backend>;
+
+/// One side of a matrix product.
+template <class Backend>
+struct Factor {
+  BasicView<const ScalarOf<Backend>, Backend> matrix;
+  bool transposed = false;
+  Index rows() const { return transposed ? matrix.cols : matrix.rows; }
+  Index cols() const { return transposed ? matrix.rows : matrix.cols; }
+};
 
 }  // namespace attnpos::detail

@@ -35,6 +35,7 @@ class Pool {
   struct Block {
     void* address;
     std::size_t bytes;
+    Index round = 0;  // in which it was given back
   };
 
   Pool() = default;
@@ -67,7 +68,22 @@ class Pool {
   /// Of equal blocks the latest comes first: it is likeliest to be in cache.
   void give_back(Block block) noexcept {
     const std::lock_guard lock(mutex_);
+    block.round = round_;
     free_.insert(first_at_least(block.bytes), block);
+  }
+
+  /// Ends a step or a call. Blocks that many of those have not needed go back to the system, and so do the
+  /// largest beyond `most_idle` bytes.
+  void settle(std::size_t most_idle) noexcept {
+    constexpr Index patience = 64;
+    const std::lock_guard lock(mutex_);
+    ++round_;
+    std::size_t idle = 0;
+    blocks_ -= std::erase_if(free_, [&](const Block& block) {
+      const bool stays = round_ - block.round <= patience && (idle += block.bytes) <= most_idle;
+      if (!stays) Backend::release(block.address);
+      return !stays;
+    });
   }
 
  private:
@@ -80,6 +96,7 @@ class Pool {
   std::mutex mutex_;
   std::vector<Block> free_;  // ascending in size
   std::size_t blocks_ = 0;
+  Index round_ = 0;
 };
 
 /// Where buffers come from: a pool, or by default the backend itself. Buffers may outlive it.
@@ -103,6 +120,10 @@ class Workspace {
     if (!workspace.pool_) workspace = pooled();
     common = workspace.pool_;
     return workspace;
+  }
+
+  void settle(std::size_t most_idle = ~std::size_t{0}) const noexcept {
+    if (pool_) pool_->settle(most_idle);
   }
 
   /// The contents are undefined.

@@ -56,12 +56,14 @@ struct CoPE {
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
       const double scale = scaled ? in.scale : 1;
-      if (in.attention.causal) return {counted_table(in.queries, in.use(table), scale, this->gate_keys(in))};
+
       const TwoWayCopeRule rule{static_cast<double>(table.shape().rows - 1) / 2};
       const auto z = query_curve(in.queries, in.use(table), scale);
       if constexpr (std::is_same_v<GateSource, KeyGates>) {
-        return {score_rule(rule, z)};
+        return {in.attention.causal ? counted_table(in.queries, in.use(table), scale) : score_rule(rule, z)};
       } else {
+        if (in.attention.causal)
+          return {counted_table(in.queries, in.use(table), scale, this->gate_keys(in))};
         return {score_rule(rule, z, pair_product(in.queries, this->gate_keys(in), in.scale))};
       }
     }

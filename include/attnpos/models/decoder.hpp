@@ -14,24 +14,14 @@ namespace attnpos {
 
 struct DecoderOptions {
   Index vocabulary = 0;
-  Index width = 0;
-  Index layers = 1;
-  Index heads = 1;
+  ATTNPOS_SIZE_OPTIONS(ATTNPOS_FIELD)
   Index kv_heads = 0;   // 0: as many as `heads`
   Index mlp_width = 0;  // 0: 4 * width
   Index window = 0;
   std::optional<double> score_scale = {};
-  Norm norm = Norm::pre;
-  Activation activation = Activation::gelu;
+  ATTNPOS_FORM_OPTIONS(ATTNPOS_FIELD)
   bool tied_embeddings = true;
-  double dropout = 0;  // of the embeddings and of each branch's output
-  double attention_dropout = 0;
-  std::uint64_t seed = 0;
-  bool rms_norm = false;  // this and the next four: as in TransformerOptions
-  double norm_epsilon = 1e-5;
-  bool gated_mlp = false;
-  bool query_key_norm = false;
-  bool bias = true;
+  ATTNPOS_BLOCK_OPTIONS(ATTNPOS_FIELD)
   /// What a pretrained model's files name as the start and the ends of a text. Only saving reads them.
   std::optional<Index> begin_token = {};
   std::optional<Indices> end_tokens = {};
@@ -56,24 +46,13 @@ class Decoder {
   Decoder(const Scope<Backend>& scope, const DecoderOptions& o, const Encoding& encoding = {})
       : options_(o),
         body_(scope,
-              {.width = o.width,
-               .layers = o.layers,
-               .heads = o.heads,
-               .kv_heads = o.kv_heads,
-               .head_size = o.head_size,
-               .mlp_width = o.mlp_width,
-               .window = o.window,
-               .score_scale = o.score_scale,
-               .norm = o.norm,
-               .activation = o.activation,
-               .dropout = o.dropout,
-               .attention_dropout = o.attention_dropout,
-               .rms_norm = o.rms_norm,
-               .norm_epsilon = o.norm_epsilon,
-               .gated_mlp = o.gated_mlp,
-               .query_key_norm = o.query_key_norm,
-               .bias = o.bias,
-               .mlp_bias = o.mlp_bias},
+              TransformerOptions{.kv_heads = o.kv_heads,
+                                 .head_size = o.head_size,
+                                 .mlp_width = o.mlp_width,
+                                 .window = o.window,
+                                 .score_scale = o.score_scale,
+                                 .mlp_bias = o.mlp_bias}
+                  .with_those_of(o),
               encoding),
         embedding_(scope.child("embedding"), o.vocabulary, o.width),
         unembedding_(scope.child(o.tied_embeddings ? "embedding" : "unembedding"), o.vocabulary, o.width) {

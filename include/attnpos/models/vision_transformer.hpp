@@ -26,21 +26,11 @@ struct VisionOptions {
   ImageShape image = {};
   Index patch = 4;  // its side; zeros fill patches that reach over the right or lower edge
   Index classes = 0;
-  Index width = 0;
-  Index layers = 1;
-  Index heads = 1;
+  ATTNPOS_SIZE_OPTIONS(ATTNPOS_FIELD)
   Index mlp_width = 0;  // 0: 4 * width
   Pooling pooling = Pooling::mean;
-  Norm norm = Norm::pre;
-  Activation activation = Activation::gelu;
-  double dropout = 0;
-  double attention_dropout = 0;
-  std::uint64_t seed = 0;
-  bool rms_norm = false;  // this and the next four: as in TransformerOptions
-  double norm_epsilon = 1e-5;
-  bool gated_mlp = false;
-  bool query_key_norm = false;
-  bool bias = true;
+  ATTNPOS_FORM_OPTIONS(ATTNPOS_FIELD)
+  ATTNPOS_BLOCK_OPTIONS(ATTNPOS_FIELD)
 
   Grid grid() const {
     require(patch > 0 && image.height > 0 && image.width > 0 && image.channels > 0,
@@ -69,21 +59,7 @@ class VisionTransformer {
       : options_(o),
         grid_(o.grid()),
         body_(scope,
-              {.width = o.width,
-               .layers = o.layers,
-               .heads = o.heads,
-               .mlp_width = o.mlp_width,
-               .causal = false,
-               .grid = grid_,
-               .norm = o.norm,
-               .activation = o.activation,
-               .dropout = o.dropout,
-               .attention_dropout = o.attention_dropout,
-               .rms_norm = o.rms_norm,
-               .norm_epsilon = o.norm_epsilon,
-               .gated_mlp = o.gated_mlp,
-               .query_key_norm = o.query_key_norm,
-               .bias = o.bias},
+              TransformerOptions{.mlp_width = o.mlp_width, .causal = false, .grid = grid_}.with_those_of(o),
               encoding),
         embedding_(scope.child("patch_embedding"), {o.patch * o.patch * o.image.channels, o.width}),
         classifier_(scope.child("classifier"), {o.width, o.classes}) {

@@ -5,12 +5,11 @@
 #include <utility>
 #include <vector>
 
-#include "attnpos/backend/attention_problem.hpp"
 #include "attnpos/ops/binary.hpp"
 #include "attnpos/ops/broadcast.hpp"
 #include "attnpos/ops/dropout.hpp"
 #include "attnpos/ops/linear.hpp"
-#include "attnpos/ops/term_checks.hpp"
+#include "attnpos/ops/lowering.hpp"
 
 namespace attnpos::detail {
 
@@ -20,9 +19,13 @@ struct Seen {
   Values<Backend> weights, gates, positions;
 };
 
-/// softmax(scale q k^T + terms) v over a layout, as one differentiable operation.
+/// softmax(scale q k^T + terms) v over a layout, as one differentiable operation: the tape's client of
+/// kernel.hpp.
 template <class Backend>
 struct FusedAttention {
+  /// Of short sequences the weights are kept for the backward pass, if they fit in this.
+  static constexpr std::size_t most_saved_bytes = std::size_t{32} << 20;
+
   Layout layout;
   Index heads;
   Index head_size;
@@ -31,193 +34,166 @@ struct FusedAttention {
   Tensor<Backend> queries, keys, values;
   Terms<Backend> terms;
   DropoutKeys<Backend> dropout;
-  Values<Backend> query_positions = {}, key_positions = {};  // for rules, as in RuleTerm
+  std::vector<double> query_positions = {}, key_positions = {};  // for rules, if they are not the places
 
   Tensor<Backend> run(Seen<Backend>* seen) && {
     prepare_terms();
     std::vector<Tensor<Backend>> inputs{queries, keys, values};
-    for (const auto& [term] : terms) {
-      inputs.insert(inputs.end(), {term.table, term.queries, term.second});
-      for (const auto& input : term.inputs) inputs.insert(inputs.end(), {input.first, input.second});
-    }
+    for (const auto& [term] : terms) inputs.insert(inputs.end(), term.tensors.begin(), term.tensors.end());
     auto output = result(inputs, {queries.rows(), heads * head_size});
     const auto workspace = workspace_of(output);
-    Lowering forward{*this, workspace, false, seen};
-    AttentionProblem<Backend> problem = forward.problem();
-    const Index notes = output.tracked() ? Backend::worth_saving(problem) : 0;
-    const auto saved = notes > 0 ? workspace.allocate(1, notes) : Values<Backend>{};
-    problem.saved = saved.view();
-    Backend::attend(workspace, problem, write(output));
-    on_backward(output, [call = std::move(*this), workspace, saved](const Values<Backend>& gradient) {
-      Lowering backward{call, workspace, true, nullptr};
-      AttentionProblem<Backend> again = backward.problem();
-      again.saved = saved.view();
-      Backend::attend_backward(workspace, again, gradient.view());
+    Lowering<Backend> lowered = lower(workspace, false);
+    if (seen != nullptr) reveal(lowered, workspace, *seen);
+
+    const kernel::Context context = Backend::kernel_context();
+    const kernel::Sizes sizes = kernel::plan(
+        lowered.problem, context, output.tracked() ? kernel::Pass::backward : kernel::Pass::forward);
+    Backend::note_plan(sizes);
+    const Room saved(workspace, !output.tracked()                      ? 0
+                                : sizes.most_saved <= most_saved_bytes ? sizes.most_saved
+                                                                       : sizes.saved);
+    const Room scratch(workspace, sizes.scratch);
+    kernel::forward(lowered.problem, lowered.by_token(write(output), head_size), saved.bytes(),
+                    scratch.in(context));
+    if (seen != nullptr) cap_positions(lowered.problem, *seen);
+
+    on_backward(output, [call = std::move(*this), y = detail_state(output).values, workspace, context, saved,
+                         sizes](const Values<Backend>& dy) {
+      const Lowering<Backend> again = call.lower(workspace, true);
+      const Room room(workspace, sizes.scratch);
+      kernel::backward(again.problem, again.by_token(y.view(), call.head_size),
+                       again.by_token(dy.view(), call.head_size), saved.bytes(), again.gradients,
+                       room.in(context));
     });
     return output;
   }
 
  private:
-  /// The walk makes the scores, then terms add to them, and then the other rules follow as they are listed.
-  static int stage(const TermData<Backend>& term) {
-    if (term.kind == TermKind::walk) return 0;
-    if (term.kind == TermKind::sink || term.kind == TermKind::leftover) return 3;
-    return term.rule && !term.rule->additive ? 2 : 1;
+  struct Room {
+    Buffer<std::byte, Backend> buffer;
+
+    Room(const Workspace<Backend>& workspace, std::size_t count) {
+      if (count > 0) buffer = workspace.template allocate<std::byte>(1, static_cast<Index>(count));
+    }
+    kernel::Bytes bytes() const { return {buffer.data(), static_cast<std::size_t>(buffer.size())}; }
+    /// As the scratch, on the thread's present stream.
+    kernel::Context in(kernel::Context context) const {
+      context.scratch = bytes();
+      context.stream = Backend::kernel_context().stream;
+      return context;
+    }
+  };
+
+  Lowering<Backend> lower(const Workspace<Backend>& workspace, bool backward) const {
+    Lowering<Backend> lowered(layout, heads, head_size, workspace, backward);
+    kernel::ProblemOn<Backend>& problem = lowered.problem;
+    lowered.gradients.queries =
+        lowered.place(problem.queries, "attention", "queries", queries, Per::query, 0);
+    lowered.gradients.keys =
+        lowered.place(problem.keys, "attention", "keys", keys, Per::key, problem.queries.shape.size);
+    lowered.gradients.values =
+        lowered.place(problem.values, "attention", "values", values, Per::key, head_size);
+    problem.causal = mask.causal;
+    problem.window = mask.window;
+    problem.scale = scale;
+    if (dropout.keys) problem.dropout = {dropout.rate, {dropout.keys.data(), dropout.keys.size()}};
+    problem.query_positions = lowered.list(query_positions);
+    problem.key_positions = lowered.list(key_positions);
+    for (const auto& [term] : terms) lowered.add(term);
+    return lowered;
   }
 
-  /// Checks the terms, puts them in order, and does with ordinary operations what needs no kernel.
+  /// Of several counting terms, the first is the one seen.
+  void reveal(Lowering<Backend>& lowered, const Workspace<Backend>& workspace, Seen<Backend>& seen) const {
+    const auto window = [&](Values<Backend>& to) {
+      return lowered.by_pair(to = workspace.zeros(heads * layout.query_rows(), layout.most_keys()));
+    };
+    lowered.problem.weights = window(seen.weights);
+    const auto counting =
+        std::find_if(terms.begin(), terms.end(), [](const Term<Backend>& term) { return term.data.counts; });
+    for (kernel::Term<Backend>& term : lowered.problem.terms) {
+      if (counting == terms.end() || seen.gates || term.rule.rule != counting->data.form.rule.rule) continue;
+      term.steps = window(seen.gates);
+      term.sums = window(seen.positions);
+    }
+  }
+
+  static void cap_positions(const kernel::ProblemOn<Backend>& problem, Seen<Backend>& seen) {
+    for (const kernel::Term<Backend>& term : problem.terms) {
+      if (!term.sums || term.inputs[0].kind != InputKind::query_curve) continue;
+      const auto capped = minimum(constant<Backend>(seen.positions),
+                                  static_cast<double>(term.inputs[0].second.shape.tokens - 1));
+      seen.positions = detail_state(capped).values;
+    }
+  }
+
+  /// Puts the terms that only add before the other rules, and does with ordinary operations what needs no
+  /// kernel.
   void prepare_terms() {
-    const TermChecks<Backend> check{layout,          heads,        head_size,     mask.causal,
-                                    queries.shape(), keys.shape(), values.shape()};
+    const auto count = [&](TermRole role) {
+      return std::count_if(terms.begin(), terms.end(),
+                           [&](const Term<Backend>& term) { return term.data.role == role; });
+    };
+    const Index walks = count(TermRole::walk);
+    require(walks <= 1 && count(TermRole::sink) <= 1,
+            "attention takes one rank_one_walk and one sink_logit at most, got ", walks, " and ",
+            count(TermRole::sink));
     Terms<Backend> ordered;
-    Index walks = 0;
-    Index sinks = 0;
-    for (int next = 0; next <= 3; ++next) {
+    std::size_t leftover = 0;  // its place in `ordered`, plus one
+    for (const bool adding : {true, false}) {
       for (auto& [term] : terms) {
-        if (stage(term) != next) continue;
-        check(term);
-        walks += term.kind == TermKind::walk ? 1 : 0;
-        sinks += term.kind == TermKind::sink ? 1 : 0;
-        if (term.kind == TermKind::factors) {
-          require(walks == 0 || term.second.cols() <= 1,
+        if (adding != (!term.form.rule.rule || term.form.rule.additive)) continue;
+        require(mask.causal || !term.causal_only, term.name,
+                " is defined for causal attention only, but causal is false");
+        if (term.role == TermRole::factors) {
+          require(walks == 0 || term.tensors[1].cols() <= 1,
                   "content_factors on the keys' channels (xpos) cannot go with rank_one_walk (path): the "
-                  "walk mixes "
-                  "the channels, so the scores would depend on how the factors are split");
-          queries = scaled(queries, term.table);
-          keys = scaled(keys, term.second);
+                  "walk mixes the channels, so the scores would depend on how the factors are split");
+          queries = scaled("queries", queries, term.tensors[0]);
+          keys = scaled("keys", keys, term.tensors[1]);
+        } else if (term.role == TermRole::leftover && leftover > 0) {
+          ordered[leftover - 1].data.tensors[0] = ordered[leftover - 1].data.tensors[0] + term.tensors[0];
         } else {
-          ordered.push_back({term.kind == TermKind::key_table ? with_products(term) : term});
+          ordered.push_back({term.form.kind == TermKind::key_table ? with_products(term) : term});
+          if (term.role == TermRole::leftover) leftover = ordered.size();
         }
       }
     }
     terms = std::move(ordered);
-    require(walks <= 1 && sinks <= 1, "attention takes one rank_one_walk and one sink_logit at most, got ",
-            walks, " and ", sinks);
-    require(sinks == 0 || weights() == Weights::softmax,
-            "sink_logit needs a softmax, but a rule has Weights::exp");
   }
 
-  Weights weights() const {
-    const auto exponential = [](const Term<Backend>& term) {
-      return term.data.rule && term.data.rule->weights == Weights::exp;
-    };
-    return std::any_of(terms.begin(), terms.end(), exponential) ? Weights::exp : Weights::softmax;
-  }
-
-  static Tensor<Backend> scaled(const Tensor<Backend>& x, const Tensor<Backend>& factor) {
+  Tensor<Backend> scaled(const char* name, const Tensor<Backend>& x, const Tensor<Backend>& factor) const {
     if (!factor) return x;
+    const Index size = queries.cols() / heads;
+    require(factor.rows() == x.rows() &&
+                (factor.cols() == 1 || factor.cols() == size || factor.cols() == x.cols()),
+            "content_factors: the ", name, " are ", x.shape(), " in heads of ", size,
+            ", but their factor is ", factor.shape());
     return x *
            (factor.cols() == 1 ? factor : repeat_columns(factor, x.cols() / factor.cols(), factor.cols()));
   }
 
   /// A key_table with each key's products in place of the table: [key rows, heads * the rows in use].
   TermData<Backend> with_products(const TermData<Backend>& term) const {
+    const Tensor<Backend>&own_keys = term.tensors[0], &table = term.tensors[1];
+    require(own_keys && own_keys.shape() == values.shape(), "key_table: the keys must be ", values.shape(),
+            ", got ", own_keys.shape());
+    require(table.cols() == head_size || table.cols() == heads * head_size, "key_table: the table needs ",
+            head_size, " columns, or ", heads * head_size, " for ", heads, " heads; got ", table.cols());
     PairMap map = *term.pairs;
     const Index first = *std::min_element(map.rows.begin(), map.rows.end());
     const Index count = *std::max_element(map.rows.begin(), map.rows.end()) + 1 - first;
     for (Index& row : map.rows) row -= first;
-    const Index sets = term.table.cols() / head_size;
+    const Index sets = table.cols() / head_size;
     Indices channels;
     for (Index n = 0; n < head_size * heads; ++n)
       channels.push_back(n % heads % sets * head_size + n / heads);
-    const auto used = transpose(slice(term.table, first, 0, {count, term.table.cols()}) * term.scale);
-    const auto by_head = repeat_columns(term.second, heads * head_size / term.second.cols(), head_size);
-    return {.table = linear(by_head, reshape(take_rows(used, channels), {head_size, heads * count}),
-                            Tensor<Backend>{}, heads),
-            .pairs = std::make_shared<const PairMap>(std::move(map)),
-            .kind = term.kind,
-            .kernel = term.kernel};
+    const auto used = transpose(slice(table, first, 0, {count, table.cols()}));
+    const auto by_head = repeat_columns(own_keys, heads * head_size / own_keys.cols(), head_size);
+    const auto products = linear(by_head, reshape(take_rows(used, channels), {head_size, heads * count}),
+                                 Tensor<Backend>{}, heads);
+    return {term.name, {products}, term.form, term.role, std::make_shared<const PairMap>(std::move(map))};
   }
-
-  /// Turns tensors into a backend's views, and owns what they need for one pass.
-  struct Lowering {
-    const FusedAttention& call;
-    Workspace<Backend> workspace;
-    bool backward;
-    Seen<Backend>* seen;
-    std::vector<std::shared_ptr<void>> memory = {};
-
-    AttentionProblem<Backend> problem() {
-      AttentionProblem<Backend> lowered{&call.layout,
-                                        call.heads,
-                                        call.head_size,
-                                        call.mask,
-                                        scalar(call.scale),
-                                        operand(call.queries),
-                                        operand(call.keys),
-                                        operand(call.values),
-                                        {},
-                                        call.dropout.mask(),
-                                        window(&Seen<Backend>::weights)};
-      lowered.weights = call.weights();
-      for (const auto& [term] : call.terms) {
-        if (term.kind == TermKind::sink) {
-          lowered.sink = operand(term.table);
-        } else {
-          lowered.terms.push_back(lower(term));
-          lowered.term_kernels.push_back(term.kernel);
-        }
-      }
-      return lowered;
-    }
-
-    KernelTerm<Backend> lower(const TermData<Backend>& term) {
-      if (term.rule) {
-        RuleTerm<Backend> rule{term.rule.get(), {}, call.query_positions.view(), call.key_positions.view()};
-        for (const auto& input : term.inputs)
-          rule.inputs.push_back(
-              {input.kind, operand(input.first), operand(input.second), scalar(input.scale)});
-        return rule;
-      }
-      const Operand<Backend> table = operand(term.table);
-      if (term.kind == TermKind::walk) return WalkTerm<Backend>{table, operand(term.second)};
-      if (term.kind == TermKind::leftover) return LeftoverTerm<Backend>{table};
-      if (term.kind == TermKind::span_sum) return SpanTerm<Backend>{table};
-      if (term.pairs) {
-        const PairCodes<Backend> codes{keep(workspace.upload(term.pairs->query_codes)),
-                                       keep(workspace.upload(term.pairs->key_codes)), term.pairs->by_row};
-        if (term.kind == TermKind::key_table)
-          return KeyTerm<Backend>{table, codes, keep(workspace.upload(term.pairs->rows))};
-        if (term.kind == TermKind::pair_table) return PairTerm<Backend>{table, codes};
-        return QueryTerm<Backend>{operand(term.queries),
-                                  table,
-                                  operand(term.second),
-                                  codes,
-                                  keep(workspace.upload(term.pairs->rows)),
-                                  scalar(term.scale)};
-      }
-      const bool slope = term.kind == TermKind::counted_slope;
-      return CountTerm<Backend>{operand(term.queries),
-                                operand(term.second),
-                                slope ? Operand<Backend>{} : table,
-                                slope ? table : Operand<Backend>{},
-                                scalar(term.scale),
-                                window(&Seen<Backend>::gates),
-                                window(&Seen<Backend>::positions)};
-    }
-
-    /// Kernels write every gradient; that of a constant is thrown away.
-    Operand<Backend> operand(const Tensor<Backend>& x) {
-      if (!x || !backward) return {read(x), {}};
-      return {read(x), x.tracked() ? gradient_sum(x) : keep(workspace.zeros(x.rows(), x.cols())),
-              x.tracked()};
-    }
-
-    /// Of several counting terms, the first is the one seen.
-    View<Backend> window(Values<Backend> Seen<Backend>::*which) {
-      if (seen == nullptr || seen->*which) return {};
-      return (seen->*which = workspace.zeros(call.heads * call.layout.query_rows(), call.layout.most_keys()))
-          .view();
-    }
-
-    template <class T>
-    BasicView<T, Backend> keep(const Buffer<T, Backend>& buffer) {
-      memory.push_back(buffer.memory);
-      return buffer.view();
-    }
-
-    static auto scalar(double x) { return static_cast<typename Backend::Scalar>(x); }
-  };
 };
 
 }  // namespace attnpos::detail

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "attnpos/backend/arguments.hpp"
 #include "attnpos/core/layout.hpp"
 #include "attnpos/core/tape.hpp"
+#include "attnpos/kernel/sequences.hpp"
 
 namespace attnpos {
 
@@ -53,15 +53,12 @@ struct DropoutKeys {
     keys = workspace.upload(host);
   }
 
-  DropoutMask<Backend> mask() const {
-    return {keys.view(), static_cast<std::uint32_t>(rate * 0x1p32),
-            static_cast<typename Backend::Scalar>(1 / (1 - rate))};
-  }
+  DropoutMask<typename Backend::Scalar> mask() const { return {keys.data(), rate}; }
 };
 
 template <class Backend>
 struct Drop {
-  DropoutMask<Backend> mask;
+  DropoutMask<typename Backend::Scalar> mask;
   View<Backend> out;
   ConstView<Backend> x;
   ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const {

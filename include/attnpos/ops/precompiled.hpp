@@ -16,7 +16,7 @@
 #include "attnpos/ops/score_rule.hpp"
 #include "attnpos/ops/select.hpp"
 #include "attnpos/ops/softmax.hpp"
-#include "attnpos/ops/terms.hpp"
+#include "attnpos/ops/sums.hpp"
 #include "attnpos/ops/unary.hpp"
 
 // The operations that attnpos::kernels holds, and their element functions. The project's CUDA programs cannot

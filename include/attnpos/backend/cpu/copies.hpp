@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attnpos/backend/cpu/elementwise.hpp"
-#include "attnpos/backend/cpu/tile.hpp"
+#include "attnpos/kernel/cpu/tile.hpp"
 
 // Whole matrices, moved by all threads.
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {

@@ -8,30 +8,15 @@
 #include <string_view>
 #include <type_traits>
 
-#include "attnpos/backend/attention_problem.hpp"
+#include "attnpos/backend/arguments.hpp"
 #include "attnpos/backend/cpu/huge_pages.hpp"
-#include "attnpos/backend/cpu/instruction_set.hpp"
 #include "attnpos/core/workspace.hpp"
+#include "attnpos/kernel/cpu/instruction_set.hpp"
+#include "attnpos/kernel/problem.hpp"
 
 namespace attnpos {
 namespace detail {
 inline std::atomic<int> thread_limit{0};
-
-/// Refers to a function, so that the sharing of work is compiled once and not for each kernel.
-template <class... Arguments>
-class Callback {
- public:
-  template <class Body>
-  Callback(const Body& body)
-      : body_(&body),
-        call_([](const void* of, Arguments... arguments) { (*static_cast<const Body*>(of))(arguments...); }) {
-  }
-  void operator()(Arguments... arguments) const { call_(body_, arguments...); }
-
- private:
-  const void* body_;
-  void (*call_)(const void*, Arguments...);
-};
 }  // namespace detail
 
 /// Limits the threads of each CPU operation in this process; 0 leaves the number to OpenMP.
@@ -44,7 +29,7 @@ inline void set_threads(int count) {
 inline namespace ATTNPOS_CPU_NAMESPACE {
 
 /// The CPU backend. Its members are the seam that every backend fills; they are not for users.
-template <class S = float>
+template <class S>
 struct Cpu {
   static_assert(std::is_same_v<S, float> || std::is_same_v<S, double>,
                 "attnpos: Cpu<Scalar> takes float or double");
@@ -102,18 +87,9 @@ struct Cpu {
                             IndexView targets);
   static void adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square);
 
-  /// Runs a score rule, for `attend`.
-  template <class Bound>
-  static void sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls);
-
-  template <detail::TermKind Kind>
-  static detail::TermKernel term_kernel();
-
-  /// How many numbers of `AttentionProblem::saved` would save work; perhaps 0.
-  static Index worth_saving(const detail::AttentionProblem<Cpu>& problem);
-  static void attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output);
-  static void attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem,
-                              ConstView output_gradient);
+  /// What the attention kernel runs with, apart from its scratch; and what a forward pass then planned.
+  static kernel::Context kernel_context() { return {.threads = threads()}; }
+  static void note_plan(const kernel::Sizes&) {}
 
  private:
   static constexpr std::align_val_t alignment{64};

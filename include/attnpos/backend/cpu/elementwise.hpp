@@ -1,9 +1,31 @@
 #pragma once
 
+#include <Eigen/Core>
+
 #include "attnpos/backend/arguments.hpp"
 #include "attnpos/backend/cpu/threads.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+template <class V>
+V logistic(const V& x) {
+  return if_less(x, V(-exponent_limit<typename V::Scalar>), V(0), V(1) / (V(1) + flushed_exp(-x)));
+}
+
+#pragma GCC diagnostic push
+#ifndef __clang__  // GCC 12 warns about the undefined operands within its own AVX-512 intrinsics
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+/// Compilers take a vector's roots one by one, to set errno.
+template <class V>
+[[gnu::flatten]] V root_by_eigen(const V& x) {
+  Eigen::Array<typename V::Scalar, V::size, 1> lanes;
+  x.store(lanes.data());
+  lanes = lanes.sqrt();
+  return V::load(lanes.data());
+}
+#pragma GCC diagnostic pop
 
 /// out = formula(inputs...) over matrices of one shape; a vector of it costs about `cycles`.
 template <class S, class Formula, class... Inputs>
@@ -68,7 +90,7 @@ void adam(const AdamStep<S>& step, Rows<S> weights, ConstRows<S> gradient, Rows<
       const V v = V::load(&square(r, c)) * step.beta2 + g * g * (1 - step.beta2);
       m.store(&mean(r, c));
       v.store(&square(r, c));
-      (w * step.keep - m * step.step_size / (square_root(v) * step.inverse_correction + step.epsilon))
+      (w * step.keep - m * step.step_size / (root_by_eigen(v) * step.inverse_correction + step.epsilon))
           .store(&weights(r, c));
     });
   });

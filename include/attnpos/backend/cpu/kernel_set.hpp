@@ -1,7 +1,7 @@
 #pragma once
 
 // The kernels, for the instruction set of the file that includes them.
-#include "attnpos/backend/cpu/attention/schedule.hpp"
+
 #include "attnpos/backend/cpu/copies.hpp"
 #include "attnpos/backend/cpu/layer_norm.hpp"
 #include "attnpos/backend/cpu/product.hpp"

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
-
 #include "attnpos/backend/cpu/declaration.hpp"
+#include "attnpos/core/callback.hpp"
+#include "attnpos/kernel/cpu/engine.hpp"
 
 namespace attnpos::detail::cpu {
 
@@ -14,7 +14,7 @@ struct KernelTable {
   using In = ConstView<B>;
 
   const char* name;
-  int vector_bytes;
+  AttentionKernels<S> attention;
   int (*thread_count)();
   void (*share_range)(Index, Index, Callback<Range>);
   decltype(&B::side_by_side) side_by_side;
@@ -32,9 +32,6 @@ struct KernelTable {
   decltype(&B::layer_norm_backward) layer_norm_backward;
   void (*cross_entropy)(Out, Out, In, IndexView<B>);
   decltype(&B::adam) adam;
-  decltype(&B::worth_saving) worth_saving;
-  void (*attend)(const Workspace<B>&, const AttentionProblem<B>&, Out, In);
-  std::array<TermKernel, kinds_with_kernels> terms;
 };
 
 /// The widest set that the processor has, unless ATTNPOS_INSTRUCTION_SET names another.

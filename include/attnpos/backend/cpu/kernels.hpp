@@ -1,10 +1,7 @@
 #pragma once
 
 #include "attnpos/backend/cpu/declaration.hpp"
-#include "attnpos/backend/cpu/widest.hpp"
-#include "attnpos/backend/rules/one_lane.hpp"
-#include "attnpos/backend/rules/sweep.hpp"
-#include "attnpos/backend/rules/wide.hpp"
+#include "attnpos/kernel.hpp"
 
 // Cpu's members call the kernels of attnpos::kernels, or else those that this file's own flags give.
 #ifdef ATTNPOS_KERNELS
@@ -27,44 +24,16 @@ std::string_view Cpu<S>::instruction_set() {
 }
 
 template <class S>
-template <detail::TermKind Kind>
-detail::TermKernel Cpu<S>::term_kernel() {
-#ifdef ATTNPOS_KERNELS
-  return ATTNPOS_KERNEL(terms)[static_cast<std::size_t>(Kind)];
-#else
-  return reinterpret_cast<detail::TermKernel>(&detail::cpu::start_strips<S, Kind>);
-#endif
-}
-
-template <class S>
 template <class Element>
 void Cpu<S>::for_each(Index rows, Index cols, const Element& element) {
   ATTNPOS_KERNEL(share_range)
   (rows, 2 * cols, [&](detail::Range mine) {
-    detail::cpu::on_widest_vectors<S>([&](auto) {
+    detail::cpu::on_widest_vectors(detail::Engine<Cpu>::vector_bytes(), [&](auto) {
       const Element local = element;  // so that the compiler sees that no store changes it
       for (Index r = mine.begin, end = mine.end, count = cols; r < end; ++r) {
         for (Index c = 0; c < count; ++c) local(r, c);
       }
     });
-  });
-}
-
-/// A strip has room for the widest vectors.
-template <class S>
-template <class Bound>
-void Cpu<S>::sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls) {
-  detail::cpu::on_widest_vectors<S>([&]([[maybe_unused]] auto bytes) {
-#ifdef __CUDACC__
-    using V = detail::OneLane<S>;  // a rule is device code too, where nvcc allows no SIMD type
-#else
-    using V = detail::rules::Wide<S, decltype(bytes)::value>;
-#endif
-    for (Index n = 0; n < calls.count; ++n) {
-      for (Index lane = 0; lane < calls.lanes; lane += V::size)
-        detail::rules::Sweeper<V, Bound>(static_cast<const Bound*>(rule)->rule, calls.each[n], lane)
-            .run(direction);
-    }
   });
 }
 
@@ -147,22 +116,6 @@ void Cpu<S>::cross_entropy(const Workspace&, View losses, View slopes, ConstView
 template <class S>
 void Cpu<S>::adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square) {
   ATTNPOS_KERNEL(adam)(step, weights, gradient, mean, square);
-}
-
-template <class S>
-Index Cpu<S>::worth_saving(const detail::AttentionProblem<Cpu>& problem) {
-  return ATTNPOS_KERNEL(worth_saving)(problem);
-}
-
-template <class S>
-void Cpu<S>::attend(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem, View output) {
-  ATTNPOS_KERNEL(attend)(workspace, problem, output, ConstView{});
-}
-
-template <class S>
-void Cpu<S>::attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cpu>& problem,
-                             ConstView output_gradient) {
-  ATTNPOS_KERNEL(attend)(workspace, problem, View{}, output_gradient);
 }
 
 /// The most threads that a CPU operation uses: 1 without OpenMP.

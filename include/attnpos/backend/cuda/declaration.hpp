@@ -5,21 +5,16 @@
 #include <span>
 #include <type_traits>
 
-#include "attnpos/backend/attention_problem.hpp"
+#include "attnpos/backend/arguments.hpp"
 #include "attnpos/backend/cuda/options.hpp"
 #include "attnpos/core/workspace.hpp"
+#include "attnpos/kernel/cuda/engine.hpp"
 
 namespace attnpos {
 
-namespace detail::gpu {
-struct TileKernels;
-template <class Bound>
-TileKernels tile_kernels();
-}  // namespace detail::gpu
-
 /// The thrust/CUDA backend, on the current device. Apart from `available` and `OnStream`, its members are not
 /// for users; Cpu documents those that it has too.
-template <class S = float>
+template <class S>
 struct Cuda {
   static_assert(std::is_same_v<S, float> || std::is_same_v<S, double>,
                 "attnpos: Cuda<Scalar> takes float or double");
@@ -102,21 +97,11 @@ struct Cuda {
                             IndexView targets);
   static void adam(const Workspace& workspace, std::span<const detail::AdamJob<Cuda>> jobs);
 
-  template <class Bound>
-  static void sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls);
-
-  template <detail::TermKind Kind>
-  static detail::TermKernel term_kernel();
-  template <class Bound>
-  static detail::TermKernel tile_kernels() {
-    if constexpr (std::is_same_v<S, float>)
-      return reinterpret_cast<detail::TermKernel>(&detail::gpu::tile_kernels<Bound>);
-    return nullptr;
+  static kernel::Context kernel_context();
+  static void note_plan(const kernel::Sizes& sizes) {
+    detail::cuda_path = {sizes.why_not_tiles == nullptr,
+                         sizes.why_not_tiles != nullptr ? sizes.why_not_tiles : ""};
   }
-  static Index worth_saving(const detail::AttentionProblem<Cuda>& problem);
-  static void attend(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem, View output);
-  static void attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem,
-                              ConstView output_gradient);
 };
 
 }  // namespace attnpos

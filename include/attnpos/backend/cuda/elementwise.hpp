@@ -2,29 +2,25 @@
 
 #include <cmath>
 
-#include "attnpos/backend/cuda/launch.hpp"
+#include "attnpos/backend/cuda/declaration.hpp"
+#include "attnpos/backend/cuda/memory.hpp"
+#include "attnpos/kernel/cuda/elements.hpp"
 
 namespace attnpos::detail::gpu {
 
 template <class S>
-ATTNPOS_HOST_DEVICE S flushed_exp(S x) {
-  return x < -exponent_limit<S> ? S{0} : std::exp(x);
+using DeviceIndices = BasicView<const Index, Cuda<S>>;
+
+/// On this thread's stream.
+template <class Element>
+void launch(Index rows, Index cols, const Element& element) {
+  if (rows > 0 && cols > 0) launch(stream(), rows, cols, element);
 }
 
 template <class S>
 ATTNPOS_HOST_DEVICE S logistic(S x) {
   return x < -exponent_limit<S> ? S{0} : 1 / (1 + flushed_exp(-x));
 }
-
-/// out = a + b, where either may be absent.
-template <class S>
-struct Add {
-  Rows<S> out;
-  ConstRows<S> a, b;
-  ATTNPOS_HOST_DEVICE void operator()(Index r, Index c) const {
-    out(r, c) = !a ? S{0} : b ? a(r, c) + b(r, c) : a(r, c);
-  }
-};
 
 template <class S>
 void add(Rows<S> out, ConstRows<S> a = {}, ConstRows<S> b = {}) {

@@ -1,15 +1,9 @@
 #pragma once
 
-#include "attnpos/backend/cuda/attention/schedule.hpp"
 #include "attnpos/backend/cuda/layer_norm.hpp"
 #include "attnpos/backend/cuda/optimizer.hpp"
 #include "attnpos/backend/cuda/product.hpp"
-#include "attnpos/backend/cuda/tiles/plan.hpp"
-
-// The project's own programs compile the tile kernels apart, for newer devices.
-#ifndef ATTNPOS_PRECOMPILED_TILES
-#include "attnpos/backend/cuda/tiles/loop.hpp"
-#endif
+#include "attnpos/kernel/cuda.hpp"
 
 namespace attnpos {
 
@@ -128,50 +122,9 @@ void Cuda<S>::adam(const Workspace& workspace, std::span<const detail::AdamJob<C
 }
 
 template <class S>
-template <class Bound>
-void Cuda<S>::sweep(const void* rule, detail::Sweep direction, const detail::RuleCalls<S>& calls) {
-  for_each(calls.count, calls.lanes,
-           detail::gpu::SweepLane<S, Bound>{*static_cast<const Bound*>(rule), direction, calls.each});
-}
-
-template <class S>
-template <detail::TermKind Kind>
-detail::TermKernel Cuda<S>::term_kernel() {
-  return reinterpret_cast<detail::TermKernel>(&detail::gpu::term_kernels<S, Kind>);
-}
-
-template <class S>
-Index Cuda<S>::worth_saving([[maybe_unused]] const detail::AttentionProblem<Cuda>& problem) {
-  if constexpr (std::is_same_v<S, float>) {
-    if (detail::cuda_bfloat16 && detail::gpu::TilePlan(problem).obstacle() == nullptr)
-      return detail::gpu::TilePlan::saved_size(problem);
-  }
-  return 0;
-}
-
-template <class S>
-void Cuda<S>::attend(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem, View output) {
-  detail::cuda_path = {
-      false, std::is_same_v<S, float> ? "CudaOptions::bfloat16 is off" : "the backend is Cuda<double>"};
-  if constexpr (std::is_same_v<S, float>) {
-    if (problem.saved || detail::cuda_bfloat16) {
-      detail::gpu::TilePlan plan(problem);
-      const char* const obstacle = plan.obstacle();
-      detail::cuda_path = {obstacle == nullptr, obstacle == nullptr ? "" : obstacle};
-      if (obstacle == nullptr) return plan.run(workspace, detail::Sweep::forward, output, {});
-    }
-  }
-  detail::gpu::attend<S>(workspace, problem, output, {});
-}
-
-template <class S>
-void Cuda<S>::attend_backward(const Workspace& workspace, const detail::AttentionProblem<Cuda>& problem,
-                              ConstView output_gradient) {
-  if constexpr (std::is_same_v<S, float>) {
-    if (problem.saved)
-      return detail::gpu::TilePlan(problem).run(workspace, detail::Sweep::backward, {}, output_gradient);
-  }
-  detail::gpu::attend<S>(workspace, problem, {}, output_gradient);
+kernel::Context Cuda<S>::kernel_context() {
+  return {
+      {}, 0, detail::gpu::stream(), detail::cuda_bfloat16, detail::cuda_tf32, detail::cuda_score_block_bytes};
 }
 
 }  // namespace attnpos

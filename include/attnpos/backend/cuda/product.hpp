@@ -10,9 +10,10 @@ void product(const Product<Cuda<S>>& p) {
   const bool empty_sum = p.left.cols() == 0;
   if (p.initial ? p.initial.data != p.out.data : empty_sum) add<S>(p.out, p.initial);
   if (empty_sum) return;
-  GemmCall<S> call = gemm_call<Cuda<S>>(p.out, p.left, p.right, static_cast<bool>(p.initial));
+  GemmCall<S> call = gemm_call(p.out, p.left, p.right, static_cast<bool>(p.initial));
   call.bfloat16 = std::is_same_v<S, float> && p.of_layer && cuda_bfloat16;
-  gemm(call);
+  call.tf32 = cuda_tf32;
+  gemm(stream(), call);
 }
 
 }  // namespace attnpos::detail::gpu

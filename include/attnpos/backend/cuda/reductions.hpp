@@ -66,6 +66,20 @@ void sum_rows(const Workspace<Cuda<S>>& workspace, Rows<S> total, Index rows, co
   launch(1, total.cols, SumRows<S, Read<S>>{total, {partial.view()}, partial.rows, true});
 }
 
+/// Serves thrust's temporary storage from a pool: cudaMalloc and cudaFree would stall the queue.
+template <class S>
+struct PoolAllocator {
+  using value_type = char;
+
+  Workspace<Cuda<S>> workspace;
+  std::vector<Buffer<char, Cuda<S>>> taken = {};
+
+  char* allocate(std::ptrdiff_t bytes) {
+    return taken.emplace_back(workspace.template allocate<char>(1, bytes)).data();
+  }
+  void deallocate(char*, std::size_t) {}
+};
+
 /// Adds rows to a table after they have been sorted by their target. A common token has thousands of
 /// rows, so a first stage sums pieces of its run, and a second the pieces.
 template <class S>
@@ -112,8 +126,8 @@ void scatter_rows(const Workspace<Cuda<S>>& workspace, Rows<S> table, DeviceIndi
   run(Stage::number, 1);
   PoolAllocator<S> allocator{workspace};
   checked([&] {
-    thrust::stable_sort_by_key(device_policy(allocator), targets.data(), targets.data() + x.rows,
-                               sources.data());
+    thrust::stable_sort_by_key(device_policy(stream(), x.rows, allocator), targets.data(),
+                               targets.data() + x.rows, sources.data());
   });
   run(Stage::sum_pieces, x.cols);
   run(Stage::sum_runs, x.cols);

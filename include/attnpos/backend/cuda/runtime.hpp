@@ -3,30 +3,14 @@
 #include <cuda_runtime.h>
 
 #include <map>
-
 #include <memory>
 #include <mutex>
 #include <thread>
 
 #include "attnpos/backend/cuda/options.hpp"
+#include "attnpos/kernel/cuda/device.hpp"
 
 namespace attnpos::detail::gpu {
-
-inline void check(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
-  static_cast<void>(cudaGetLastError());  // so that a later, unrelated call does not report it again
-  const bool absent =
-      status == cudaErrorNoDevice || status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary;
-  require(!absent, "there is no CUDA device to use (", cudaGetErrorString(status),
-          "); use the CPU backend, or a machine with an NVIDIA GPU and its driver");
-  throw_error("CUDA failed while ", action, ": ", cudaGetErrorString(status));
-}
-
-inline int current_device() {
-  int device = 0;
-  check(cudaGetDevice(&device), "finding the device");
-  return device;
-}
 
 /// Keeps the library's work in order across streams. The default stream waits for a stream that a thread has
 /// left only once it has work itself; otherwise it would chain every thread's stream to every other's.

@@ -1,0 +1,166 @@
+"""Races the Python package against PyTorch's attention, causal, forward + backward, after checking the results."""
+
+import argparse
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import attnpos
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+Attend = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # of q, k, v and a table
+MOST_DENSE_PAIRS = 2**29
+
+
+@attnpos.rule
+def users_cope(pair: Any, z: Any) -> Any:
+    return (
+        z(pair.running_sum(torch.sigmoid(pair.content))) + pair.score
+    )  # unlike the shipped one, so it is compiled here
+
+
+def dense_cope(q: Tensor, k: Tensor, v: Tensor, table: Tensor) -> Tensor:
+    scale, hidden = q.shape[3] ** -0.5, torch.ones(q.shape[2], q.shape[2], dtype=torch.bool, device=q.device).triu(1)
+    scores = (scale * q @ k.mT).masked_fill(hidden, -torch.inf)
+    positions = scores.float().sigmoid().flip(3).cumsum(3).flip(3).clamp(max=len(table) - 1)
+    z, low = scale * q @ table.to(q.dtype).T, positions.floor()
+    term = torch.lerp(z.gather(3, low.long()), z.gather(3, positions.ceil().long()), (positions - low).to(z.dtype))
+    return (scores + term).softmax(3) @ v
+
+
+def contestants(shape: tuple[int, ...], device: str) -> dict[str, dict[str, Attend]]:
+    """By encoding. Ours comes first, and the others are checked against it."""
+    alibi = attnpos.nn.ALiBi(shape[1])
+    slopes = torch.tensor(alibi.slopes, device=device)
+    blocks = create_block_mask(lambda b, h, i, j: i >= j, None, None, shape[2], shape[2], device=device)
+    flex = torch.compile(flex_attention, dynamic=False)
+
+    def ours(terms: Callable[[Tensor, Tensor], list[attnpos.Term]]) -> Attend:
+        return lambda q, k, v, table: attnpos.attention(q, k, v, *terms(q, table), causal=True)
+
+    def fused(backend: SDPBackend) -> Attend:
+        def attend(q: Tensor, k: Tensor, v: Tensor, _: Tensor) -> Tensor:
+            with sdpa_kernel(backend):
+                return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+        return (
+            attend if device == "cuda" else lambda q, k, v, _: F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        )
+
+    def flexed(change: Callable[..., Tensor]) -> Attend:
+        return lambda q, k, v, _: flex(q, k, v, change, blocks)
+
+    all_of_them = {
+        "none": {"attnpos": ours(lambda q, t: []), "PyTorch's flash": fused(SDPBackend.FLASH_ATTENTION)},
+        "CoPE": {"attnpos": ours(lambda q, t: [users_cope(attnpos.query_curve(q, t, shape[3] ** -0.5))])},
+        "ALiBi": {
+            "attnpos": ours(lambda q, t: [attnpos.nn.alibi(attnpos.per_head(slopes))]),
+            "FlexAttention": flexed(lambda s, b, h, i, j: s - slopes[h] * (i - j)),
+        },
+        "soft cap": {
+            "attnpos": ours(lambda q, t: [attnpos.nn.soft_cap(5)]),
+            "FlexAttention": flexed(lambda s, *_: 5 * torch.tanh(s / 5)),
+        },
+    }
+    if device == "cuda":
+        all_of_them["none"]["cuDNN"] = fused(SDPBackend.CUDNN_ATTENTION)
+        all_of_them["none"]["attnpos in float"] = lambda q, k, v, _: attnpos.attention(
+            q.float(), k.float(), v.float(), causal=True
+        )
+    if 64 <= shape[2] <= (MOST_DENSE_PAIRS / shape[0] / shape[1]) ** 0.5:
+        all_of_them["CoPE"]["dense, compiled"] = torch.compile(dense_cope, dynamic=False)
+    return all_of_them
+
+
+def inputs(shape: tuple[int, ...], device: str) -> list[Tensor]:
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    made = [torch.randn(shape, dtype=dtype, device=device) for _ in range(3)]
+    return [x.requires_grad_() for x in (*made, 0.3 * torch.randn(64, shape[3], device=device))]
+
+
+def step(attend: Attend, leaves: list[Tensor], direction: Tensor) -> tuple[Tensor, ...]:
+    y = attend(*leaves)
+    return y.detach(), torch.autograd.grad(y, leaves, direction.to(y.dtype), allow_unused=True)[2]
+
+
+def race(shape: tuple[int, ...], device: str, rounds: int) -> None:
+    torch.compiler.reset()
+    leaves = inputs(shape, device)
+    direction, calls = torch.randn_like(leaves[0]), 200 if shape[2] < 64 else 10 if device == "cuda" else 2
+    runners: dict[str, Attend] = {}
+    print(" x ".join(map(str, shape)))
+    for encoding, peers in contestants(shape, device).items():
+        wanted = step(peers["attnpos"], leaves, direction)
+        for name, attend in peers.items():
+            try:
+                found = step(attend, leaves, direction)
+            except RuntimeError as refusal:
+                print(f"  {encoding}, {name}: does not run: {str(refusal).splitlines()[0][:70]}")
+                continue
+            worst = max(
+                float((a - b).float().norm().nan_to_num(torch.inf) / b.float().norm())
+                for a, b in zip(found, wanted, strict=True)
+            )
+            if not worst < (5e-2 if device == "cuda" else 1e-4):
+                sys.exit(f"error: with {encoding}, {name} differs from ours by {worst}")
+            runners[f"{encoding}, {name}"] = attend
+
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    for _ in range(rounds):
+        for name, attend in runners.items():
+            wait()
+            start = time.perf_counter()
+            for _ in range(calls):
+                step(attend, leaves, direction)
+            wait()
+            times[name].append((time.perf_counter() - start) / calls * 1e3)
+    flash = statistics.median(times["none, PyTorch's flash"])
+    for name, each in times.items():
+        print(
+            f"  {name:28}{statistics.median(each):10.3f} ms{statistics.median(each) / flash:8.2f} of flash", flush=True
+        )
+
+
+def long_head() -> None:
+    def cope(q: Tensor, k: Tensor, v: Tensor, table: Tensor) -> Tensor:
+        return attnpos.attention(q, k, v, users_cope(attnpos.query_curve(q, table)), causal=True)
+
+    step(cope, inputs((1, 1, 16, 64), "cpu"), torch.ones(1, 1, 16, 64))
+    leaves, direction = inputs((1, 1, 16384, 64), "cpu"), torch.ones(1, 1, 16384, 64)
+    with open("/proc/self/statm") as pages:
+        before = int(pages.read().split()[1]) * resource.getpagesize()
+    step(cope, leaves, direction)
+    with open("/proc/self/status") as status:
+        peak = int(status.read().split("VmHWM:")[1].split()[0]) * 1024
+    print(f"CoPE at 1 x 1 x 16,384 x 64 adds {(peak - before) / 1e6:.0f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "suite", choices=["cpu", "gpu", "dry", "memory"], help="dry is gpu's race, small and on the CPU"
+    )
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=9)
+    arguments = parser.parse_args()
+    if arguments.suite == "memory":
+        return long_head()
+    if arguments.suite == "gpu" and not torch.cuda.is_available():
+        sys.exit("error: PyTorch finds no GPU; `benchmarks/run gpu --dry` needs none")
+    on_gpu = [(16384 // tokens, 1024 // size, tokens, size) for size in (64, 128) for tokens in (1024, 4096, 16384)]
+    for shape in {"cpu": [(8, 4, 512, 64), (1, 1, 16, 16)], "gpu": on_gpu, "dry": [(1, 2, 128, 64)]}[arguments.suite]:
+        race(shape, "cuda" if arguments.suite == "gpu" else "cpu", arguments.rounds)
+    if arguments.suite == "cpu":
+        subprocess.run([sys.executable, __file__, "memory"], check=True)
+
+
+if __name__ == "__main__":
+    main()

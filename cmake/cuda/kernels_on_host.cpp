@@ -1,1 +1,0 @@
-#include "kernels.cu"  // NOLINT(bugprone-suspicious-include): the same kernels under another compiler

@@ -1,1 +1,0 @@
-#include "tiles.cu"  // NOLINT(bugprone-suspicious-include): the same kernels under another compiler

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "attnpos/kernel/cpu/strip_term.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+template <class S>
+class PairStrips final : public StripTerm<S> {
+  using V = Vector<S>;
+
+ public:
+  explicit PairStrips(const TermStart<S>& from)
+      : resources_(from.resources), source_(from.term.inputs[0].first), codes_(from.term.codes) {}
+
+  void begin(const Head& head) override {
+    table_ = head.rows<S>(source_).data;
+    gradient_ = resources_.gradient(source_, head, Per::table).data;
+  }
+
+  void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
+    for_each_pair<1>(strip, [=, table = table_]<class W>(W, Index key, Index lane, Index code) {
+      W::load(table + code).add_to(scores.at(key, lane));
+    });
+  }
+
+  void add_scores_backward(const Strip<S>& strip, Lanes<S> scores_gradient) override {
+    if (gradient_ == nullptr) return;
+    // Keys a vector apart: a load that overlaps the store before it would stall.
+    for_each_pair<V::size>(strip, [=, gradient = gradient_]<class W>(W, Index key, Index lane, Index code) {
+      W::load(scores_gradient.at(key, lane)).add_to(gradient + code);
+    });
+  }
+
+ private:
+  /// Neighbouring queries of a sequence have consecutive codes, and so are served a vector at a time.
+  template <Index KeyStep, class Body>
+  void for_each_pair(const Strip<S>& strip, const Body& body) const {
+    const Index* query_codes = strip.query_codes(codes_);
+    const Index* key_codes = strip.key_codes(codes_);
+    const Range keys = strip.keys;
+    for (Index lane = 0; lane < strip.query_rows.size();) {
+      const Index code = query_codes[lane];
+      Index run = 1;
+      while (run < V::size && lane + run < strip.query_rows.size() && query_codes[lane + run] == code + run)
+        ++run;
+      if (run < V::size) {
+        for (Index key = keys.begin; key < keys.end; ++key)
+          body(OneLane<S>(0), key, lane, code - key_codes[key]);
+        ++lane;
+        continue;
+      }
+      for (Index first = keys.begin; first < keys.begin + KeyStep; ++first) {
+        for (Index key = first; key < keys.end; key += KeyStep) body(V(0), key, lane, code - key_codes[key]);
+      }
+      lane += V::size;
+    }
+  }
+
+  const Resources<S>& resources_;
+  const Operand& source_;
+  const kernel::PairCodes& codes_;
+  const S* table_ = nullptr;
+  S* gradient_ = nullptr;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

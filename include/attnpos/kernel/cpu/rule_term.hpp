@@ -1,0 +1,114 @@
+#pragma once
+
+#include <optional>
+
+#include "attnpos/kernel/cpu/rule_input.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// Hands a strip to a rule's own sweeps.
+template <class S>
+class RuleStrips final : public StripTerm<S> {
+ public:
+  explicit RuleStrips(const TermStart<S>& from)
+      : call_(from.resources.call),
+        term_(from.term),
+        copies_content_(!from.first),
+        positions_(from.resources.lanes(2)) {
+    Resources<S>& r = from.resources;
+    Index curves = 0;
+    for (const kernel::Input& input : term_.inputs)
+      curves += input.kind == InputKind::query_curve || input.kind == InputKind::head_curve ? 1 : 0;
+    for (const kernel::Input& input : term_.inputs) inputs_[count_++].emplace(from, input, curves == 1);
+    scores_ = r.plane();
+    if (term_.rule.sums) sums_ = r.plane();
+    if (copies_content_) content_ = r.plane();
+    if (copies_content_ && call_.backward()) content_gradient_ = r.lanes_per_key();
+    if (term_.steps || term_.sums) sweep_.steps = r.lanes_per_key().data;
+    sweep_.stride = strip_lanes;
+    sweep_.later_keys = !call_.problem.causal;
+  }
+
+  void begin(const Head& head) override {
+    for_each_input([&](RuleInput<S>& input) { input.begin(head); });
+    for (Index part = 0; call_.key_positions[0] != nullptr && part < 2; ++part) {
+      sweep_.query_position[part] = positions_.at(part, 0);
+      sweep_.key_position[part] = call_.key_positions[part] + head.keys.number;
+    }
+  }
+
+  void read_content(const Strip<S>& strip, Lanes<S> scores) override {
+    if (copies_content_ && !strip.restored)
+      copy_rows<S>(content_.in(strip).view(strip.keys, strip.width), scores.view(strip.keys, strip.width));
+    sweep_.keys = strip.keys;
+    sweep_.first_key = strip.first_key.data();
+    sweep_.last_key = strip.last_key.data();
+    sweep_.place = strip.place.data();
+    sweep_.kept_scores = strip.keeps ? scores_.in(strip).data : nullptr;
+    sweep_.sums = sums_.in(strip).data;
+    sweep_.counted = sums_.in(strip).at(call_.sequences.keys.most, 0);
+    for (Index part = 0; call_.key_positions[0] != nullptr && part < 2; ++part) {
+      for (Index lane = 0; lane < strip_lanes; ++lane)
+        *positions_.at(part, lane) =
+            call_.query_positions[part][strip.head.queries.number + strip.query_row(lane)];
+    }
+    Index n = 0;
+    for_each_input([&](RuleInput<S>& input) { sweep_.inputs[n++] = input.load(strip); });
+  }
+
+  void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
+    sweep_.scores = scores.data;
+    sweep_.content = copies_content_ ? content_.in(strip).data : scores.data;
+    run(Sweep::sums, strip);
+    for_each_input([&](RuleInput<S>& input) { input.multiply_curve(strip); });
+    run(Sweep::scores, strip);
+    if (sweep_.steps == nullptr || !term_.rule.sums) return;
+    strip.reveal(term_.steps, {sweep_.steps});
+    strip.reveal(term_.sums, {sweep_.sums});
+  }
+
+  void add_scores_backward(const Strip<S>& strip, Lanes<S> gradient) override {
+    sweep_.gradient = gradient.data;
+    sweep_.content = copies_content_ ? content_.in(strip).data : sweep_.kept_scores;
+    sweep_.content_gradient = copies_content_ ? content_gradient_.data : gradient.data;
+    if (copies_content_) content_gradient_.zero(strip.keys);
+    for_each_input([&](RuleInput<S>& input) {
+      if (strip.restored) input.multiply_curve(strip);
+      input.clear_gradient(strip);
+    });
+    run(Sweep::gradients, strip);
+    for_each_input([&](RuleInput<S>& input) { input.store_gradient(strip); });
+  }
+
+  void read_content_backward(const Strip<S>& strip, Lanes<S> gradient) override {
+    if (copies_content_)
+      add_rows<S>(gradient.view(strip.keys, strip.width), content_gradient_.view(strip.keys, strip.width));
+  }
+
+  void end() override {
+    for_each_input([](RuleInput<S>& input) { input.end(); });
+  }
+
+ private:
+  template <class Visit>
+  void for_each_input(const Visit& visit) {
+    for (std::optional<RuleInput<S>>& input : inputs_) {
+      if (input) visit(*input);
+    }
+  }
+
+  void run(Sweep sweep, const Strip<S>& strip) const {
+    term_.rule.sweep(term_.rule.rule.get(), {sweep, &sweep_, 1, strip.query_rows.size()});
+  }
+
+  const Call<Cpu<S>>& call_;
+  const kernel::Term<Cpu<S>>& term_;
+  bool copies_content_;  // unless no term has changed the scores yet
+  Lanes<S> positions_, content_gradient_;
+  Plane scores_, sums_, content_;
+  Index count_ = 0;
+  std::optional<RuleInput<S>> inputs_[most_rule_inputs];
+  RuleCall<S> sweep_;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

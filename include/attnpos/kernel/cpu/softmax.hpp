@@ -1,0 +1,112 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "attnpos/kernel/cpu/strip.hpp"
+#include "attnpos/kernel/cpu/tile.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// Calls `body(v, offset)` for `Count` vectors of each key's lanes, from `lane` on.
+template <Index Count, class S, class Body>
+[[gnu::always_inline]] inline void for_each_key(const Strip<S>& strip, Index lane, const Body& body) {
+  const Range keys = strip.keys;
+  for (Index key = keys.begin; key < keys.end; ++key)
+    unrolled<Count>([&](Index v) { body(v, key * strip_lanes + lane + v * Vector<S>::size); });
+}
+
+/// A logit that joins each query's softmax.
+template <class S>
+struct Sink {
+  S logit = hidden_score<S>;
+  S* weights = nullptr;  // by lane
+};
+
+/// Turns scores into weights in place. Masked weights are exactly 0, also for a query that sees no key.
+template <class S>
+[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores, const Sink<S> sink) {
+  using V = Vector<S>;
+  constexpr S lowest = hidden_score<S>;
+  strip.fill_masked(scores, lowest);
+  strip.for_each_pair_of_vectors([&, x = scores.data]<Index Count>(Index lane) {
+    V peak[Count];
+    V total[Count];
+    unrolled<Count>([&](Index v) { peak[v] = larger(lowest / 2, sink.logit); });
+    for_each_key<Count>(strip, lane, [&](Index v, Index at) { peak[v] = maximum(peak[v], V::load(x + at)); });
+    unrolled<Count>([&](Index v) { total[v] = flushed_exp(V(sink.logit) - peak[v]); });
+    for_each_key<Count>(strip, lane, [&](Index v, Index at) {
+      const V exponential = flushed_exp(V::load(x + at) - peak[v]);
+      exponential.store(x + at);
+      total[v] += exponential;
+    });
+    V inverse[Count];
+    unrolled<Count>([&](Index v) { inverse[v] = V(1) / if_less(total[v], S{0.5}, V(1), total[v]); });
+    unrolled<Count>([&](Index v) {
+      (flushed_exp(V(sink.logit) - peak[v]) * inverse[v]).store(&sink.weights[lane + v * V::size]);
+    });
+    for_each_key<Count>(strip, lane,
+                        [&](Index v, Index at) { (V::load(x + at) * inverse[v]).store(x + at); });
+  });
+}
+
+/// Turns the weights' gradient g into the scores' in place: w (g - sum of w g). Returns the sink's.
+template <class S>
+[[gnu::flatten]] S softmax_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient,
+                                    const Sink<S>& sink) {
+  using V = Vector<S>;
+  // Masked pairs are dropped, not multiplied by 0: a huge masked value may have made g infinite.
+  strip.fill_masked(gradient, V(0));
+  V of_sink(0);
+  strip.for_each_pair_of_vectors([&, w = weights.data, g = gradient.data]<Index Count>(Index lane) {
+    V mean[Count];
+    unrolled<Count>([&](Index v) { mean[v] = S{0}; });
+    for_each_key<Count>(strip, lane,
+                        [&](Index v, Index at) { mean[v] += V::load(w + at) * V::load(g + at); });
+    for_each_key<Count>(strip, lane, [&](Index v, Index at) {
+      (V::load(w + at) * (V::load(g + at) - mean[v])).store(g + at);
+    });
+    unrolled<Count>([&](Index v) { of_sink += V::load(&sink.weights[lane + v * V::size]) * mean[v]; });
+  });
+  return -of_sink.sum();
+}
+
+/// For Weights::exp: each weight is its score's exponential.
+template <class S>
+[[gnu::flatten]] void exponentiate(const Strip<S>& strip, Lanes<S> scores) {
+  using V = Vector<S>;
+  strip.fill_masked(scores, hidden_score<S>);
+  for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
+    for (Index lane = 0; lane < strip.width; lane += V::size) {
+      const V score = scores.load(key, lane);
+      flushed_exp(if_less(V(largest_exponent<S>), score, V(largest_exponent<S>), score))
+          .store(scores.at(key, lane));
+    }
+  }
+}
+
+template <class S>
+void exponentiate_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient) {
+  strip.fill_masked(gradient, S{0});
+  for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
+    for (Index lane = 0; lane < strip.width; lane += Vector<S>::size)
+      (weights.load(key, lane) * gradient.load(key, lane)).store(gradient.at(key, lane));
+  }
+}
+
+/// out = in times the dropout mask. `out` may be `in`.
+template <class S>
+void drop(const DropoutMask<S> mask, const Strip<S>& strip, Lanes<S> out, Lanes<S> in) {
+  std::array<std::uint32_t, strip_lanes> query_keys;
+  for (Index lane = 0; lane < strip_lanes; ++lane)
+    query_keys[lane] =
+        mask.hash(mask.row_keys[strip.head.queries.number + strip.query_row(lane)], strip.head.number);
+  for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
+    std::array<S, strip_lanes> factors;  // a loop of fixed length, which compilers vectorise
+    for (Index lane = 0; lane < strip_lanes; ++lane) factors[lane] = mask.factor(query_keys[lane], key);
+    for (Index lane = 0; lane < strip.width; lane += Vector<S>::size)
+      (in.load(key, lane) * Vector<S>::load(&factors[lane])).store(out.at(key, lane));
+  }
+}
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

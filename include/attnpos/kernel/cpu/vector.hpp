@@ -1,0 +1,305 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+#include <type_traits>
+#include <utility>
+
+#include "attnpos/kernel/cpu/instruction_set.hpp"
+#include "attnpos/kernel/rules/one_lane.hpp"
+
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__CUDACC__)
+#define ATTNPOS_GCC_ON_X86
+#endif
+
+ATTNPOS_BEGIN_INLINED
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// A SIMD register. It is written with the compiler's own vectors, which become the instructions of whichever
+/// function they are inlined into. So a user's rule gets wider ones than its file's flags give.
+template <class S, int Bytes = own_vector_bytes>
+class Vector {
+  static constexpr bool single = std::is_same_v<S, float>;
+  using Numbers [[gnu::vector_size(Bytes)]] = S;
+  using Bits [[gnu::vector_size(Bytes)]] = std::conditional_t<single, std::int32_t, std::int64_t>;
+  using Wholes [[gnu::vector_size(Bytes / sizeof(S) * 4)]] = std::conditional_t<single, std::int32_t, int>;
+
+ public:
+  using Scalar = S;
+  static constexpr Index size = Bytes / sizeof(S);
+
+  Vector() = default;
+  Vector(S value) {
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (Bytes == 64) fill_by_avx512(value);
+    if constexpr (Bytes == 32) fill_by_avx(value);
+    if constexpr (Bytes == 16)
+#endif
+      numbers_ = value - Numbers{};
+  }
+  /// Not trivial, so that functions of different instruction sets all pass it by address.
+  Vector(const Vector& other) : numbers_(other.numbers_) {}
+  Vector& operator=(const Vector& other) {  // NOLINT(bugprone-unhandled-self-assignment)
+    numbers_ = other.numbers_;
+    return *this;
+  }
+
+  static Vector load(const S* from) { return {reinterpret_cast<const Unaligned*>(from)->numbers, {}}; }
+  void store(S* to) const { reinterpret_cast<Unaligned*>(to)->numbers = numbers_; }
+  void add_to(S* to) const { (load(to) + *this).store(to); }
+  static Vector lane_numbers() {
+    static constexpr S numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return load(numbers);
+  }
+
+  /// Lane l gets from[rows[l] * stride + l * lane_step].
+  static Vector gather(const S* from, const Vector& rows, Index stride, Index lane_step) {
+    const Wholes places =
+        __builtin_convertvector(lane_numbers().numbers_, Wholes) * static_cast<int>(lane_step) +
+        __builtin_convertvector(rows.numbers_, Wholes) * static_cast<int>(stride);
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (single && Bytes == 64) return gather_by_mask(from, places);
+#if defined(__AVX2__) || !defined(__AVX__)
+    if constexpr (single && Bytes == 32) return gather_by_signs(from, places);
+#endif
+#endif
+    return each_lane([&](Index l) { return from[places[l]]; });
+  }
+
+  /// Lane l goes to, or is added to, to[rows[l] * stride + l].
+  template <bool Add>
+  void scatter(S* to, const Vector& rows, Index stride) const {
+    struct {
+      Wholes places;
+      Numbers numbers;
+    } lanes{__builtin_convertvector(rows.numbers_, Wholes) * static_cast<int>(stride), numbers_};
+    asm("" : "+m"(lanes));  // loads take the lanes apart faster than shuffles
+    [&]<Index... Ls>(std::integer_sequence<Index, Ls...>) {
+      (((to + Ls)[lanes.places[Ls]] =
+            Add ? (to + Ls)[lanes.places[Ls]] + lanes.numbers[Ls] : lanes.numbers[Ls]),
+       ...);
+    }
+    (std::make_integer_sequence<Index, size>{});
+  }
+
+  /// One of the log2(size) stages that transpose a square: it swaps the blocks of `Block` off the diagonal.
+  template <Index Block>
+  static void swap_blocks(Vector& upper, Vector& lower) {
+    const Numbers a = upper.numbers_;
+    const Numbers b = lower.numbers_;
+    upper = each_lane([&](Index l) { return (l & Block) != 0 ? b[l ^ Block] : a[l]; });
+    lower = each_lane([&](Index l) { return (l & Block) != 0 ? b[l] : a[l ^ Block]; });
+  }
+
+  template <class Function>
+  Vector lane_by_lane(const Function& function) const {
+    S lanes[size];
+    store(lanes);
+    for (S& lane : lanes) lane = function(lane);
+    return load(lanes);
+  }
+
+  S first() const { return numbers_[0]; }
+  S sum() const {
+    return fold([](const auto& a, const auto& b) { return a + b; });
+  }
+  S least() const {
+    return fold([](const auto& a, const auto& b) { return minimum(a, b); });
+  }
+  S greatest() const { return -(-*this).least(); }
+
+  Vector& operator+=(const Vector& other) { return *this = *this + other; }
+  friend Vector operator+(const Vector& a, const Vector& b) { return {a.numbers_ + b.numbers_, {}}; }
+  friend Vector operator-(const Vector& a, const Vector& b) { return {a.numbers_ - b.numbers_, {}}; }
+  friend Vector operator-(const Vector& a) { return {-a.numbers_, {}}; }
+  friend Vector operator*(const Vector& a, const Vector& b) { return {a.numbers_ * b.numbers_, {}}; }
+  friend Vector operator/(const Vector& a, const Vector& b) { return {a.numbers_ / b.numbers_, {}}; }
+  friend Vector multiply_add(const Vector& a, const Vector& b, const Vector& c) {
+    return {a.numbers_ * b.numbers_ + c.numbers_, {}};
+  }
+
+  /// a < b ? yes : no, so NaN gives `no`.
+  friend Vector if_less(const Vector& a, const Vector& b, const Vector& yes, const Vector& no) {
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (Bytes == 64) return if_less_by_mask(a, b, yes, no);
+#endif
+    return {a.numbers_ < b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
+  /// a <= b ? yes : no, likewise.
+  friend Vector if_at_most(const Vector& a, const Vector& b, const Vector& yes, const Vector& no) {
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (Bytes == 64) return if_at_most_by_mask(a, b, yes, no);
+#endif
+    return {a.numbers_ <= b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
+  /// NaN is not zero.
+  friend bool any_nonzero(const Vector& a) {
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (single && Bytes == 64) return nonzero_by_mask(a);
+    if constexpr (single && Bytes == 32) return nonzero_by_signs(a);
+    if constexpr (single && Bytes == 16) return __builtin_ia32_movmskps(Numbers(a.numbers_ != 0)) != 0;
+#endif
+    return !(magnitude(a).sum() == 0);
+  }
+  /// Both pass on a NaN in `a`.
+  friend Vector maximum(const Vector& a, const Vector& b) { return if_less(a, b, b, a); }
+  friend Vector minimum(const Vector& a, const Vector& b) { return if_less(b, a, b, a); }
+  friend Vector magnitude(const Vector& a) { return {Numbers(Bits(a.numbers_) & ~Bits(-Numbers{})), {}}; }
+
+  /// Toward zero, within the range of an int.
+  friend Vector whole_part(const Vector& a) {
+    return {__builtin_convertvector(__builtin_convertvector(a.numbers_, Wholes), Numbers), {}};
+  }
+  friend Vector round_down(const Vector& a) {
+    if constexpr (!single) return a.lane_by_lane([](S x) { return std::floor(x); });
+    const Vector whole = whole_part(a);
+    return if_less(magnitude(a), 0x1p23F, if_less(a, whole, whole - 1, whole), a);
+  }
+
+  friend Vector square_root(const Vector& x) {
+    return x.lane_by_lane([](S value) { return std::sqrt(value); });
+  }
+
+  /// exp(x) = 2^n exp(r) from least_exponent to largest_exponent, and anything outside.
+  friend Vector moderate_exp(const Vector& x) {
+    constexpr S log2e = std::numbers::log2e_v<S>;
+    constexpr S bias = single ? 127 : 1023;
+    const Wholes exponent = __builtin_convertvector(x.numbers_ * log2e + (bias + S{0.5}), Wholes);
+    const Vector minus_n(bias - __builtin_convertvector(exponent, Numbers), {});
+    const Vector scale(Numbers(__builtin_convertvector(exponent, Bits) << (single ? 23 : 52)), {});
+    if constexpr (single) {  // 2^r by the polynomial of least relative error (1e-7), in Estrin's scheme
+      const Vector r = multiply_add(x, log2e, minus_n);
+      const Vector square = r * r;
+      const Vector high = multiply_add(multiply_add(r, 0.00132647272F, 0.00967151281F), square,
+                                       multiply_add(r, 0.0555073374F, 0.240222421F));
+      return multiply_add(high, square, multiply_add(r, 0.693146978F, 1)) * scale;
+    } else {  // Taylor's series, with ln 2 in two parts
+      const Vector r =
+          multiply_add(minus_n, 1.9082149292705877e-10, multiply_add(minus_n, 0.6931471803691238, x));
+      Vector series(1);
+      for (int n = 13; n > 0; --n) series = multiply_add(series, r * (S{1} / static_cast<S>(n)), 1);
+      return series * scale;
+    }
+  }
+
+  /// Likewise, and exactly 0 below.
+  friend Vector exponential(const Vector& x) { return if_less(x, least_exponent<S>, 0, moderate_exp(x)); }
+
+  /// ln(2^n m) = n ln 2 + ln m, with m from 3/4 to 3/2.
+  friend Vector logarithm(const Vector& x) {
+    if constexpr (single) {
+      using Limits = std::numeric_limits<S>;
+      constexpr std::int32_t three_quarters = 0x3f400000;
+      const Vector normal = if_less(x, (Limits::min)(), x * 0x1p24F, x);
+      const Bits bits = (Bits(normal.numbers_) & 0x7fffffff) - three_quarters;
+      const Vector n =
+          Vector(__builtin_convertvector(bits >> 23, Numbers), {}) - if_less(x, (Limits::min)(), 24, 0);
+      const Vector m(Numbers((bits & 0x7fffff) + three_quarters), {});
+      const Vector finite = multiply_add(n, std::numbers::ln2_v<S>, log_of_one_plus(m - 1));
+      const Vector at_most_zero = if_less(x, 0, Limits::quiet_NaN(), x - Limits::infinity());
+      return if_less(0, x, if_less((Limits::max)(), x, x, finite), at_most_zero);
+    } else {
+      return x.lane_by_lane([](S value) { return std::log(value); });
+    }
+  }
+
+  /// For x from -1/2 to 1: 2 atanh(z) with z = x / (2 + x), by its series.
+  friend Vector log_of_one_plus(const Vector& x) {
+    if constexpr (!single) return x.lane_by_lane([](S value) { return std::log1p(value); });
+    const Vector z = x / (x + 2.0F);
+    const Vector s = z * z;
+    const Vector fourth = s * s;
+    const Vector high = multiply_add(multiply_add(s, 2.0F / 13, 2.0F / 11), s, 2.0F / 9);
+    const Vector low =
+        multiply_add(multiply_add(s, 2.0F / 7, 2.0F / 5), fourth, multiply_add(s, 2.0F / 3, 2));
+    return z * multiply_add(high, fourth * fourth, low);
+  }
+
+  friend Vector sine(const Vector& x) {
+    return wave(x, 0, [](S value) { return std::sin(value); });
+  }
+  friend Vector cosine(const Vector& x) {
+    return wave(x, 0.5F, [](S value) { return std::cos(value); });
+  }
+
+ private:
+  struct Raw {};
+  struct [[gnu::packed, gnu::may_alias]] Unaligned {
+    Numbers numbers;
+  };
+  Vector(const Numbers& numbers, Raw) : numbers_(numbers) {}
+
+#ifdef ATTNPOS_GCC_ON_X86
+  /// GCC settles how to compare and to fill a vector before it inlines, and would take these lanes one by
+  /// one.
+  [[gnu::target("avx512f")]] void fill_by_avx512(S value) { numbers_ = value - Numbers{}; }
+  [[gnu::target("avx")]] void fill_by_avx(S value) { numbers_ = value - Numbers{}; }
+  [[gnu::target("avx2")]] static Vector gather_by_signs(const S* from, const Wholes& places) {
+    return {__builtin_ia32_gathersiv8sf(Numbers{}, from, places, Numbers(~Bits{}), 4), {}};
+  }
+  [[gnu::target("avx512f")]] static Vector if_less_by_mask(const Vector& a, const Vector& b,
+                                                           const Vector& yes, const Vector& no) {
+    return {a.numbers_ < b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
+  [[gnu::target("avx512f")]] static Vector if_at_most_by_mask(const Vector& a, const Vector& b,
+                                                              const Vector& yes, const Vector& no) {
+    return {a.numbers_ <= b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
+  [[gnu::target("avx512f")]] static Vector gather_by_mask(const S* from, const Wholes& places) {
+    return {__builtin_ia32_gathersiv16sf(Numbers{}, from, places, -1, 4), {}};
+  }
+  [[gnu::target("avx512f")]] static bool nonzero_by_mask(const Vector& a) {
+    return __builtin_ia32_cmpps512_mask(a.numbers_, Numbers{}, 4, 0xffff, 4) !=
+           0;  // unequal, in the usual rounding
+  }
+  [[gnu::target("avx")]] static bool nonzero_by_signs(const Vector& a) {
+    return __builtin_ia32_movmskps256(Numbers(a.numbers_ != 0)) != 0;
+  }
+#endif
+
+  template <class Lane, Index... Ls>
+  static Vector each_lane(const Lane& lane, std::integer_sequence<Index, Ls...>) {
+    return {Numbers{lane(Ls)...}, {}};
+  }
+  template <class Lane>
+  static Vector each_lane(const Lane& lane) {
+    return each_lane(lane, std::make_integer_sequence<Index, size>{});
+  }
+
+  template <class Combine>
+  S fold(const Combine& combine) const {
+    using Half = std::conditional_t<(size > 2), Vector<S, (size > 2 ? Bytes / 2 : Bytes)>, OneLane<S>>;
+    S lanes[size];
+    store(lanes);
+    const Half half = combine(Half::load(lanes), Half::load(lanes + size / 2));
+    if constexpr (size > 2) return half.fold(combine);
+    return half.first();
+  }
+  template <class, int>
+  friend class Vector;
+
+  /// sin(x + phase pi) = (-1)^k sin(r) with r = x - (k - phase) pi. The parts of pi keep that exact up to
+  /// `reach`.
+  template <class Exact>
+  static Vector wave(const Vector& x, S phase, const Exact& exact) {
+    if constexpr (!single) return x.lane_by_lane(exact);
+    constexpr S reach = 1 << 14;
+    const Vector k = round_down(multiply_add(x, std::numbers::inv_pi_v<S>, phase + 0.5F));
+    Vector r = x;
+    for (const S part : {3.140625F, 9.67502593994e-4F, 1.50995799098e-7F})
+      r = multiply_add(k - phase, -part, r);
+    Vector series(1);
+    for (int n = 12; n > 0; n -= 2)
+      series = multiply_add(series, r * r * (S{-1} / static_cast<S>(n * (n + 1))), 1);
+    const Vector close = series * r * (Vector(1) - (k - round_down(k * 0.5F) * 2) * 2);
+    const Vector beyond = if_less(magnitude(x), reach, 0, 1);
+    return any_nonzero(beyond) ? if_less(0, beyond, x.lane_by_lane(exact), close) : close;
+  }
+
+  Numbers numbers_;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA
+ATTNPOS_END_INLINED

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "attnpos/kernel/cpu/leftover_term.hpp"
+#include "attnpos/kernel/cpu/next_strip.hpp"
+#include "attnpos/kernel/cpu/softmax.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// One thread's pass over strips.
+template <class S>
+class StripWorker {
+ public:
+  explicit StripWorker(Resources<S>& r)
+      : resources_(r),
+        call_(r.call),
+        queries_(r, call_.problem.queries, call_.scale),
+        incoming_(r, call_.output_gradient, 1),
+        keys_(r, call_.problem.keys, Per::key),
+        values_(r, call_.problem.values, Per::key),
+        dropped_(r.lanes(call_.dropout ? r.most_keys : 0)),
+        sums_(r.lanes(call_.output.shape.size)),
+        gradient_(r.lanes(call_.backward() ? r.most_keys : 0)) {
+    r.kept_rows = 0;
+    weights_ = r.plane();
+    call_.for_each_term([&](const kernel::Term<Cpu<S>>& term) {
+      terms_.emplace_back();
+      terms_.back().reset(term.code->start({r, term, queries_, keys_, terms_.size() == 1}));
+    });
+    if (call_.problem.leftover) terms_.push_back(std::make_unique<LeftoverStrips<S>>(r));
+    own_kept_ = r.lanes(r.kept_rows);
+  }
+
+  void begin(const Head& head) {
+    if (call_.problem.sink) sink_ = head.rows<S>(call_.problem.sink)[0];
+    sink_gradient_ = resources_.gradient(call_.problem.sink, head, Per::table).data;
+    keys_.begin(head);
+    values_.begin(head);
+    for (auto& term : terms_) term->begin(head);
+  }
+
+  void run(const Head& head, Index number, NextStrip next) {
+    Strip<S> strip(head, number, call_.sequences, ahead_);
+    const bool saves = call_.sizes.most_saved > 0 && call_.given.saved.size() >= call_.sizes.most_saved;
+    strip.kept = saves ? saved_part(head, number) : own_kept_;
+    strip.keeps = saves || call_.backward();
+    strip.restored = saves && call_.backward();
+    ahead_ = look_ahead(call_, strip, next);
+    if (saves) fetch_saved(next);
+    ahead_.spread_over(steps_ahead(strip));
+
+    const Lanes<S> weights = weights_.in(strip);
+    const Sink<S> sink{sink_, weights.at(resources_.most_keys, 0)};
+    weigh(strip, weights, sink);
+    if (call_.dropout) drop(call_.dropout, strip, dropped_, weights);
+    const Lanes<S> kept = call_.dropout ? dropped_ : weights;
+    call_.backward() ? backward(strip, weights, kept, sink) : forward(strip, kept);
+  }
+
+  void end() {
+    keys_.end();
+    values_.end();
+    for (auto& term : terms_) term->end();
+  }
+
+ private:
+  Lanes<S> saved_part(const Head& head, Index number) const {
+    const Index strips = divide_up(call_.sequences.queries.most, strip_lanes);
+    return {reinterpret_cast<S*>(call_.saved()) +
+            ((head.sequence * head.of + head.number) * strips + number) * resources_.kept_rows * strip_lanes};
+  }
+
+  void fetch_saved(NextStrip next) {
+    const Range queries = next.head.strip_rows(next.number);
+    if (queries.size() == 0) return;
+    const Index place = call_.sequences.place(next.head.queries, next.head.keys, queries.end - 1);
+    const Index seen = call_.sequences.mask.visible(place, next.head.keys.count).end;
+    const Index rows = resources_.most_keys + Plane::more_rows;
+    ahead_.add<S>({saved_part(next.head, next.number).data, resources_.kept_rows / rows, seen * strip_lanes,
+                   rows * strip_lanes});
+  }
+
+  /// A product takes a step for each tile. Those that mix the keys have a row for each channel.
+  Index steps_ahead(const Strip<S>& strip) const {
+    const Index size = call_.output.shape.size;
+    const bool forward = !call_.backward();
+    const Index key_bands = divide_up(strip.keys.size(), tile_rows);
+    const Index by_key = (forward ? 1 : strip.restored ? 3 : 4) * key_bands;
+    const Index by_channel = divide_up(size, tile_rows) * divide_up(strip.keys.size(), 64);
+    Index steps = smaller(by_key + by_channel, (forward ? 2 : 4) * key_bands) *
+                  divide_up(smaller(strip.width, forward ? strip.width : size), tile_cols<S>);
+    for (const auto& term : terms_) steps += term->lookahead_steps(strip);
+    return steps;
+  }
+
+  void weigh(const Strip<S>& strip, Lanes<S> scores, const Sink<S>& sink) {
+    queries_.load(strip);
+    keys_.reach(strip.keys);
+    values_.reach(strip.keys);
+    if (!strip.restored) keys_.dot(scores, strip.with_keys(), queries_);
+    for (auto& term : terms_) term->read_content(strip, scores);
+    if (strip.restored) return;
+    for (auto& term : terms_) term->add_scores(strip, scores);
+    call_.weights == Weights::exp ? exponentiate(strip, scores) : softmax(strip, scores, sink);
+    strip.reveal(call_.problem.weights, scores);
+  }
+
+  void forward(const Strip<S>& strip, Lanes<S> kept) {
+    const Range channels{0, call_.output.shape.size};
+    sums_.zero(channels);
+    values_.mix(sums_, strip.with_keys(), kept);
+    for (auto& term : terms_) term->add_output(strip, kept, sums_);
+    copy_transposed<S>(
+        strip.head.template rows<S>(call_.output, strip.head.queries).row_range(strip.query_rows),
+        sums_.view(channels, strip.query_rows.size()));
+  }
+
+  void backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> kept, const Sink<S>& sink) {
+    incoming_.load(strip);
+    values_.add_gradient(strip.with_keys(), kept, incoming_);
+    values_.dot(gradient_, strip.with_keys(), incoming_);
+    for (auto& term : terms_) term->add_output_backward(strip, kept, incoming_, gradient_);
+    if (call_.dropout) drop(call_.dropout, strip, gradient_, gradient_);
+    if (call_.weights == Weights::exp) {
+      exponentiate_backward(strip, weights, gradient_);
+    } else if (const S of_sink = softmax_backward(strip, weights, gradient_, sink);
+               sink_gradient_ != nullptr) {
+      *sink_gradient_ += of_sink;
+    }
+    for (auto term = terms_.rbegin(); term != terms_.rend(); ++term)
+      (*term)->add_scores_backward(strip, gradient_);
+    for (auto& term : terms_) term->read_content_backward(strip, gradient_);
+    keys_.dot_backward(strip.with_keys(), gradient_, queries_);
+    queries_.store_gradient(strip.head);
+  }
+
+  const Resources<S>& resources_;
+  const Call<Cpu<S>>& call_;
+  Lookahead ahead_;
+  Tile<S> queries_;
+  Tile<S> incoming_;  // the output's gradient
+  Panel<S> keys_;
+  Panel<S> values_;
+  Plane weights_;      // first the scores; after them, the sink's weight
+  Lanes<S> dropped_;   // the weights after dropout
+  Lanes<S> sums_;      // the output, [channel][query]
+  Lanes<S> gradient_;  // of the weights, then of the scores
+  Lanes<S> own_kept_;  // the planes, unless they are saved
+  S sink_ = hidden_score<S>;
+  S* sink_gradient_ = nullptr;
+  std::vector<std::unique_ptr<StripTerm<S>>> terms_;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "attnpos/kernel/cuda/tiles/block.hpp"
+
+namespace attnpos::detail::gpu {
+
+/// z = scale queries table^T, for a query_curve or a query_table. The call has the table in place of the
+/// keys, and z as its output. Forward also clears z's gradient, if there is one; backward sends it on.
+template <class T, int Size, bool Backward>
+class CurveTiles {
+  using Tiles = Tiling<T, Size, true, true>;
+
+ public:
+  static constexpr int threads = Tiles::threads;
+
+  ATTNPOS_WARP CurveTiles(const TileCall& call, unsigned number, char* shared)
+      : block_(call, number, shared) {}
+
+  ATTNPOS_WARP void run() {
+    if (block_.queries.count <= 0) return;
+    const TileCall& call = block_.call;
+    block_.load_by_query(block_.query_tile(0), call.queries[0].value, true);
+    ATTNPOS_NO_UNROLL
+    for (int first = 0; first < call.output.size; first += Tiles::keys) {
+      block_.load_by_key(block_.key_tile(0, 0), call.keys[0].value, block_.source(call.keys[0].value, {}),
+                         first, 0, call.output.size);
+      wait_for_copies();
+      sync_block();
+      Backward ? send_back(first) : multiply(first);
+      sync_block();
+    }
+    if (Backward) block_.add_to_queries(call.queries[0].gradient, query_gradient_);
+  }
+
+ private:
+  /// Calls `visit(r, n, entry)` for the thread's entries of z, or of its gradient.
+  ATTNPOS_WARP void for_each_entry(const Strided& z, int first, const auto& visit) const {
+    ATTNPOS_UNROLL
+    for (int m = 0; m < 2 * Tiles::run; ++m) {
+      const int r = m / Tiles::run, n = m % Tiles::run, row = first + Tiles::run * quarter() + n;
+      if (!block_.own(r).spare && row < z.size)
+        visit(r, n, static_cast<float*>(block_.row_of(z, block_.own(r)))[row]);
+    }
+  }
+
+  ATTNPOS_WARP void multiply(int first) const {
+    if (!block_.warp_has_queries()) return;
+    typename Tiles::Scores z;
+    z.add_dots(block_.query_tile(0), block_.key_tile(0, 0));
+    for_each_entry(block_.call.output, first,
+                   [&](int r, int n, float& entry) { entry = block_.call.scales[0] * z(r, n); });
+    for_each_entry(block_.call.output_gradient, first, [](int, int, float& entry) { entry = 0; });
+  }
+
+  ATTNPOS_WARP void send_back(int first) {
+    const TileCall& call = block_.call;
+    typename Tiles::Scores gradient;
+    for_each_entry(call.output_gradient, first,
+                   [&](int r, int n, float entry) { gradient(r, n) = call.scales[0] * entry; });
+    if (block_.warp_has_queries()) query_gradient_.add_product(gradient, block_.key_tile(0, 0));
+    const SharedTile<T, Tiles::keys> by_pair{block_.stage(0) + Tiles::stage_bytes};
+    gradient.store(by_pair);
+    sync_block();
+    const Strided& to = call.keys[0].gradient;
+    ATTNPOS_NO_UNROLL
+    for (int piece = warp(); piece < KeyGradient<Tiles>::pieces; piece += threads / 32)
+      KeyGradient<Tiles>::add(piece, by_pair, block_.query_tile(0), to, to.start<float>({}, block_.head),
+                              first, call.output.size);
+  }
+
+  const Block<Tiles> block_;
+  typename Tiles::Vectors query_gradient_;
+};
+
+}  // namespace attnpos::detail::gpu

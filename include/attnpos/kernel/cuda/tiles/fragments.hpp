@@ -1,0 +1,236 @@
+#pragma once
+
+#include "attnpos/kernel/cuda/tiles/call.hpp"
+#include "attnpos/kernel/cuda/warp.hpp"
+
+// Tiles in shared memory, and their products in registers. Of each stack of 16 rows, a thread has two; four
+// neighbouring lanes share them, and each has a quarter of the columns.
+// NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small
+namespace attnpos::detail::gpu {
+
+ATTNPOS_WARP int lane() { return static_cast<int>(thread_index() % 32); }
+ATTNPOS_WARP int warp() { return static_cast<int>(thread_index() / 32); }
+ATTNPOS_WARP int quarter() { return static_cast<int>(thread_index() % 4); }
+/// Of the thread's row r among its warp's, and of its number n in that row.
+ATTNPOS_WARP int own_row(int r) { return lane() / 4 + 8 * r; }
+ATTNPOS_WARP int own_column(int n) { return n / 2 * 8 + quarter() * 2 + n % 2; }
+
+/// Keys are stored out of order, so that a thread's columns are neighbouring keys. A running sum then takes
+/// one addition for each, and two shuffles.
+template <int Keys>
+ATTNPOS_WARP int key_at(unsigned column) {
+  return static_cast<int>(column % 8 / 2 * (Keys / 4) + column / 8 * 2 + column % 2);
+}
+
+/// Each row's chunks of 16 bytes are swizzled, so that those of a column lie in different banks.
+template <class T, int Columns>
+struct SharedTile {
+  static constexpr int row_bytes = Columns * sizeof(T), chunks = row_bytes / 16, per_chunk = 16 / sizeof(T);
+  static constexpr int depth = 2 * per_chunk;  // of one matrix instruction
+
+  char* data;
+
+  /// `first_row` is a multiple of 8, and `first_chunk` shares no bit with `chunk`. Where they are constants,
+  /// the rest is computed once for a thread.
+  ATTNPOS_WARP char* at(int first_row, unsigned row, unsigned first_chunk, unsigned chunk) const {
+    const unsigned own = row * row_bytes + ((chunk ^ (row_bytes >= 128 ? row % 8 : row / 2 % 4)) << 4);
+    return data + (own ^ (first_chunk % 8 << 4)) + (first_row * row_bytes + first_chunk / 8 * 128);
+  }
+  ATTNPOS_WARP T* number(int first_row, int row, int first_column, unsigned column) const {
+    return reinterpret_cast<T*>(at(first_row, row, first_column / per_chunk, column / per_chunk)) +
+           column % per_chunk;
+  }
+
+  template <bool Transposed>
+  ATTNPOS_WARP void load(Register (&r)[4], int first_row, unsigned row, int first_chunk,
+                         unsigned chunk) const {
+    load_matrices<Transposed>(r, at(0, row, first_chunk % 8, chunk),
+                              first_row * row_bytes + first_chunk / 8 * 128);
+  }
+
+  /// Step k along 16 rows: as the left factor, or as two right ones.
+  ATTNPOS_WARP void load_left(Register (&r)[4], int first_row, int stack, int k) const {
+    load<false>(r, 16 * stack, first_row + lane() % 16, 2 * k, lane() / 16);
+  }
+  ATTNPOS_WARP void load_right(Register (&r)[4], int first_row, int k) const {
+    load<false>(r, first_row, lane() / 16 * 8 + lane() % 8, 2 * k, lane() / 8 % 2);
+  }
+
+  /// Step k down 16 columns: as the left factor, transposed, or as two right ones.
+  template <bool Left>
+  ATTNPOS_WARP void load_columns(Register (&r)[4], int k, int first_column) const {
+    if constexpr (sizeof(T) == 2) {
+      load<true>(r, depth * k, Left ? lane() / 16 * 8 + lane() % 8 : lane() % 16, Left ? 0 : first_column / 8,
+                 Left ? first_column / 8 + lane() / 8 % 2 : lane() / 16);
+    } else {
+      ATTNPOS_UNROLL
+      for (int m = 0; m < 4; ++m)
+        r[m] = same_bits<Register>(*number(depth * k, 2 * quarter() + (Left ? m / 2 : m % 2),
+                                           first_column + (Left ? m % 2 : m / 2) * 8, lane() / 4));
+    }
+  }
+};
+
+/// c += a b. A float is the sum of two TF32 numbers, and the product of the two small ones is left out. The
+/// tensor cores round toward zero, so they sum no more than these three.
+template <class T>
+ATTNPOS_WARP void multiply_add(float (&c)[4], const Register (&a)[4], Register b0, Register b1) {
+  if constexpr (sizeof(T) == 2) {
+    mma<T>(c, a, b0, b1);
+  } else {
+    const auto high = [](Register x) { return (x + 0x1000U) & 0xffffe000U; };
+    const auto low = [&](Register x) {
+      return same_bits<Register>(same_bits<float>(x) - same_bits<float>(high(x)));
+    };
+    float sum[4] = {};
+    mma<T>(sum, {low(a[0]), low(a[1]), low(a[2]), low(a[3])}, high(b0), high(b1));
+    mma<T>(sum, {high(a[0]), high(a[1]), high(a[2]), high(a[3])}, low(b0), low(b1));
+    mma<T>(sum, {high(a[0]), high(a[1]), high(a[2]), high(a[3])}, high(b0), high(b1));
+    ATTNPOS_UNROLL
+    for (int m = 0; m < 4; ++m) c[m] += sum[m];
+  }
+}
+
+/// A warp's rows of a product.
+template <int Stacks, int Columns>
+struct Fragment {
+  static constexpr int rows = 2 * Stacks, per_row = Columns / 4;  // of a thread
+  float blocks[Stacks][Columns / 8][4] = {};
+
+  ATTNPOS_WARP float& operator()(int r, int n) { return blocks[r / 2][n / 2][r % 2 * 2 + n % 2]; }
+  ATTNPOS_WARP float operator()(int r, int n) const { return blocks[r / 2][n / 2][r % 2 * 2 + n % 2]; }
+
+  /// += the warp's rows of `left`, each with every row of `right`.
+  template <class T, int Size>
+  ATTNPOS_WARP void add_dots(SharedTile<T, Size> left, SharedTile<T, Size> right) {
+    ATTNPOS_UNROLL
+    for (int k = 0; k < Size / left.depth; ++k) {
+      Register a[Stacks][4], b[4];
+      ATTNPOS_UNROLL
+      for (int stack = 0; stack < Stacks; ++stack) left.load_left(a[stack], 16 * warp() * Stacks, stack, k);
+      ATTNPOS_UNROLL
+      for (int n = 0; n < Columns / 16; ++n) {
+        right.load_right(b, 16 * n, k);
+        add_step<T>(a, b, n);
+      }
+    }
+  }
+
+  /// += weights right
+  template <int Keys, class T>
+  ATTNPOS_WARP void add_product(const Fragment<Stacks, Keys>& weights, SharedTile<T, Columns> right) {
+    ATTNPOS_UNROLL
+    for (int k = 0; k < Keys / right.depth; ++k) {
+      Register a[Stacks][4];
+      ATTNPOS_UNROLL
+      for (int m = 0; m < 4 * Stacks; ++m) {
+        const int r = m / 4 * 2 + m % 2, half = m / 2 % 2;
+        if constexpr (sizeof(T) == 2) {
+          a[m / 4][m % 4] = narrow<T>(weights(r, 4 * k + 2 * half), weights(r, 4 * k + 2 * half + 1));
+        } else {
+          a[m / 4][m % 4] = same_bits<Register>(weights(r, 2 * k + half));
+        }
+      }
+      add_steps(a, right, k);
+    }
+  }
+
+  /// += 16 columns of `left`, transposed, times the first columns of `right`. Both have `Depth` rows.
+  template <int Depth, class T, int Keys, int Size>
+  ATTNPOS_WARP void add_transposed_product(SharedTile<T, Keys> left, int left_column,
+                                           SharedTile<T, Size> right) {
+    ATTNPOS_UNROLL
+    for (int k = 0; k < Depth / left.depth; ++k) {
+      Register a[1][4];
+      left.template load_columns<true>(a[0], k, left_column);
+      add_steps(a, right, k);
+    }
+  }
+
+  template <class T>
+  ATTNPOS_WARP void store(SharedTile<T, Columns> tile) const {
+    ATTNPOS_UNROLL
+    for (int m = 0; m < rows * per_row; m += 2) {
+      const int r = m / per_row, n = m % per_row;
+      store_pair(tile.number(0, 16 * warp() * Stacks + own_row(0), 4 * n, 2 * quarter()) + 8 * r * Columns,
+                 (*this)(r, n), (*this)(r, n + 1));
+    }
+  }
+
+  template <class T>
+  ATTNPOS_WARP static void store_pair(T* aligned, float first, float second) {
+    struct alignas(8) Pair {
+      float first, second;
+    };
+    if constexpr (sizeof(T) == 2) {
+      *reinterpret_cast<Register*>(aligned) = narrow<T>(first, second);
+    } else {
+      *reinterpret_cast<Pair*>(aligned) = {first, second};
+    }
+  }
+
+ private:
+  template <class T>
+  ATTNPOS_WARP void add_step(const Register (&a)[Stacks][4], const Register (&b)[4], int n) {
+    ATTNPOS_UNROLL
+    for (int stack = 0; stack < Stacks; ++stack) {
+      multiply_add<T>(blocks[stack][2 * n], a[stack], b[0], b[1]);
+      multiply_add<T>(blocks[stack][2 * n + 1], a[stack], b[2], b[3]);
+    }
+  }
+
+  template <class T, int Size>
+  ATTNPOS_WARP void add_steps(const Register (&a)[Stacks][4], SharedTile<T, Size> right, int k) {
+    ATTNPOS_UNROLL
+    for (int n = 0; n < Columns / 16; ++n) {
+      Register b[4];
+      right.template load_columns<false>(b, k, 16 * n);
+      add_step<T>(a, b, n);
+    }
+  }
+};
+
+/// Writes the thread's row r, times `factor`, to a row of `to`, or adds it.
+template <bool Add, class Out, int Stacks, int Columns>
+ATTNPOS_WARP void write_row(const Strided& to, Out* row, const Fragment<Stacks, Columns>& x, int r,
+                            float factor = 1) {
+  ATTNPOS_UNROLL
+  for (int n = 0; n < x.per_row; n += 2) {
+    Out* const out = row + own_column(n);
+    const int left = to.size - own_column(n);
+    const auto value = [&](int m) {
+      return factor * x(r, n + m) + (Add ? static_cast<float>(out[m]) : -0.0F);
+    };
+    if (to.pairs && left > 0) x.store_pair(out, value(0), value(1));
+    if (!to.pairs && left > 0) out[0] = Out(value(0));
+    if (!to.pairs && left > 1) out[1] = Out(value(1));
+  }
+}
+
+/// Adds it to `size` floats, where other blocks may add too. They come in aligned pairs.
+template <int Stacks, int Columns>
+ATTNPOS_WARP void add_row(float* row, int size, const Fragment<Stacks, Columns>& x, int r) {
+  row += 2 * quarter();
+  if (size >= Columns) {
+    ATTNPOS_UNROLL
+    for (int n = 0; n < x.per_row; n += 2) reduce_add(row + 4 * n, x(r, n), x(r, n + 1));
+    return;
+  }
+  ATTNPOS_UNROLL
+  for (int n = 0; n < x.per_row; n += 2) {
+    if (own_column(n) < size) reduce_add(row + 4 * n, x(r, n), x(r, n + 1));
+  }
+}
+
+ATTNPOS_WARP float row_total(float x) {
+  x += shuffle_xor(x, 1);
+  return x + shuffle_xor(x, 2);
+}
+
+ATTNPOS_WARP float row_peak(float x) {
+  x = fmaxf(x, shuffle_xor(x, 1));
+  return fmaxf(x, shuffle_xor(x, 2));
+}
+
+}  // namespace attnpos::detail::gpu
+// NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

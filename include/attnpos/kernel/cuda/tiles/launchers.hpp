@@ -1,0 +1,79 @@
+#pragma once
+
+#include "attnpos/kernel/cuda/device.hpp"
+#include "attnpos/kernel/cuda/engine.hpp"
+#include "attnpos/kernel/cuda/tiles/backward.hpp"
+#include "attnpos/kernel/cuda/tiles/curves.hpp"
+#include "attnpos/kernel/cuda/tiles/forward.hpp"
+
+// The head sizes that get a tile kernel, added up. A smaller head is padded to the next, and 0 leaves them
+// all out.
+#ifndef ATTNPOS_TILE_SIZES
+#define ATTNPOS_TILE_SIZES (32 | 64 | 128)
+#endif
+
+// Likewise the types: 1 is float, 2 bfloat16 and 4 float16. A 16-bit type that is left out is computed in
+// float.
+#ifndef ATTNPOS_TILE_TYPES
+#define ATTNPOS_TILE_TYPES (1 | 2 | 4)
+#endif
+
+namespace attnpos::detail {
+namespace gpu {
+
+/// Calls `start(T{}, size, launch)` for the launch's type, and the smallest compiled size that holds its
+/// heads.
+template <int Size = 32, class Start>
+const char* with_tile_form(TileLaunch launch, [[maybe_unused]] const Start& start) {
+  if constexpr ((ATTNPOS_TILE_SIZES & Size) != 0) {
+    if (launch.shape.size <= Size) {
+      launch.shape.size = Size;
+      constexpr std::integral_constant<int, Size> size;
+      if constexpr ((ATTNPOS_TILE_TYPES & 1) != 0) {
+        if (launch.shape.type == kernel::Type::float32) return start(float{}, size, launch);
+      }
+      if constexpr ((ATTNPOS_TILE_TYPES & 2) != 0) {
+        if (launch.shape.type == kernel::Type::bfloat16) return start(kernel::BFloat16{}, size, launch);
+      }
+      if constexpr ((ATTNPOS_TILE_TYPES & 4) != 0) {
+        if (launch.shape.type == kernel::Type::float16) return start(kernel::Float16{}, size, launch);
+      }
+      return "ATTNPOS_TILE_TYPES leaves the type out";
+    }
+  }
+  if constexpr (Size < 128) return with_tile_form<2 * Size>(launch, start);
+  return "the heads are larger than the largest tile";
+}
+
+template <class T, int Size, bool General, class... Bounds>
+const char* launch_pass(const TileLaunch& launch) {
+  return launch.shape.backward ? launch_blocks<BackwardTiles<T, Size, General, Bounds...>>(launch)
+                               : launch_blocks<ForwardTiles<T, Size, General, Bounds...>>(launch);
+}
+
+}  // namespace gpu
+
+template <class S>
+template <class... Bounds>
+const char* Engine<Cuda<S>>::tiles(const void*, const gpu::TileLaunch& asked) {
+  using Any = gpu::Tiling<float, 32, false, true, Bounds...>;
+  if constexpr (Any::products > 2 || Any::per_key > gpu::most_per_key) {
+    return "the rules have more than one pair_product, or more than four numbers per key";
+  } else {
+    return gpu::with_tile_form(asked, []<class T, class Size>(T, Size, const gpu::TileLaunch& launch) {
+      constexpr bool is_float = sizeof(T) == 4;
+      return launch.shape.general ? gpu::launch_pass<T, Size::value, true, Bounds...>(launch)
+                                  : gpu::launch_pass<T, Size::value, is_float, Bounds...>(launch);
+    });
+  }
+}
+
+template <class S>
+const char* Engine<Cuda<S>>::curve_tiles(bool backward, const gpu::TileLaunch& asked) {
+  return gpu::with_tile_form(asked, [backward]<class T, class Size>(T, Size, const gpu::TileLaunch& launch) {
+    return backward ? gpu::launch_blocks<gpu::CurveTiles<T, Size::value, true>>(launch)
+                    : gpu::launch_blocks<gpu::CurveTiles<T, Size::value, false>>(launch);
+  });
+}
+
+}  // namespace attnpos::detail

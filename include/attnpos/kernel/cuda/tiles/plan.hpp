@@ -1,0 +1,246 @@
+#pragma once
+
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "attnpos/kernel/cuda/elements.hpp"
+#include "attnpos/kernel/cuda/tiles/merge.hpp"
+#include "attnpos/kernel/staging.hpp"
+
+namespace attnpos::detail::gpu {
+
+/// Decides whether the tile kernel serves a call, and lays the call out for it.
+class TilePlan {
+  using B = Cuda<float>;
+  using Type = kernel::Type;
+
+ public:
+  /// A table of more rows would make the memory grow faster than the tokens.
+  static constexpr Index most_table_rows = 1025;
+
+  explicit TilePlan(Call<B>& call) : call_(call), problem_(call.problem) {
+    widen(problem_.queries);
+    widen(problem_.values);
+    for (const kernel::Term<B>& term : problem_.terms) add(term);
+    if (!problem_.walk.inputs.empty() || problem_.leftover)
+      why_not_ = "the walk and the leftover weight have no tile kernel";
+    if (problem_.weights) why_not_ = "inspect needs all the weights";
+    if (lookups_ > most_lookups) why_not_ = "there are more than four tables";
+    if (first_rule_ != nullptr && (first_rule_->tile_rules != shape_.rules || first_rule_->tiles == nullptr))
+      why_not_ = "there is more than one rule, and they were not given by kernel::together";
+    if (why_not_ == nullptr) choose_type();
+  }
+
+  /// Null if it does.
+  const char* why_not() const { return why_not_; }
+
+  void run() {
+    const Index queries = call_.output.shape.batch * call_.output.shape.tokens * call_.heads;
+    call_.sizes.saved = call_.sizes.most_saved =
+        static_cast<std::size_t>(queries) *
+        (sizeof(SavedSoftmax) + 2 * sizeof(SavedSum) * static_cast<std::size_t>(shape_.sums));
+    check_saved(call_);
+    const Staging<B, OnStream> staging(call_, {stream()}, shape_.type, 16);
+
+    TileCall tiles = common_part();
+
+    tiles.dropout = call_.dropout;
+    tiles.queries[0] = operand(problem_.queries);
+    tiles.keys[0] = operand(problem_.keys);
+    tiles.scales[0] = call_.scale;
+    tiles.values = operand(problem_.values);
+    tiles.sink = operand(problem_.sink);
+    tiles.output = strided(call_.output);
+    tiles.output_gradient = strided(call_.output_gradient);
+    std::memcpy(tiles.query_positions, call_.query_positions, sizeof tiles.query_positions);
+    std::memcpy(tiles.key_positions, call_.key_positions, sizeof tiles.key_positions);
+    std::byte* const saved = call_.given.saved.empty() ? split_keys(tiles, queries) : call_.saved();
+    tiles.softmax = reinterpret_cast<SavedSoftmax*>(saved);
+    lay_out_terms(
+        tiles,
+        saved == nullptr ? nullptr : reinterpret_cast<SavedSum*>(tiles.softmax + queries * tiles.splits),
+        queries);
+    if (!call_.runs() || tiles.query_blocks == 0) return staging.finish();
+
+    for (const TileCall& curve : curves_) multiply(curve, false);
+    shape_.backward = call_.backward();
+    if (tiles.splitting == Splitting::find_sums) {
+      start({shape_, &tiles, stream()});
+      tiles.splitting = Splitting::use_sums;
+    }
+    start({shape_, &tiles, stream()});
+    for (std::size_t n = 0; call_.backward() && n < curves_.size(); ++n) multiply(curves_[n], true);
+    if (tiles.splits > 1)
+      launch(
+          stream(), call_.sequences.count * call_.sequences.queries.most * call_.heads,
+          call_.output.shape.size,
+          MergeSplits{call_.sequences.queries, tiles.heads, tiles.splits, call_.weights == Weights::softmax,
+                      tiles.output, tiles.split_stride, tiles.softmax, call_.output});
+    staging.finish();
+  }
+
+ private:
+  void* stream() const { return call_.given.context.stream; }
+  void widen(const kernel::View& x) {
+    shape_.size = larger(shape_.size, static_cast<int>(smaller<Index>(x.shape.size, 1024)));
+  }
+
+  const char* start(const TileLaunch& launch) const {
+    return first_rule_ != nullptr ? first_rule_->tiles(first_rule_->rule.get(), launch)
+                                  : Engine<B>::tiles<>(nullptr, launch);
+  }
+  const char* multiply(const TileCall& curve, bool backward) const {
+    return Engine<B>::curve_tiles(backward,
+                                  {{shape_.type, curve.queries[0].value.size, true}, &curve, stream()});
+  }
+
+  void add(const kernel::Term<B>& term) {
+    if (term.kind == TermKind::rule) {
+      if (shape_.rules++ == 0) first_rule_ = &term.rule;
+      shape_.sums += term.rule.sums ? 1 : 0;
+      if (term.rule.bytes > most_rule_bytes) why_not_ = "a rule holds more than 128 bytes";
+      if (term.steps || term.sums) why_not_ = "inspect needs all the sums";
+      only_added_ = only_added_ && term.rule.additive;
+    } else {
+      ++lookups_;
+      if (!only_added_) why_not_ = "a look-up follows a rule that is not additive";
+    }
+    for (const kernel::Input& input : term.inputs) {
+      shape_.per_key += input.kind == InputKind::per_key ? 1 : 0;
+      shape_.products += input.kind == InputKind::pair_product ? 1 : 0;
+      if (input.kind == InputKind::pair_product) widen(input.first);
+      if (input.kind == InputKind::value_table) why_not_ = "a table for the values has no tile kernel";
+      if (term.kind == TermKind::rule && (input.kind == InputKind::head_curve    ? input.first.shape.size
+                                          : input.kind == InputKind::query_curve ? input.second.shape.tokens
+                                                                                 : 0) == 1)
+        why_not_ = "a curve has only one row";
+      if (input.kind != InputKind::query_curve) continue;
+      curve_size_ = larger(curve_size_, static_cast<int>(smaller<Index>(input.first.shape.size, 1024)));
+      if (input.second.shape.tokens > most_table_rows)
+        why_not_ = "a table of vectors has more than 1,025 rows";
+    }
+  }
+
+  /// That of the keys, so that a cache is read in place. A few queries would not repay rounding it.
+  void choose_type() {
+    const Type given = problem_.keys.type;
+    const bool rounds = call_.given.context.bfloat16 && call_.sequences.queries.most > 16;
+    shape_.backward = true;  // which needs more
+    for (const Type type : {bytes_of(given) == 2 ? given
+                            : rounds             ? Type::bfloat16
+                                                 : Type::float32,
+                            Type::float32}) {
+      shape_.type = type;
+      // In float the time goes into the split products, so one form serves.
+      shape_.general = type == Type::float32 || call_.dropout || lookups_ > 0 || problem_.key_positions ||
+                       call_.scale <= 0;
+      why_not_ = start({shape_});
+      if (why_not_ == nullptr && curve_size_ > 0)
+        why_not_ = Engine<B>::curve_tiles(true, {{type, curve_size_, true}});
+      if (why_not_ == nullptr) return;
+    }
+  }
+
+  Strided strided(const kernel::View& view) const {
+    if (view.data == nullptr) return {};
+    const kernel::Axes& step = view.strides;
+    require(std::abs(step.tokens) < 1 << 28,
+            "attention: on a GPU, tokens must lie fewer than 2^28 numbers apart, got ", step);
+    const Index address = reinterpret_cast<std::intptr_t>(view.data) / bytes_of(view.type);
+    return {const_cast<void*>(view.data),
+            step.batch,
+            step.heads,
+            static_cast<int>(step.tokens),
+            static_cast<int>(call_.heads / view.shape.heads),
+            static_cast<int>(view.shape.size),
+            bytes_of(view.type) == 2,
+            (address | step.batch | step.heads | step.tokens | view.shape.size) % 2 == 0};
+  }
+  TileOperand operand(const Operand& x) const { return {strided(x), strided(x.gradient)}; }
+
+  TileCall common_part() const {
+    TileCall tiles{};
+    tiles.sequences = call_.sequences;
+    tiles.heads = static_cast<int>(call_.heads);
+    tiles.query_blocks = call_.sequences.count > 0
+                             ? static_cast<int>(divide_up(call_.sequences.queries.most, shape_.queries()))
+                             : 0;
+    tiles.splits = 1;
+    return tiles;
+  }
+
+  /// Floats for each query and head.
+  kernel::MutableView per_query(Index size, Index copies = 1) {
+    const kernel::Axes& n = call_.output.shape;
+    return {call_.arena.take<float>(copies * n.batch * n.heads * n.tokens * size),
+            {n.batch, n.heads, n.tokens, size}};
+  }
+
+  /// With few blocks, as in decoding, each takes some of the keys. Gives the room for their softmax and sums.
+  std::byte* split_keys(TileCall& tiles, Index queries) {
+    constexpr Index enough_blocks = 256, least_keys = 256;
+    const Sequences& all = call_.sequences;
+    if (call_.backward() || tiles.query_blocks != 1 || shape_.sums > (all.mask.causal ? 1 : 0))
+      return nullptr;
+    const Index splits = smaller(enough_blocks / (all.count * call_.heads),
+                                 smaller(all.keys.most, all.mask.reach()) / least_keys);
+    if (splits <= 1) return nullptr;
+    tiles.splits = static_cast<int>(splits);
+    tiles.splitting = shape_.sums > 0 ? Splitting::find_sums : Splitting::none;
+    tiles.output = strided(per_query(call_.output.shape.size, splits));
+    tiles.split_stride = queries * call_.output.shape.size;
+    return call_.arena.take<std::byte>(queries * splits * Index{sizeof(SavedSoftmax) + sizeof(SavedSum)});
+  }
+
+  /// The products of the queries with a table, which a launch of their own makes.
+  TileOperand curve(const kernel::Input& input) {
+    TileCall& own = curves_.emplace_back(common_part());
+    own.queries[0] = operand(input.first);
+    own.keys[0] = operand(input.second);
+    own.scales[0] = static_cast<float>(input.scale);
+    own.output = strided(per_query(input.second.shape.tokens));
+    if (call_.backward()) own.output_gradient = strided(per_query(input.second.shape.tokens));
+    return {own.output, own.output_gradient};
+  }
+
+  void lay_out_terms(TileCall& tiles, SavedSum* sums, Index queries) {
+    int rules = 0, per_key = 0;
+    for (const kernel::Term<B>& term : problem_.terms) {
+      if (term.kind != TermKind::rule) {
+        const kernel::PairCodes& codes = term.codes;
+        tiles.lookups[tiles.lookup_count++] = {
+            term.kind == TermKind::query_table ? curve(term.inputs[0]) : operand(term.inputs[0].first),
+            codes.of_queries.data,
+            codes.of_keys.data,
+            codes.rows.data,
+            codes.by_token,
+            term.kind == TermKind::key_table};
+        continue;
+      }
+      TileRule& rule = tiles.rules[rules++];
+      std::memcpy(rule.bytes, term.rule.rule.get(), term.rule.bytes);
+      if (term.rule.sums && sums != nullptr) rule.sums = std::exchange(sums, sums + 2 * queries);
+      for (std::size_t n = 0; n < term.inputs.size(); ++n) {
+        const kernel::Input& input = term.inputs[n];
+        rule.inputs[n] = input.kind == InputKind::query_curve ? curve(input) : operand(input.first);
+        if (input.kind == InputKind::per_key) tiles.per_key[per_key++] = rule.inputs[n];
+        if (input.kind != InputKind::pair_product) continue;
+        tiles.queries[1] = rule.inputs[n];
+        tiles.keys[1] = operand(input.second);
+        tiles.scales[1] = static_cast<float>(input.scale);
+      }
+    }
+  }
+
+  Call<B>& call_;
+  const kernel::ProblemOn<B>& problem_;
+  TileShape shape_;
+  const char* why_not_ = nullptr;
+  const kernel::CompiledRule<float>* first_rule_ = nullptr;
+  int lookups_ = 0, curve_size_ = 0;
+  bool only_added_ = true;  // the tiles add all look-ups first
+  std::vector<TileCall> curves_;
+};
+
+}  // namespace attnpos::detail::gpu

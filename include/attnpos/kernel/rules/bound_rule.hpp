@@ -1,0 +1,205 @@
+#pragma once
+
+#include <utility>
+
+#include "attnpos/kernel/rules/functions.hpp"
+
+// A rule at one pair, for the CPU's sweep and the GPU's tile alike. They differ in their `Site`, which knows
+// the pair:
+//   content, score, distance, offset   as a rule's `pair` has them
+//   number<N, Kind>()                  the value of input N
+//   read<N, Kind>(position)            the CurvePoint of input N
+ATTNPOS_BEGIN_INLINED
+namespace attnpos::detail::rules {
+
+/// The variables of a Dual, by the number of their bit. Input n is `first_input + n`.
+enum Variable { of_content, of_score, of_sum, first_input };
+
+template <class V, int Number, bool Tracked>
+using Seed = Dual<V, Tracked ? 1U << Number : 0>;
+
+/// What a rule knows of one query and one key.
+template <class V, bool Tracked>
+struct Pair {
+  Seed<V, of_content, Tracked> content;
+  Seed<V, of_score, Tracked> score;
+  Dual<V, 0> distance, offset;
+
+  template <class Site>
+  ATTNPOS_HOST_DEVICE explicit Pair(const Site& site)
+      : content(site.content), score(site.score), distance(site.distance), offset(site.offset) {}
+};
+
+template <class V>
+struct CurvePoint {
+  V value;
+  V rise;  // from the row below to the next
+};
+
+/// A position among the rows 0 to `last`.
+template <class V>
+struct CurvePlace {
+  V row;    // below it; a NaN never becomes an address
+  V share;  // of the next row; a NaN still reaches the score
+
+  ATTNPOS_HOST_DEVICE CurvePlace(const V& position, const V& last) {
+    const V within = minimum(maximum(position, V(0)), last);
+    row = whole_part(if_at_most(V(0), within, within, V(0)));
+    share = within - row;
+  }
+};
+
+/// z(p), interpolated and clamped.
+template <class Site, int N, InputKind Kind, bool Tracked>
+struct Curve {
+  Site* site;
+
+  template <class Position>
+  ATTNPOS_HOST_DEVICE auto operator()(const Position& position) const {
+    using V = typename Site::Lanes;
+    const auto p = lift<V>(position);
+    const CurvePoint<V> point = site->template read<N, Kind>(p.value);
+    return chain(point.value, Seed<V, first_input + N, Tracked>(), V(1), p,
+                 if_less(p.value, V(0), V(0), point.rise));
+  }
+};
+
+ATTNPOS_HOST_DEVICE constexpr bool is_curve(InputKind kind) {
+  return kind == InputKind::query_curve || kind == InputKind::head_curve;
+}
+
+template <int N, InputKind Kind, bool Tracked, class Site>
+ATTNPOS_HOST_DEVICE auto input_at(Site& site) {
+  if constexpr (is_curve(Kind)) {
+    return Curve<Site, N, Kind, Tracked>{&site};
+  } else {
+    return Seed<typename Site::Lanes, first_input + N, Tracked>(site.template number<N, Kind>());
+  }
+}
+
+/// The gradients of one pair's variables.
+template <class V, int Inputs>
+struct PairGradients {
+  V of[first_input + Inputs];
+
+  /// Adding to -0 changes nothing, so compilers drop it.
+  ATTNPOS_HOST_DEVICE PairGradients() : PairGradients(Numbers{}) {}
+
+  /// Sends `gradient` back through `result`, where `counts` holds. Elsewhere a slope may be NaN.
+  template <unsigned By>
+  ATTNPOS_HOST_DEVICE void add(const Dual<V, By>& result, const V& gradient, const Condition<V>& counts) {
+    add(result, gradient, counts, Numbers{});
+  }
+
+ private:
+  using Numbers = std::make_integer_sequence<int, first_input + Inputs>;
+
+  template <int... Ns>
+  ATTNPOS_HOST_DEVICE explicit PairGradients(std::integer_sequence<int, Ns...>)
+      : of{(static_cast<void>(Ns), V(-0.0F))...} {}
+
+  template <unsigned By, int... Ns>
+  ATTNPOS_HOST_DEVICE void add(const Dual<V, By>& result, const V& gradient, const Condition<V>& counts,
+                               std::integer_sequence<int, Ns...>) {
+    (((By >> Ns & 1) != 0 ? void(of[Ns] += counts.choose(gradient * result.template slope<1U << Ns>(), V(0)))
+                          : void()),
+     ...);
+  }
+};
+
+/// A user's rule with the kinds of its inputs.
+template <class Rule, bool HasStep, InputKind... Kinds>
+struct BoundRule {
+  static constexpr bool has_step = HasStep;
+  static constexpr int inputs = sizeof...(Kinds);
+  template <InputKind Kind>
+  static constexpr int count = ((Kinds == Kind ? 1 : 0) + ... + 0);
+  template <InputKind Kind, int N>
+  static constexpr int count_before = [] {
+    int found = 0, n = 0;
+    ((found += n++ < N && Kinds == Kind ? 1 : 0), ...);
+    return found;
+  }();
+  static constexpr bool saturates = HasStep && requires(const Rule& own) { own.saturation; };
+  static constexpr bool exclusive = requires { requires Rule::exclusive; };
+  static constexpr bool additive = requires { requires Rule::additive; };
+  static constexpr Weights weights = requires { requires Rule::weights == Weights::exp; }
+  ? Weights::exp : Weights::softmax;
+
+  Rule rule;
+
+  /// What the pair's key adds to the sum.
+  template <bool Tracked, class Site>
+  ATTNPOS_HOST_DEVICE auto step(Site& site) const {
+    return step<Tracked>(site, Numbers{});
+  }
+
+  /// The pair's new score, as a Hidden.
+  template <bool Tracked, class Site>
+  ATTNPOS_HOST_DEVICE auto score(Site& site, const typename Site::Lanes& sum) const {
+    return score<Tracked>(site, sum, Numbers{});
+  }
+
+  /// Calls `site.send<N, Kind>(gradient)` for each input.
+  template <class Site, class V>
+  ATTNPOS_HOST_DEVICE static void send(Site& site, const PairGradients<V, inputs>& gradients) {
+    send(site, gradients, Numbers{});
+  }
+
+  /// Calls `site.begin<N, Kind>()`, or `site.end<N, Kind>()`, for each input.
+  template <class Site>
+  ATTNPOS_HOST_DEVICE static void begin(Site& site) {
+    begin(site, Numbers{});
+  }
+  template <class Site>
+  ATTNPOS_HOST_DEVICE static void end(Site& site) {
+    end(site, Numbers{});
+  }
+
+ private:
+  using Numbers = std::make_integer_sequence<int, inputs>;
+
+  template <bool Tracked, class Site, int... Ns>
+  ATTNPOS_HOST_DEVICE auto step([[maybe_unused]] Site& site, std::integer_sequence<int, Ns...>) const {
+    using V = typename Site::Lanes;
+    if constexpr (HasStep) {
+      return lift<V>(rule.step(Pair<V, Tracked>(site), input_at<Ns, Kinds, Tracked>(site)...));
+    } else {
+      return lift<V>(0);
+    }
+  }
+
+  template <bool Tracked, class Site, class V, int... Ns>
+  ATTNPOS_HOST_DEVICE auto score(Site& site, [[maybe_unused]] const V& sum,
+                                 std::integer_sequence<int, Ns...>) const {
+    if constexpr (HasStep) {
+      return as_hidden<V>(rule.score(Pair<V, Tracked>(site), Seed<V, of_sum, Tracked>(sum),
+                                     input_at<Ns, Kinds, Tracked>(site)...));
+    } else {
+      return as_hidden<V>(rule.score(Pair<V, Tracked>(site), input_at<Ns, Kinds, Tracked>(site)...));
+    }
+  }
+
+  template <class Site, class Gradients, int... Ns>
+  ATTNPOS_HOST_DEVICE static void send([[maybe_unused]] Site& site,
+                                       [[maybe_unused]] const Gradients& gradients,
+                                       std::integer_sequence<int, Ns...>) {
+    (site.template send<Ns, Kinds>(gradients.of[first_input + Ns]), ...);
+  }
+  template <class Site, int... Ns>
+  ATTNPOS_HOST_DEVICE static void begin([[maybe_unused]] Site& site, std::integer_sequence<int, Ns...>) {
+    (site.template begin<Ns, Kinds>(), ...);
+  }
+  template <class Site, int... Ns>
+  ATTNPOS_HOST_DEVICE static void end([[maybe_unused]] Site& site, std::integer_sequence<int, Ns...>) {
+    (site.template end<Ns, Kinds>(), ...);
+  }
+};
+
+template <class V>
+ATTNPOS_HOST_DEVICE Condition<V> not_hidden(const V& score) {
+  return {if_less(score, V(hidden_score<typename V::Scalar> / 2), V(0), V(1))};
+}
+
+}  // namespace attnpos::detail::rules
+ATTNPOS_END_INLINED

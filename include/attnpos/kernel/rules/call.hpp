@@ -1,0 +1,102 @@
+#pragma once
+
+#include "attnpos/core/index.hpp"
+
+// The line between the kernel and a score rule, which is compiled in the user's file, perhaps for another
+// instruction set. Only pointers, strides and counts cross it.
+namespace attnpos {
+
+/// What becomes of the scores: their softmax, or each one's exponential.
+enum class Weights { softmax, exp };
+
+namespace kernel {
+/// Rules take the first six. The others belong to look-ups and the walk.
+enum class InputKind {
+  per_head,
+  per_query,
+  per_key,
+  pair_product,
+  query_curve,
+  head_curve,
+  key_table,
+  value_table,
+  walk
+};
+}  // namespace kernel
+
+namespace detail {
+
+using kernel::InputKind;
+
+inline constexpr int most_rule_inputs = 8;
+
+/// The score of a hidden pair: half of the lowest number. It is finite, for hosts that use -ffast-math.
+template <class S>
+inline constexpr S hidden_score = sizeof(S) == 4 ? -0x1p127 : -0x1p1023;
+
+/// Below -exponent_limit, weights and the sigmoid are exactly 0: far beneath the precision of S, and far
+/// above its subnormals, which would let masked keys leak and make the next product very slow.
+template <class S>
+inline constexpr S exponent_limit = sizeof(S) == 4 ? 40 : 300;
+
+/// A rule's own functions reach down to the least normal number, since it may take their logarithm.
+template <class S>
+inline constexpr S least_exponent = sizeof(S) == 4 ? -87 : -708;
+
+/// Where the exponential of a rule stops growing, just short of infinity.
+template <class S>
+inline constexpr S largest_exponent = sizeof(S) == 4 ? 88 : 709;
+
+/// A head_curve's table has this many copies of each end beside it, and no vector has more lanes. Lane l
+/// keeps the gradient of row r in row r - l % curve_margin + 2 curve_margin, so consecutive positions are one
+/// vector in both.
+inline constexpr Index curve_margin = 16;
+
+/// One head of some queries against their keys. A query is a lane; matrices are [key][lane].
+template <class S>
+struct RuleCall {
+  struct Input {
+    const S* values = nullptr;  // [lane], [key] or [key][lane]; a query_curve [row][lane], a head_curve [row]
+    S* gradient = nullptr;      // added to; the same, but [key][lane] for per_key, and see curve_margin
+    Index rows = 0;             // of a curve; a copy of the last follows them
+    Index width = 0;            // of a head_curve's gradient: lane l has column l % width
+    S* reach = nullptr;         // of a query_curve: by lane the least position, and below that the greatest
+    S* rises = nullptr;  // and [key][lane] from the row below each position to the next, if they are kept
+  };
+
+  Index stride = 0;  // of every matrix
+  Range keys;
+  bool later_keys = false;  // some are beyond their query's place
+  // By lane. A position has two parts, so that the difference of two large ones keeps its digits.
+  const S* first_key = nullptr;
+  const S* last_key = nullptr;
+  const S* place = nullptr;
+  const S* query_position[2] = {};  // absent: the places
+  const S* key_position[2] = {};    // by key
+
+  const S* content = nullptr;
+  S* scores = nullptr;
+  S* kept_scores = nullptr;       // those before the rule, if gradients will follow
+  S* sums = nullptr;              // as far as they were counted
+  S* counted = nullptr;           // [side][lane]: how many keys, before the sum saturated
+  S* steps = nullptr;             // if present, it gets each step, and nothing saturates
+  S* gradient = nullptr;          // of the scores after the rule, then of those before it
+  S* content_gradient = nullptr;  // added to
+  Input inputs[most_rule_inputs];
+};
+
+/// A rule's passes over the keys, in their order. After the first, the kernel multiplies the rows in reach.
+enum class Sweep { sums, scores, gradients };
+
+/// Calls of equal size, in the backend's memory.
+template <class S>
+struct RuleCalls {
+  Sweep sweep;
+  const RuleCall<S>* each;
+  Index count;
+  Index lanes;
+  void* stream = nullptr;
+};
+
+}  // namespace detail
+}  // namespace attnpos

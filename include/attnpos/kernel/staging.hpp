@@ -1,0 +1,168 @@
+#pragma once
+
+#include <vector>
+
+#include "attnpos/kernel/checks.hpp"
+#include "attnpos/kernel/transfers.hpp"
+
+namespace attnpos::detail {
+
+/// Copies into the scratch what a backend cannot take in place: another type, channels with gaps, the real
+/// tokens of a key_mask, and a gradient that many sequences share. `Launch` calls an element function for
+/// some rows and columns.
+template <class Backend, class Launch>
+class Staging {
+  using S = ScalarOf<Backend>;
+  using Move = typename Transfer<S>::Move;
+  static constexpr kernel::Type scalar = kernel::type_of<S>;
+
+ public:
+  /// The factors of products get the type `factors`, and rows that begin at multiples of `alignment` bytes.
+  [[gnu::noinline]] Staging(Call<Backend>& call, Launch launch, kernel::Type factors = scalar,
+                            Index alignment = sizeof(S))
+      : call_(call),
+        launch_(launch),
+        factors_(factors),
+        alignment_(alignment),
+        batch_(call.output.shape.batch) {
+    const kernel::ProblemOn<Backend>& problem = call.problem;
+    if (problem.key_mask) rank_tokens();
+    split_positions(problem.query_positions, Per::query, call.query_positions);
+    split_positions(problem.key_positions, Per::key, call.key_positions);
+    for (const OperandUse& use : call.uses) {
+      if (use.operand->gradient) stage_gradient(use);
+      stage_value(*use.operand, use.per, use.factor);
+    }
+    if (call.backward()) {
+      // A plan does not see where the output's gradient will lie.
+      if (call.given.only_plans && alignment > Index{sizeof(S)}) call.output_gradient.strides.batch = 1;
+      stage_value(call.output_gradient, Per::query, true);
+    }
+    stage_output();
+  }
+
+  [[gnu::noinline]] void finish() const {
+    for (const Transfer<S>& back : returns_) run(back);
+  }
+
+ private:
+  const Index* ranks(Per per) const {
+    return per == Per::query ? query_ranks_ : per == Per::key ? key_ranks_ : nullptr;
+  }
+  Index tokens(Per per) const {
+    return (per == Per::query ? call_.sequences.queries : call_.sequences.keys).tokens;
+  }
+
+  void rank_tokens() {
+    Sequences& all = call_.sequences;
+    const auto take = [&](Index count) { return call_.arena.template take<Index>(count); };
+    const RankTokens rank{all,
+                          call_.problem.key_mask.data,
+                          call_.problem.masks_queries,
+                          take(batch_ * tokens(Per::query)),
+                          take(batch_ * tokens(Per::key)),
+                          take(all.count),
+                          take(all.count)};
+    query_ranks_ = rank.query_ranks;
+    key_ranks_ = rank.key_ranks;
+    if (!call_.runs()) return;
+    launch_(all.count, 2, rank);
+    all.queries.lengths = {rank.query_lengths, all.count};
+    all.keys.lengths = {rank.key_lengths, all.count};
+  }
+
+  void split_positions(kernel::List<double> positions, Per per, const S* (&parts)[2]) {
+    if (!positions) return;
+    const SplitPositions<S> split{positions.data, ranks(per), tokens(per),
+                                  call_.arena.template take<S>(positions.size),
+                                  call_.arena.template take<S>(positions.size)};
+    parts[0] = split.rounded;
+    parts[1] = split.lost;
+    if (call_.runs()) launch_(batch_, tokens(per), split);
+  }
+
+  static bool aligned(const kernel::View& x, Index bytes) {
+    const Index all = x.shape.size | x.strides.batch | x.strides.heads | x.strides.tokens;
+    return ((all * bytes_of(x.type)) | reinterpret_cast<std::intptr_t>(x.data)) % bytes == 0;
+  }
+
+  bool in_place(const kernel::View& x, Per per, bool factor) const {
+    return x.type == (factor ? factors_ : scalar) && (x.strides.size == 1 || x.shape.size == 1) &&
+           (!factor || aligned(x, alignment_)) && ranks(per) == nullptr;
+  }
+
+  kernel::MutableView compact(kernel::Type type, kernel::Axes n) {
+    const Index bytes = bytes_of(type);
+    kernel::MutableView made(
+        call_.arena.template take<std::byte>(n.batch * n.heads * n.tokens * n.size * bytes), type, n,
+        {n.heads * n.tokens * n.size, n.tokens * n.size, n.size, 1});
+    normalise(made, Per::table);
+    return made;
+  }
+
+  void stage_value(kernel::View& x, Per per, bool factor) {
+    if (in_place(x, per, factor)) return;
+    const kernel::MutableView host(const_cast<void*>(x.data), x.type, x.shape, x.strides);
+    kernel::Axes shape = x.shape;
+    if (ranks(per) != nullptr) shape = {batch_, shape.heads, tokens(per), shape.size};
+    if (factor) shape.size = round_up(shape.size, larger<Index>(alignment_ / bytes_of(factors_), 1));
+    const kernel::MutableView copy = compact(factor ? factors_ : scalar, shape);
+    run({Move::in, host, copy, ranks(per), 0});
+    x = copy;
+    x.shape.size = host.shape.size;
+  }
+
+  void stage_gradient(const OperandUse& use) {
+    kernel::MutableView& gradient = use.operand->gradient;
+    kernel::Axes shape = gradient.shape;
+    if (use.per != Per::table)
+      shape = {batch_, use.per == Per::query ? call_.heads : shape.heads, tokens(use.per), shape.size};
+    // A query's gradient is complete when it is written, so it need not be summed in float.
+    const bool type_fits =
+        gradient.type == scalar || (gradient.type == factors_ && use.factor && use.per == Per::query);
+    // The tile kernel adds two floats at a time.
+    const bool in_pairs = alignment_ > Index{sizeof(S)} && use.factor && gradient.type == scalar;
+    if (type_fits && shape == gradient.shape && ranks(use.per) == nullptr &&
+        (!in_pairs || aligned(gradient, 8)))
+      return;
+    if (alignment_ > Index{sizeof(S)} && use.factor) shape.size = round_up(shape.size, 2);
+    const kernel::MutableView copy = compact(scalar, shape);
+    zero(copy);
+    returns_.push_back({Move::add_back, gradient, copy, ranks(use.per), 0});
+    gradient = copy;
+  }
+
+  void stage_output() {
+    kernel::MutableView& output = call_.output;
+    if ((output.type != scalar && output.type != factors_) || query_ranks_ != nullptr) {
+      const kernel::MutableView copy = compact(scalar, output.shape);
+      if (call_.backward() && Launch::on_device)
+        run({Move::in, output, copy, query_ranks_, 0});  // the CPU never reads it
+      if (!call_.backward()) returns_.push_back({Move::out, output, copy, query_ranks_, 0});
+      output = copy;
+    }
+    const kernel::ProblemOn<Backend>& problem = call_.problem;
+    if (!call_.backward() && (problem.query_lengths || (problem.query_offsets && Launch::on_device)))
+      zero(output);
+  }
+
+  void zero(const kernel::MutableView& view) const { run({Move::in, {}, view, nullptr, 0}); }
+
+  [[gnu::noinline]] void run(Transfer<S> transfer) const {
+    const kernel::Axes& n = transfer.target();
+    transfer.lanes = Launch::on_device ? clamped<Index>(n.size / 4, 1, 32) : 1;
+    if (call_.runs() && transfer.copy.shape.batch * transfer.copy.shape.tokens > 0)
+      launch_(n.batch * n.heads * n.tokens, transfer.lanes, transfer);
+  }
+
+  Call<Backend>& call_;
+  Launch launch_;
+  kernel::Type factors_;
+  Index alignment_;
+  Index batch_;
+  const Index* query_ranks_ = nullptr;
+  const Index* key_ranks_ = nullptr;
+  std::vector<Transfer<S>> returns_;
+};
+
+}  // namespace attnpos::detail

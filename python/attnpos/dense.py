@@ -1,0 +1,109 @@
+"""Calls the rules on dense tensors of `[batch, heads, queries, keys]`: for debugging, and as a reference."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from attnpos.inputs import Input
+from attnpos.options import Options
+from attnpos.rules import Term
+from attnpos.tracer import Hidden
+
+
+def only_where(seen: Tensor, x: Tensor) -> Tensor:
+    """`x` for every pair. What a rule makes of a hidden one, even NaN, reaches no gradient."""
+    return torch.where(seen, x, x.detach())
+
+
+@dataclass
+class Pair:
+    content: Tensor
+    score: Tensor
+    offset: Tensor
+    seen: Tensor
+
+    def running_sum(self, x: Tensor | float, exclusive: bool = False) -> Tensor:
+        def outward(steps: Tensor) -> Tensor:
+            return (torch.nn.functional.pad(steps, (1, 0))[..., :-1] if exclusive else steps).cumsum(3)
+
+        steps = torch.where(self.seen, torch.as_tensor(x, dtype=self.score.dtype, device=self.score.device), 0)
+        earlier = outward(torch.where(self.offset >= 0, steps, 0).flip(3)).flip(3)
+        return only_where(
+            self.seen, torch.where(self.offset >= 0, earlier, outward(torch.where(self.offset < 0, steps, 0)))
+        )
+
+
+def curve(rows: Tensor, seen: Tensor) -> Callable[[Tensor | float], Tensor]:
+    def read(position: Tensor | float) -> Tensor:
+        last = rows.shape[3] - 1
+        within = torch.as_tensor(position, dtype=rows.dtype, device=rows.device).expand(seen.shape)
+        within = torch.where(seen, within, 0).clamp(0, last)
+        low = within.detach().nan_to_num().long()
+        table = rows.expand(*seen.shape[:3], -1)
+        below, above = table.gather(3, low), table.gather(3, (low + 1).clamp(max=last))
+        return only_where(seen, below + (within - low) * (above - below))
+
+    return read
+
+
+def layout(q: Tensor, k: Tensor, o: Options) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Which queries and which keys are real, each pair's offset, and whether the query sees the key."""
+    batch, queries, keys = q.shape[0], q.shape[2], k.shape[2]
+    real = torch.ones(batch, keys, dtype=torch.bool, device=q.device) if o.key_mask is None else o.key_mask.to(q.device)
+    asks = real[:, keys - queries :] if o.masks_queries and queries <= keys else real.new_ones(batch, queries)
+    places = asks.cumsum(1) + (real.sum(1) - asks.sum(1))[:, None]
+    offset = (places[:, :, None] - real.cumsum(1)[:, None, :])[:, None]
+    seen = (asks[:, :, None] & real[:, None, :])[:, None]
+    seen = seen & (offset >= 0 if o.causal else True) & (offset.abs() < o.window if o.window else True)
+    if o.cu_seqlens is not None:
+        sequence = torch.bucketize(torch.arange(keys, device=q.device), o.cu_seqlens.to(q.device), right=True)
+        seen = seen & (sequence[:, None] == sequence)
+    return asks[:, None, :, None], real[:, None, :, None], offset, seen
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float) -> Tensor:
+    dtype, heads = torch.promote_types(q.dtype, torch.float32), q.shape[1]
+    asks, real, offset, seen = layout(q, k, o)
+
+    def by_head(x: Tensor, kept: Tensor | None = None) -> Tensor:
+        if x.shape[1] == 0 or heads % x.shape[1] != 0:
+            raise ValueError(f"the heads of {list(x.shape)} must be a divisor of the queries' {heads}")
+        x = x.to(dtype).repeat_interleave(heads // x.shape[1], 1)
+        return x if kept is None else torch.where(kept, x, 0)
+
+    def argument(x: Input | float) -> object:
+        if not isinstance(x, Input):
+            return float(x)
+        if x.kind == "head_curve":
+            return curve(by_head(x.tensors[0]), seen)
+        if len(x.tensors) == 1:
+            return only_where(seen, by_head(x.tensors[0]).mT if x.kind == "per_key" else by_head(x.tensors[0]))
+        products = (
+            x.scale * by_head(x.tensors[0], asks) @ by_head(x.tensors[1], real if x.kind == "pair_product" else None).mT
+        )
+        return curve(products, seen) if x.kind == "query_curve" else only_where(seen, products)
+
+    with torch.autocast(q.device.type, enabled=False):
+        score = content = scale * by_head(q, asks) @ by_head(k, real).mT
+        seen = seen.expand(score.shape)
+        for term in terms:
+            pair = Pair(only_where(seen, content), only_where(seen, score), offset.to(dtype).expand(score.shape), seen)
+            result = term.rule.function(pair, *map(argument, term.arguments))
+            if isinstance(result, Hidden):
+                seen, result = seen & ~torch.as_tensor(result.condition, device=q.device).bool(), result.score
+            score = torch.as_tensor(result, dtype=dtype, device=q.device).expand(score.shape)
+            seen = seen & (score != -torch.inf)
+        score = torch.where(seen, score, -torch.inf)
+        if all(term.rule.softmax for term in terms):
+            # One more logit: the sink's, or one that takes all where a query sees nothing.
+            other = (
+                torch.where(seen.any(3, keepdim=True), -torch.inf, 0).to(dtype)
+                if o.sink is None
+                else o.sink.to(dtype).view(-1, 1, 1)
+            )
+            weights = torch.cat([score, other.expand(*score.shape[:3], 1)], 3).softmax(3)[..., :-1]
+        else:
+            weights = score.exp()
+        return torch.nn.functional.dropout(weights, o.dropout_p) @ by_head(v, real)

@@ -1,0 +1,58 @@
+"""What a rule takes besides numbers. Each holds its tensors with the kernel's four axes."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+# In the order of kernel::InputKind.
+KINDS = ("per_head", "per_query", "per_key", "pair_product", "query_curve", "head_curve")
+
+
+@dataclass
+class Input:
+    kind: str
+    tensors: tuple[Tensor, ...]
+    scale: float = 1.0
+
+
+def checked(name: str, tensor: Tensor, *axes: str) -> Tensor:
+    if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+        got = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise TypeError(f"{name} must be a floating-point tensor, got {got}")
+    if tensor.dim() != len(axes):
+        raise ValueError(f"{name} must be [{', '.join(axes)}], got {list(tensor.shape)}")
+    return tensor
+
+
+def per_head(t: Tensor) -> Input:
+    """A number from `[heads]`."""
+    return Input("per_head", (checked("per_head's tensor", t, "heads").view(1, -1, 1, 1),))
+
+
+def per_query(t: Tensor) -> Input:
+    """A number from `[batch, heads, queries]`."""
+    return Input("per_query", (checked("per_query's tensor", t, "batch", "heads", "queries").unsqueeze(3),))
+
+
+def per_key(t: Tensor) -> Input:
+    """A number from `[batch, heads, keys]`."""
+    return Input("per_key", (checked("per_key's tensor", t, "batch", "heads", "keys").unsqueeze(3),))
+
+
+def pair_product(a: Tensor, b: Tensor, scale: float = 1) -> Input:
+    """`scale * a[i] . b[j]`."""
+    checked("pair_product's a", a, "batch", "heads", "queries", "n")
+    return Input("pair_product", (a, checked("pair_product's b", b, "batch", "heads", "keys", "n")), float(scale))
+
+
+def query_curve(queries: Tensor, table: Tensor, scale: float = 1) -> Input:
+    """A function: `z(p)` is `scale * queries[i] . table[p]`, interpolated and clamped."""
+    checked("query_curve's queries", queries, "batch", "heads", "queries", "n")
+    shared = isinstance(table, Tensor) and table.dim() == 2
+    checked("query_curve's table", table, *(("rows", "n") if shared else ("heads", "rows", "n")))
+    return Input("query_curve", (queries, table[None, None] if shared else table[None]), float(scale))
+
+
+def head_curve(table: Tensor) -> Input:
+    """A function: `bias(p)` is `table[head, p]`, interpolated and clamped."""
+    return Input("head_curve", (checked("head_curve's table", table, "heads", "rows")[None, :, None],))

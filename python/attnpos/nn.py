@@ -1,0 +1,138 @@
+"""Encodings that need the kernel. Each module gives a term for `attention`, and its rule needs no compiler on a CPU."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from attnpos.inputs import head_curve, per_head, per_key, query_curve
+from attnpos.rules import Term, rule
+from attnpos.tracer import hide
+
+
+@rule
+def cope(pair: Any, z: Any) -> Any:
+    return pair.score + z(pair.running_sum(torch.sigmoid(pair.content)))
+
+
+@rule
+def forgetting(pair: Any, log_gate: Any) -> Any:
+    return pair.score + pair.running_sum(log_gate, exclusive=True)
+
+
+@rule(softmax=False)
+def stick_breaking(pair: Any) -> Any:
+    score = pair.score.clamp(max=40)  # from there on a key takes all that is left
+    return hide(pair.offset <= 0, score - pair.running_sum(torch.where(pair.offset > 0, F.softplus(score), 0)))
+
+
+@rule
+def alibi(pair: Any, slope: Any) -> Any:
+    return pair.score - slope * abs(pair.offset)
+
+
+@rule
+def by_offset(pair: Any, curve: Any, middle: float) -> Any:
+    return pair.score + curve(pair.offset + middle)
+
+
+@rule
+def soft_cap(pair: Any, cap: float) -> Any:
+    return cap * torch.tanh(pair.score / cap)
+
+
+class Encoding(torch.nn.Module):
+    def __init__(self, **settings: int) -> None:
+        super().__init__()
+        for name, value in settings.items():
+            if not isinstance(value, bool) and value <= 0:
+                raise ValueError(f"{type(self).__name__}: {name} must be positive, got {value}")
+        self.settings = settings  # the constructor's arguments
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.settings.items())
+
+
+class CoPE(Encoding):
+    """Contextual Position Encoding (Golovneva et al. 2024), for causal attention. It starts at zero."""
+
+    def __init__(self, head_size: int, positions: int) -> None:
+        super().__init__(head_size=head_size, positions=positions)
+        self.table = torch.nn.Parameter(torch.zeros(positions, head_size))
+
+    def forward(self, q: Tensor) -> Term:
+        return cope(query_curve(q, self.table, scale=self.table.shape[1] ** -0.5))
+
+
+class Forgetting(Encoding):
+    """Forgetting attention (Lin et al. 2025), for causal attention. It takes the layer's input, `[batch, keys, width]`."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__(width=width, heads=heads)
+        self.weight = torch.nn.Parameter(0.02 * torch.randn(heads, width))
+        self.bias = torch.nn.Parameter(torch.linspace(1, 5, heads))  # memories of 3 to 150 tokens
+
+    def forward(self, x: Tensor) -> Term:
+        return forgetting(per_key(F.logsigmoid(F.linear(x, self.weight, self.bias)).mT))
+
+
+class StickBreaking(Encoding):
+    """Stick-breaking attention (Tan et al. 2024), for causal attention."""
+
+    def forward(self, q: Tensor | None = None) -> Term:
+        return stick_breaking()
+
+
+class ALiBi(Encoding):
+    """A fixed slope for each head (Press et al. 2022)."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__(heads=heads)
+        n = 2 ** (heads.bit_length() - 1)
+        self.slopes = [2 ** (-8 * (h + 1) / n if h < n else -4 * (2 * (h - n) + 1) / n) for h in range(heads)]
+
+    def forward(self, q: Tensor) -> Term:
+        return alibi(
+            per_head(torch.tensor(self.slopes, dtype=torch.promote_types(q.dtype, torch.float32), device=q.device))
+        )
+
+
+class T5Bias(Encoding):
+    """A learned number for each head and bucket of offsets (Raffel et al. 2020). It starts at zero."""
+
+    def __init__(self, heads: int, buckets: int = 32, max_distance: int = 128, causal: bool = True) -> None:
+        super().__init__(heads=heads, buckets=buckets, max_distance=max_distance, causal=causal)
+        count = buckets if causal else buckets // 2
+        exact = count // 2  # so many distances have a bucket each, and the others widen geometrically
+        if not 0 < exact < max_distance:
+            raise ValueError(f"T5Bias: {buckets} buckets are too few, or too many for max_distance {max_distance}")
+
+        def bucket(distance: int) -> int:
+            steps = math.log(max(distance, 1) / exact) / math.log(max_distance / exact) * (count - exact)
+            return distance if distance < exact else min(count - 1, exact + int(steps + 1e-9))
+
+        self.middle = 0 if causal else max_distance
+        self.rows: Tensor
+        self.register_buffer(
+            "rows",
+            torch.tensor([bucket(abs(n)) + count * (n < 0) for n in range(-self.middle, max_distance + 1)]),
+            persistent=False,
+        )
+        self.table = torch.nn.Parameter(torch.zeros(buckets, heads))
+
+    def forward(self, q: Tensor | None = None) -> Term:
+        return by_offset(head_curve(self.table.T[:, self.rows]), self.middle)
+
+
+class Relative(Encoding):
+    """A learned vector for each offset up to `max_distance` (Shaw et al. 2018), on the keys' side. It starts at zero."""
+
+    def __init__(self, head_size: int, max_distance: int = 63, causal: bool = True) -> None:
+        super().__init__(head_size=head_size, max_distance=max_distance, causal=causal)
+        self.middle = 0 if causal else max_distance
+        self.table = torch.nn.Parameter(torch.zeros(self.middle + max_distance + 1, head_size))
+
+    def forward(self, q: Tensor) -> Term:
+        return by_offset(query_curve(q, self.table, scale=self.table.shape[1] ** -0.5), self.middle)

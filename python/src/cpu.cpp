@@ -1,0 +1,29 @@
+// Compiled once for each instruction set.
+#include <string_view>
+
+#include "binding.hpp"
+#include "shipped_rules.hpp"
+
+using namespace attnpos;
+
+template <class S>
+static python::Address shipped_sweep(std::string_view name) {
+#define ATTNPOS_FIND(Name) \
+  if (name == #Name)       \
+    return reinterpret_cast<python::Address>(&detail::Engine<Cpu<S>>::template sweep<Name<S>>);
+  ATTNPOS_SHIPPED_RULES(ATTNPOS_FIND)
+  return 0;
+}
+
+#define ATTNPOS_NAMED_MODULE(name) NB_MODULE(name, module)
+ATTNPOS_NAMED_MODULE(ATTNPOS_MODULE) {
+  python::define_run(module, [](const python::Arguments& given) {
+    const auto nothing = [](const auto&) {};
+    const bool wide = given.tensor(given.form[3]).type == kernel::Type::float64;
+    wide ? python::run<Cpu<double>>(given, nothing, nothing)
+         : python::run<Cpu<float>>(given, nothing, nothing);
+  });
+  module.def("shipped_sweep", [](const char* name, bool wide) {
+    return wide ? shipped_sweep<double>(name) : shipped_sweep<float>(name);
+  });
+}

@@ -1,0 +1,169 @@
+#pragma once
+
+#include <math.h>  // NOLINT(modernize-deprecated-headers): a device has fmaxf and the like outside std
+
+#include <cstdint>
+#include <cstring>
+
+#include "attnpos/kernel/half_floats.hpp"
+#include "fibers.hpp"
+
+#define ATTNPOS_WARP inline
+#define ATTNPOS_UNROLL
+#define ATTNPOS_NO_UNROLL
+
+// Stands in for the header of the same name, with the layouts of the PTX manual, so that the tile kernel runs
+// with no GPU. Lane 4g + t of a warp is in group g, at place t.
+namespace attnpos::detail::gpu {
+
+using Register = std::uint32_t;  // of two 16-bit numbers, the first is in the low half
+
+template <class S>
+void atomic_add(S* to, S value) {
+#ifdef _OPENMP
+#pragma omp atomic
+#endif
+  *to += value;
+}
+
+inline void require_aligned(const void* address, std::size_t bytes) {
+  if (reinterpret_cast<std::uintptr_t>(address) % bytes != 0)
+    Fibers::of_this_thread().fail(to_text("an address is not aligned to ", bytes, " bytes"));
+}
+
+inline void reduce_add(float* to, float x) { *to += x; }
+inline void reduce_add(float* aligned, float first, float second) {
+  require_aligned(aligned, 8);
+  aligned[0] += first;
+  aligned[1] += second;
+}
+
+inline unsigned thread_index() { return static_cast<unsigned>(Fibers::of_this_thread().current()); }
+inline void sync_block(int line = __builtin_LINE()) { Fibers::of_this_thread().meet(line, nullptr, nullptr); }
+inline bool sync_block_and_ask(bool any, int line = __builtin_LINE()) {
+  Fibers::of_this_thread().meet(line, nullptr, &any);
+  return any;
+}
+inline float load_constant(const float* from) { return *from; }
+
+/// The target turns into NaNs at once, and gets its bytes only at the wait.
+template <int Bytes>
+void copy_async(void* to, const void* from, bool real) {
+  require_aligned(to, Bytes);
+  if (real) require_aligned(from, Bytes);
+  std::memset(to, 0xff, Bytes);
+  Fibers::of_this_thread().copies().push_back({to, real ? from : nullptr, Bytes});
+}
+
+inline void wait_for_copies() {
+  for (const auto& [to, from, bytes] : Fibers::of_this_thread().copies())
+    from != nullptr ? std::memcpy(to, from, bytes) : std::memset(to, 0, bytes);
+  Fibers::of_this_thread().copies().clear();
+}
+
+/// Gathers each lane's `own`, and calls `Lane::exchange(lanes)` once.
+template <class Lane>
+Lane with_warp(int line, Lane own) {
+  Fibers::of_this_thread().meet(
+      line,
+      [](void* const* all) {
+        Lane::exchange([all](int lane) -> Lane& { return *static_cast<Lane*>(all[lane]); });
+      },
+      &own);
+  return own;
+}
+
+struct ShuffleLane {
+  float given;
+  int mask;
+  float got = 0;
+  static void exchange(const auto& lane) {
+    for (int l = 0; l < warp_lanes; ++l) lane(l).got = lane(l ^ lane(l).mask).given;
+  }
+};
+
+inline float shuffle_xor(float x, int mask, int line = __builtin_LINE()) {
+  return with_warp(line, ShuffleLane{x, mask}).got;
+}
+
+struct VoteLane {
+  bool vote;
+  static void exchange(const auto& lane) {
+    bool any = false;
+    for (int l = 0; l < warp_lanes; ++l) any = any || lane(l).vote;
+    for (int l = 0; l < warp_lanes; ++l) lane(l).vote = any;
+  }
+};
+
+inline bool any_lane(bool x, int line = __builtin_LINE()) { return with_warp(line, VoteLane{x}).vote; }
+
+template <class T>
+Register narrow(float first, float second) {
+  return T(first).bits | Register{T(second).bits} << 16;
+}
+
+template <bool Transposed>
+struct MatrixLane {
+  const std::uint16_t* row;
+  Register* got;
+  static void exchange(const auto& lane) {
+    for (int l = 0; l < warp_lanes; ++l) {
+      require_aligned(lane(l).row, 16);
+      for (int m = 0; m < 4; ++m) {
+        const auto at = [&](int r, int c) -> Register {
+          return Transposed ? lane(8 * m + c).row[r] : lane(8 * m + r).row[c];
+        };
+        lane(l).got[m] = at(l / 4, l % 4 * 2) | at(l / 4, l % 4 * 2 + 1) << 16;
+      }
+    }
+  }
+};
+
+/// Lanes 8m to 8m + 7 point to the rows of the 8 x 8 matrix m. Each lane gets (g, 2t) and (g, 2t + 1) of each
+/// matrix, or of its transpose.
+template <bool Transposed>
+void load_matrices(Register (&r)[4], const char* row, int offset, int line = __builtin_LINE()) {
+  with_warp(line, MatrixLane<Transposed>{reinterpret_cast<const std::uint16_t*>(row + offset), r});
+}
+
+template <class T>
+struct ProductLane {
+  static constexpr int each = 4 / sizeof(T), depth = 8 * each;  // numbers in a register, and in a row of a
+
+  float* c;
+  const Register* a;
+  Register b[2];
+
+  /// TF32 has the first 10 bits of a float's mantissa.
+  static float widen(Register x, [[maybe_unused]] int which) {
+    if constexpr (each == 1) return same_bits<float>(x & 0xffffe000U);
+    if constexpr (each == 2) return same_bits<T>(static_cast<std::uint16_t>(x >> 16 * which));
+  }
+
+  static void exchange(const auto& lane) {
+    float left[16][depth];
+    float right[8][depth];  // by column
+    for (int l = 0; l < warp_lanes; ++l) {
+      for (int which = 0; which < each; ++which) {
+        const int k = l % 4 * each + which;
+        for (int m = 0; m < 4; ++m)
+          left[l / 4 + m % 2 * 8][k + m / 2 * depth / 2] = widen(lane(l).a[m], which);
+        for (int m = 0; m < 2; ++m) right[l / 4][k + m * depth / 2] = widen(lane(l).b[m], which);
+      }
+    }
+    for (int l = 0; l < warp_lanes; ++l) {
+      for (int m = 0; m < 4; ++m) {
+        const float* const row = left[l / 4 + m / 2 * 8];
+        lane(l).c[m] = std::inner_product(row, row + depth, right[l % 4 * 2 + m % 2], lane(l).c[m]);
+      }
+    }
+  }
+};
+
+/// c (16 x 8) += a (16 x depth) b (depth x 8). A lane has columns 2t and 2t + 1 of c's rows g and g + 8.
+template <class T>
+void mma(float (&c)[4], const Register (&a)[4], Register b0, Register b1, int line = __builtin_LINE()) {
+  with_warp(line, ProductLane<T>{c, a, {b0, b1}});
+}
+
+}  // namespace attnpos::detail::gpu

@@ -1,0 +1,85 @@
+#pragma once
+
+#include "attnpos/attnpos.hpp"
+#include "attnpos/kernel/transfers.hpp"
+#include "support/compare.hpp"
+
+namespace attnpos::testing {
+
+/// Random inputs of kernel.hpp in a backend's memory. They are exact in every element type.
+template <class Backend>
+struct KernelCase {
+  kernel::ProblemOn<Backend> problem;
+  kernel::Gradients gradients;
+  kernel::Context context;
+  kernel::Type type = kernel::type_of<typename Backend::Scalar>;
+  kernel::Sizes sizes;
+  std::vector<Matrix> inputs;  // a row for each token
+  Matrix direction;
+
+  template <class T>
+  T* place(const std::vector<T>& host) {
+    const auto buffer = detail::Workspace<Backend>{}.upload(host);
+    memory_.push_back(buffer.memory);
+    return buffer.data();
+  }
+
+  /// A new input, and its gradient.
+  std::pair<kernel::View, kernel::MutableView> input(kernel::Axes shape, double step = 1.0 / 32) {
+    results_.push_back(view(Matrix::Zero(shape.batch * shape.heads * shape.tokens, shape.size), shape));
+    return {view(inputs.emplace_back(lattice(shape, step)), shape), results_.back()};
+  }
+
+  void start(kernel::Axes queries, Index key_heads, Index keys) {
+    std::tie(problem.queries, gradients.queries) = input(queries);
+    std::tie(problem.keys, gradients.keys) = input({queries.batch, key_heads, keys, queries.size});
+    std::tie(problem.values, gradients.values) = input(problem.keys.shape);
+  }
+
+  /// The output, and then each input's gradient.
+  std::vector<Matrix> run(bool backward = true) {
+    const kernel::Axes shape = problem.queries.shape;
+    const kernel::MutableView output = view(lattice(shape, 1), shape);
+    sizes = kernel::plan(problem, context);
+    const kernel::Bytes saved(place(std::vector<std::byte>(sizes.saved, std::byte{0xff})),
+                              backward ? sizes.saved : 0);
+    context.scratch = {place(std::vector<std::byte>(sizes.scratch, std::byte{0xff})), sizes.scratch};
+    kernel::forward(problem, output, saved, context);
+    std::vector<Matrix> found{read(output)};
+    if (!backward) return found;
+    kernel::backward(problem, output, view(direction = lattice(shape, 1.0 / 32), shape), saved, gradients,
+                     context);
+    for (const kernel::MutableView& result : results_) found.push_back(read(result));
+    return found;
+  }
+
+ private:
+  Matrix lattice(kernel::Axes n, double step) {
+    return Matrix::NullaryExpr(n.batch * n.heads * n.tokens, n.size,
+                               [&] { return step * static_cast<double>(random_.below(101) - 50); });
+  }
+
+  kernel::MutableView view(const Matrix& numbers, kernel::Axes n) {
+    std::vector<double> room(static_cast<std::size_t>(numbers.size()));
+    for (Index at = 0; at < numbers.size(); ++at)
+      detail::store_number(room.data(), type, at, numbers(at / n.size, at % n.size));
+    kernel::MutableView made(place(room), n);
+    made.type = type;
+    return made;
+  }
+
+  static Matrix read(const kernel::MutableView& from) {
+    const kernel::Axes n = from.shape;
+    std::vector<double> room(static_cast<std::size_t>(n.batch * n.heads * n.tokens * n.size));
+    Backend::download(room.data(), from.data, room.size() * sizeof(double));
+    return Matrix::NullaryExpr(n.batch * n.heads * n.tokens, n.size, [&](Index r, Index c) {
+      return detail::load_number<double>(room.data(), from.type, r * n.size + c);
+    });
+  }
+
+  Random random_{1};
+  std::vector<std::shared_ptr<void>> memory_;
+  std::vector<kernel::MutableView> results_;
+};
+
+}  // namespace attnpos::testing
