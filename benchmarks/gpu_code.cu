@@ -5,7 +5,7 @@
 
 using namespace attnpos;
 using namespace attnpos::detail::gpu;
-using enum kernel::InputKind;
+using kernel::InputKind;
 
 template <template <class, int, bool, class...> class Kernel>
 #ifdef RULE

@@ -1,4 +1,4 @@
-"""Compiles the tile kernel (causal, bfloat16, sm_90) for some encodings, and prints what each form takes. It needs no GPU."""
+"""Compiles the tile kernel (causal, bfloat16, sm_90) for some encodings, and prints what each takes, with no GPU."""
 
 import argparse
 import os
@@ -13,11 +13,11 @@ ROOT = Path(__file__).resolve().parents[1]
 FORMS = {
     "none": "",
     "none-128": "",
-    "alibi": "AlibiRule, false, per_head",
+    "alibi": "AlibiRule, false, InputKind::per_head",
     "soft-cap": "SoftCap, false",
-    "cope": "CountedTableRule, true, query_curve",
+    "cope": "CountedTableRule, true, InputKind::query_curve",
     "stick-breaking": "StickBreakingRule, true",
-    "forgetting": "SpanSumRule, true, per_key",
+    "forgetting": "SpanSumRule, true, InputKind::per_key",
 }
 KERNEL = re.compile(
     r"entry function '_Z\d+(\w+ward)ILi(\d+)ELi(\d+)E.*?(\d+) bytes spill stores.*?Used (\d+) registers", re.DOTALL

@@ -75,7 +75,8 @@ def find_compiler() -> list[str]:
         if path := shutil.which(first):
             return [path, *rest]
     raise RuleError(
-        f"a new rule needs a C++20 compiler, but there is no {os.environ.get('CXX') or 'c++'}. Install GCC 12 or Clang 14 "
+        f"a new rule needs a C++20 compiler, but there is no {os.environ.get('CXX') or 'c++'}. "
+        "Install GCC 12 or Clang 14 "
         '(apt-get install g++), name one in CXX, or use backend="dense"'
     )
 
@@ -88,7 +89,8 @@ def sweep_address(name: str, code: str, scalar: str) -> int:
     command = [*compiler, "-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", *FLAGS[INSTRUCTION_SET]]
     source = f"""#include "attnpos/kernel/cpu/rule_sweep.hpp"
 {code}
-extern "C" [[gnu::visibility("default")]] void sweep(const void* rule, const attnpos::detail::RuleCalls<{scalar}>& calls) {{
+extern "C" [[gnu::visibility("default")]]
+void sweep(const void* rule, const attnpos::detail::RuleCalls<{scalar}>& calls) {{
   attnpos::detail::cpu::sweep_rule<{scalar}, {name}<{scalar}>>(rule, calls, 0);
 }}
 """

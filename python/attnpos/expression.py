@@ -87,7 +87,7 @@ def condition(x: Any) -> Value:
     return x if isinstance(x, Value) and x.is_condition else compare("!=")(x, 0)
 
 
-def unary(name: str, never_negative: bool = False) -> Callable[[Any], Value]:
+def unary(name: str, never_negative: bool = False) -> Callable[[Any], Any]:
     return lambda x: Value(name + "({})", number(x), never_negative=never_negative)
 
 
@@ -160,7 +160,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pow": power,
     "neg": unary("-"),
     "floor_divide": lambda a, b: divide(a, b, "floor"),
-    "remainder": lambda a, b: number(a) - divide(a, b, "floor") * b,
+    "remainder": lambda a, b: a - divide(a, b, "floor") * b,
     "minimum": minimum,
     "maximum": maximum,
     "min": minimum,
@@ -205,7 +205,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ceil": lambda x: -floor(-x),
     "trunc": lambda x: where(x < 0, -floor(-x), floor(x)),
     "round": rounded,
-    "sign": lambda x: number(x > 0) - (x < 0),
+    "sign": lambda x: FUNCTIONS["sub"](x > 0, x < 0),
     "tan": lambda x: x.sin() / x.cos(),
     "sinh": lambda x: (exp(x) - exp(-x)) / 2,
     "cosh": lambda x: (exp(x) + exp(-x)) / 2,

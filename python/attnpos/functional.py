@@ -27,7 +27,8 @@ def attention(
 ) -> Tensor:
     """softmax(scale q k^T, changed by the terms in their order) v, on `[batch, heads, tokens, size]`.
 
-    Keys may have fewer heads, and fewer queries than keys are the last tokens. A query sees the keys with `abs(offset) < window`.
+    Keys may have fewer heads, and fewer queries than keys are the last tokens.
+    A query sees the keys with `abs(offset) < window`.
     `key_mask`, `[batch, keys]`, is false for padding. `cu_seqlens` has the offsets of sequences in a batch of one.
     `backend="dense"` calls the rules on dense tensors.
     """

@@ -39,9 +39,9 @@ def new_gradient(x: Tensor) -> Tensor:
 class Call:
     """A problem, from the plain values that an operator takes.
 
-    `form` has causal, the window, masks_queries, and the places of q, k, v and the sink among the tensors. Each term adds its
-    rule's number, the count of its arguments, and each one's kind and the places of its two tensors. `numbers` has the scale,
-    the dropout rate, and each argument's value or scale.
+    `form` has causal, the window, masks_queries, and the places of q, k, v and the sink among the tensors.
+    Each term adds its rule's number, the count of its arguments, and each one's kind and the places of its two
+    tensors. `numbers` has the scale, the dropout rate, and each argument's value or scale.
     """
 
     def __init__(self, tensors: Sequence[Tensor], form: Sequence[int], numbers: Sequence[float]) -> None:
@@ -81,11 +81,11 @@ class Call:
         gradients: Sequence[Tensor | None] = (),
     ) -> Tensor | None:
         """`saved` may be whether to save anything. Gives what is saved."""
-        taken = []
+        taken: list[Tensor] = []
 
         def allocate(count: int) -> int:
             taken.append(output.new_empty(count, dtype=torch.uint8))
-            return taken[-1].data_ptr()
+            return int(taken[-1].data_ptr())
 
         native = compiler.native if self.launcher is None else cuda.module("attnpos._cuda")
         native.run(

@@ -67,7 +67,7 @@ class CoPE(Encoding):
 
 
 class Forgetting(Encoding):
-    """Forgetting attention (Lin et al. 2025), for causal attention. It takes the layer's input, `[batch, keys, width]`."""
+    """Forgetting attention (Lin et al. 2025), causal only. It takes the layer's input, `[batch, keys, width]`."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__(width=width, heads=heads)
@@ -127,7 +127,7 @@ class T5Bias(Encoding):
 
 
 class Relative(Encoding):
-    """A learned vector for each offset up to `max_distance` (Shaw et al. 2018), on the keys' side. It starts at zero."""
+    """A vector for each offset up to `max_distance` (Shaw et al. 2018), on the keys' side. It starts at zero."""
 
     def __init__(self, head_size: int, max_distance: int = 63, causal: bool = True) -> None:
         super().__init__(head_size=head_size, max_distance=max_distance, causal=causal)

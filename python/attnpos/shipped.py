@@ -1,4 +1,4 @@
-"""Prints python/src/shipped_rules.hpp: the rules of attnpos.nn as the tracer writes them, so that they need no compiler."""
+"""Prints python/src/shipped_rules.hpp: the rules of attnpos.nn as traced, so that they need no compiler."""
 
 from attnpos import compiler, nn
 from attnpos.rules import Rule
@@ -19,7 +19,8 @@ def header() -> str:
     traces = [trace(rule, arguments) for rule, arguments in SHIPPED]
     rules = dict(compiler.definition(traced.source, traced.kinds, traced.sums) for traced in traces)
     return (
-        '#pragma once\n\n#include "attnpos/kernel/rules/bound_rule.hpp"\n\n// Written by `python -m attnpos.shipped`.\n// clang-format off\n'
+        '#pragma once\n\n#include "attnpos/kernel/rules/bound_rule.hpp"\n\n'
+        "// Written by `python -m attnpos.shipped`.\n// clang-format off\n"
         + "\n".join(rules.values())
         + "\n#define ATTNPOS_SHIPPED_RULES(X)"
         + "".join(f" \\\n  X({name})" for name in rules)

@@ -1,7 +1,7 @@
 """Turns a rule into the C++ struct that a user would have written.
 
-A rule is traced at every call, and its constants are passed at run time. So a value from a closure is never stale, and a
-new value compiles nothing.
+A rule is traced at every call, and its constants are passed at run time. So a value from a closure is never stale,
+and a new value compiles nothing.
 """
 
 from collections.abc import Callable, Sequence

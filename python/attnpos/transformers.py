@@ -1,4 +1,4 @@
-"""Importing this registers `attn_implementation="attnpos"`. An attention layer's `position_encoding` then gives its term."""
+"""Importing this registers `attn_implementation="attnpos"`. A layer's `position_encoding` then gives its term."""
 
 import json
 from collections.abc import Callable
@@ -39,6 +39,7 @@ class Mask:
     keys: int | None = None  # in use, of a cache with room to spare
     key_mask: Tensor | None = None
     starts: Tensor | None = None  # [batch, tokens]: true where a packed sequence begins
+    ndim = 4  # with a static cache, generate() makes the mask and hands it to the model as a finished one
 
 
 def describe_mask(
@@ -48,13 +49,15 @@ def describe_mask(
     mask_function: Callable[..., Tensor],
     q_offset: int = 0,
     kv_offset: int = 0,
-    attention_mask: Tensor | None = None,
+    attention_mask: Tensor | Mask | None = None,
     local_size: int | None = None,
     use_vmap: bool = False,
     device: Any = "cpu",
     **_: Any,
 ) -> Mask:
     """Reads the mask's form at a few keys for each query, and refuses what the kernel's masks cannot say."""
+    if isinstance(attention_mask, Mask):
+        return attention_mask
     if use_vmap:
         raise ValueError("attnpos cannot take a model's own or_mask_function or and_mask_function")
     q_offset, kv_offset = int(q_offset), int(kv_offset)
@@ -195,7 +198,7 @@ def load(
     """
     index = Path(folder) / "model.safetensors.index.json"
     files = set(json.loads(index.read_text())["weight_map"].values()) if index.exists() else {"model.safetensors"}
-    stored = {}
+    stored: dict[str, Tensor] = {}
     for file in files:
         with safetensors.safe_open(Path(folder) / file, "pt") as tensors:
             stored |= {name: tensors.get_tensor(name) for name in tensors.keys() if f".{ATTRIBUTE}." in name}  # noqa: SIM118

@@ -40,7 +40,7 @@ UNARY = [
     lambda x: torch.exp(-x.square()),
     lambda x: (1 + x * x).rsqrt(),
     lambda x: x % 1.5,
-    lambda x: x // 0.75,
+    lambda x: torch.div(x, 0.75, rounding_mode="floor"),
     lambda x: x.tanh().sinh() + 2 ** x.cos(),
     lambda x: (x * x).log1p(),
 ]
@@ -172,7 +172,8 @@ def test_what_cannot_be_traced_says_what_to_write(function, advice):
 
 
 def test_processes_race_for_a_rule_and_one_with_no_compiler_is_told_what_to_install(tmp_path):
-    program = "import attnpos, torch; attnpos.attention(*torch.ones(3, 1, 1, 2, 2), attnpos.rule(lambda p: p.score.sin())(), causal=True)"
+    term = "attnpos.rule(lambda p: p.score.sin())()"
+    program = f"import attnpos, torch; attnpos.attention(*torch.ones(3, 1, 1, 2, 2), {term}, causal=True)"
     command, environment = [sys.executable, "-c", program], os.environ | {"ATTNPOS_CACHE": str(tmp_path)}
     racing = [subprocess.Popen(command, env=environment) for _ in range(2)]
     assert [process.wait() for process in racing] == [0, 0] and len(list(tmp_path.iterdir())) == 1
@@ -203,10 +204,10 @@ def test_nvrtc_compiles_every_kernel_that_a_cuda_call_names():
     call.launcher = Compiling(0, call.rules)
     lists = torch.ones(600, dtype=torch.bool), None, None
     call.backward([q, table], lists, q, call.run([q, table], lists, q, True), q, [True, True])
-    call.form = [1, 0, 1, 2, 0, 0, -1]
-    call.run([q, table, q[:, :, :1]], [None] * 3, q[:, :, :1], False)
+    call.form = [1, 0, 1, 0, 2, 2, -1]
+    call.run([q[:, :, :1], table, q], [None] * 3, q[:, :, :1], False)
     assert all(
         any(part in name for name in names) for part in ("Forward", "Backward", "Curve", "Transfer", "Rank", "Merge")
     )
-    with pytest.raises(ValueError, match="float64.*dense"):
+    with pytest.raises(ValueError, match=r"float64.*dense"):
         call.run([q.double()] * 3, [None] * 3, q, False)

@@ -67,7 +67,8 @@ def test_with_cope_packed_and_padded_sequences_are_as_alone(use_cache):
     alone = model(TOKENS[:, 4:]).logits
     positions = torch.tensor([[*range(4), *range(8)]] * 2)
     assert error(model(TOKENS, position_ids=positions, use_cache=use_cache).logits[:, 4:], alone) < 1e-5
-    assert error(model(TOKENS, attention_mask=PADDING).logits[0, 4:], alone[0]) < 1e-4
+    padded = model(TOKENS, attention_mask=PADDING, position_ids=(PADDING.cumsum(1) - 1).clamp(min=0))
+    assert error(padded.logits[0, 4:], alone[0]) < 1e-4
     assert torch.equal(*(model.generate(TOKENS, max_new_tokens=6, use_cache=cached) for cached in (True, False)))
 
 

@@ -86,7 +86,9 @@ struct Trial {
     BOOST_TEST(last_cuda_path().tensor_cores, last_cuda_path().reason);
     for (const auto& [name, values] : ours) {
       const double error = relative_error(values, wanted.at(name), 1e-3);
-      BOOST_TEST(error < 1e-2, name << " is off by " << error << " in " << s);
+      // The class token has one row of pairs, too few to average the rounding of their gradients away.
+      const double tolerance = name.ends_with("class_row") ? 5e-2 : 1e-2;
+      BOOST_TEST(error < tolerance, name << " is off by " << error << " in " << s);
     }
     ++detail::gpu::emulated_order;
     return ours;

@@ -83,12 +83,11 @@ def test_a_mirror_need_not_explain_a_missing_file(tiny, mirror):
     assert "no vocab.json" in run(GPT2, "tokenize", "--model", "no/model", env=env, input="", ok=False).stderr
 
 
-def test_what_the_first_release_downloaded_is_still_found(tmp_path, vocabulary, mirror):
+def test_what_the_first_release_downloaded_opens_by_its_folder(tmp_path, vocabulary, mirror):
     served, env = mirror
-    shutil.copytree(vocabulary, tmp_path / "cache/attnpos/models/some/model", copy_function=shutil.copyfile).chmod(
-        0o755
-    )
-    assert run(GPT2, "tokenize", "--model", "some/model", env=env, input="Hello").stdout == "15496\n"
+    folder = shutil.copytree(vocabulary, tmp_path / "cache/attnpos/models/some/model", copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    assert run(GPT2, "tokenize", "--model", folder, env=env, input="Hello").stdout == "15496\n"
     assert not (served / "requests").exists()
 
 

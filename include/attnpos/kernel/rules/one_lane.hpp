@@ -107,7 +107,8 @@ inline constexpr float log2_of_e = 1.44269504F, log_of_2 = 0.693147181F;
 ATTNPOS_HOST_DEVICE inline QuickLane operator/(QuickLane a, QuickLane b) { return a.value * quick_inverse(b.value); }
 ATTNPOS_HOST_DEVICE inline QuickLane exponential(QuickLane x) { return quick_exp2(x.value * log2_of_e); }
 ATTNPOS_HOST_DEVICE inline QuickLane logarithm(QuickLane x) { return quick_log2(x.value) * log_of_2; }
-ATTNPOS_HOST_DEVICE inline QuickLane log_of_one_plus(QuickLane x) { return logarithm(x + 1); }
+/// 1 + x would round a small x away, and a rule may take the logarithm of the result.
+ATTNPOS_HOST_DEVICE inline QuickLane log_of_one_plus(QuickLane x) { return x.value < 0x1p-9F ? x : logarithm(x + 1); }
 ATTNPOS_HOST_DEVICE inline QuickLane hyperbolic_tangent(QuickLane x) { return quick_tanh(x.value); }
 // clang-format on
 
