@@ -137,7 +137,7 @@ Json migrate_run_folder(const fs::path& folder, Json stored, const Json& present
   stored["points"] = points_of(stored, present);
   stored["has_findings"] = fs::exists(folder / "findings.json");
   stored["model_fingerprint"] = present["model_fingerprint"];
-  if (present["model_fingerprint"] != "")
+  if (!present["model_fingerprint"].get<std::string>().empty())
     say("This run did not record its model's weights; those of --model count from now on");
   if (!stored.contains("order")) {
     const Json results =

@@ -17,7 +17,7 @@ struct Cope {
 
 int main() try {
   const kernel::Axes shape{batch, heads, tokens, size}, table_shape{1, 1, rows, size};
-  std::mt19937 bits(1);
+  std::mt19937 bits(1);  // NOLINT(bugprone-random-generator-seed): the same in every run
   const auto noise = [&](std::size_t count) {
     Numbers numbers(count);
     for (float& x : numbers) x = std::normal_distribution<float>()(bits);

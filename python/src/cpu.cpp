@@ -8,9 +8,11 @@ using namespace attnpos;
 
 template <class S>
 static python::Address shipped_sweep(std::string_view name) {
+// NOLINTBEGIN(bugprone-macro-parentheses): Name is a template
 #define ATTNPOS_FIND(Name) \
   if (name == #Name)       \
     return reinterpret_cast<python::Address>(&detail::Engine<Cpu<S>>::template sweep<Name<S>>);
+  // NOLINTEND(bugprone-macro-parentheses)
   ATTNPOS_SHIPPED_RULES(ATTNPOS_FIND)
   return 0;
 }

@@ -45,7 +45,7 @@ std::vector<Matrix> dense_cope(const std::vector<Matrix>& in, const Matrix& dy, 
   const Matrix seen = Matrix::Ones(n, n).triangularView<Eigen::Lower>();
   const Matrix s = r(scale * q * k.transpose()), z = r(0.125 * q * table.transpose());
   const Matrix gates = r(seen.array() / (1 + (-s).array().exp()));
-  const Matrix p = r(gates * seen).cwiseMin(last);
+  const Matrix p = r(gates * seen).cwiseMin(static_cast<double>(last));
   const auto low = [&](Index i, Index j) { return std::min(static_cast<Index>(p(i, j)), last - 1); };
   const Matrix share =
       Matrix::NullaryExpr(n, n, [&](Index i, Index j) { return p(i, j) - static_cast<double>(low(i, j)); });

@@ -58,8 +58,8 @@ class Parameter {
 
   /// Assigned to a model's own entry, as `parameters().at(name)` gives it, the model's layers use `other`'s
   /// memory from then on, and its trainers write there.
-  [[gnu::noinline]] Parameter& operator=(
-      const Parameter& other) {  // NOLINT(bugprone-unhandled-self-assignment)
+  // NOLINTNEXTLINE(bugprone-unhandled-self-assignment)
+  [[gnu::noinline]] Parameter& operator=(const Parameter& other) {
     if (!listed_) {
       name_ = other.name_;
       value_ = other.value_;
@@ -91,7 +91,7 @@ class Parameter {
     require(static_cast<bool>(*this), "an absent parameter cannot be frozen");
     detail_state(value()).revision->frozen = frozen;
   }
-  bool frozen() const { return *this && detail_state(value()).revision->frozen == true; }
+  bool frozen() const { return *this && detail_state(value()).revision->frozen.value_or(false); }
 
   template <class Derived>
   void assign(const Eigen::DenseBase<Derived>& matrix) {

@@ -53,8 +53,10 @@ class TilePlan {
     tiles.sink = operand(problem_.sink);
     tiles.output = strided(call_.output);
     tiles.output_gradient = strided(call_.output_gradient);
-    std::memcpy(tiles.query_positions, call_.query_positions, sizeof tiles.query_positions);
-    std::memcpy(tiles.key_positions, call_.key_positions, sizeof tiles.key_positions);
+    for (const int part : {0, 1}) {
+      tiles.query_positions[part] = reinterpret_cast<const float*>(call_.query_positions[part]);
+      tiles.key_positions[part] = reinterpret_cast<const float*>(call_.key_positions[part]);
+    }
     std::byte* const saved = call_.given.saved.empty() ? split_keys(tiles, queries) : call_.saved();
     tiles.softmax = reinterpret_cast<SavedSoftmax*>(saved);
     lay_out_terms(
