@@ -47,9 +47,10 @@ struct TransformerOptions {
     TransformerOptions all = *this;
 #define ATTNPOS_TAKE(type, name, usual) all.name = model.name;
     ATTNPOS_SIZE_OPTIONS(ATTNPOS_TAKE)
-    ATTNPOS_FORM_OPTIONS(ATTNPOS_TAKE) ATTNPOS_BLOCK_OPTIONS(ATTNPOS_TAKE)
+    ATTNPOS_FORM_OPTIONS(ATTNPOS_TAKE)
+    ATTNPOS_BLOCK_OPTIONS(ATTNPOS_TAKE)
 #undef ATTNPOS_TAKE
-        return all;
+    return all;
   }
 };
 
