@@ -94,6 +94,11 @@ class Lowering {
       gradients.leftover =
           place(problem.leftover, term.name, "values", term.tensors[0], Per::query, head_size_);
     } else if (term.role == TermRole::walk) {
+      // Else heads that are too small could pass for fewer of the right size.
+      const Shape keys{layout_.key_rows(), problem.keys.shape.heads * problem.keys.shape.size};
+      for (const Tensor<Backend>& x : term.tensors)
+        require(!x || x.shape() == keys, "rank_one_walk: the reads and writes must be ", keys,
+                " like the keys, got ", x.shape());
       gradients.walk = fill(problem.walk = term.form, term);
     } else if (term.form.kind != TermKind::pair_table ||
                term.tensors[0].cols() > 0) {  // a dense table may have no pair

@@ -25,6 +25,12 @@ ATTNPOS_HOST_DEVICE void atomic_add([[maybe_unused]] S* to, [[maybe_unused]] S v
 #endif
 }
 
+/// Else nvcc computes each address near it from the start, rather than with a constant offset.
+ATTNPOS_WARP float* computed_once(float* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 /// In global memory.
 ATTNPOS_WARP void reduce_add(float* to, float x) {
   asm volatile("red.global.add.f32 [%0], %1;" ::"l"(to), "f"(x));

@@ -132,8 +132,8 @@ class BackwardTiles {
     weights.store(by_pair(products));
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p) {
-      each_product[p].store(by_pair(p));
       query_gradients_[p].add_product(each_product[p], block_.key_tile(tile, p));
+      each_product[p].store(by_pair(p));  // first, it would cost copies of registers
     }
   }
 

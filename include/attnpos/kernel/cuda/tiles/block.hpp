@@ -214,9 +214,6 @@ struct Block {
                                                                         : 0x7c007c00U;
     constexpr Register lowest_bits = exponent & ~(exponent << 1),
                        signs = sizeof(T) == 4 ? 0x80000000U : 0x80008000U;
-    struct alignas(16) Chunk {
-      Register each[4];
-    };
     for_each_chunk<Tiling::keys>([&](int first_row, int row, int chunk) {
       auto& values = *reinterpret_cast<Chunk*>(at(key_tile(n, Tiling::products), first_row, row, chunk));
       const Chunk given = values;
@@ -308,8 +305,7 @@ struct KeyGradient {
     sums.template add_transposed_product<Tiling::queries>(weights, piece % stacks * 16, rows);
     ATTNPOS_UNROLL
     for (int r = 0; r < 2; ++r) {
-      const int key = smaller(first + key_at<Tiling::keys>(piece % stacks * 16 + own_row(r)),
-                              end - 1);  // those beyond add zeros
+      const int key = smaller(first + piece % stacks * 16 + own_row(r), end - 1);  // those beyond add zeros
       add_row(start + piece / stacks * width + Index{key} * to.token, to.size - piece / stacks * width, sums,
               r);
     }

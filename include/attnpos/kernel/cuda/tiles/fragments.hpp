@@ -22,7 +22,11 @@ ATTNPOS_WARP int key_at(unsigned column) {
   return static_cast<int>(column % 8 / 2 * (Keys / 4) + column / 8 * 2 + column % 2);
 }
 
-/// Each row's chunks of 16 bytes are swizzled, so that those of a column lie in different banks.
+struct alignas(16) Chunk {
+  Register each[4];
+};
+
+/// Each row's chunks are swizzled, so that those of a column lie in different banks.
 template <class T, int Columns>
 struct SharedTile {
   static constexpr int row_bytes = Columns * sizeof(T), chunks = row_bytes / 16, per_chunk = 16 / sizeof(T);
@@ -147,13 +151,24 @@ struct Fragment {
     }
   }
 
+  /// In the order of the keys, where a thread's numbers fill whole chunks.
   template <class T>
   ATTNPOS_WARP void store(SharedTile<T, Columns> tile) const {
+    constexpr int chunks = per_row / SharedTile<T, Columns>::per_chunk;
     ATTNPOS_UNROLL
-    for (int m = 0; m < rows * per_row; m += 2) {
-      const int r = m / per_row, n = m % per_row;
-      store_pair(tile.number(0, 16 * warp() * Stacks + own_row(0), 4 * n, 2 * quarter()) + 8 * r * Columns,
-                 (*this)(r, n), (*this)(r, n + 1));
+    for (int m = 0; m < rows * chunks; ++m) {
+      const int r = m / chunks, first = m % chunks * tile.per_chunk;
+      Chunk chunk;
+      ATTNPOS_UNROLL
+      for (int n = 0; n < 4; ++n) {
+        if constexpr (sizeof(T) == 2) {
+          chunk.each[n] = narrow<T>((*this)(r, first + 2 * n), (*this)(r, first + 2 * n + 1));
+        } else {
+          chunk.each[n] = same_bits<Register>((*this)(r, first + n));
+        }
+      }
+      *reinterpret_cast<Chunk*>(
+          tile.at(8 * r, 16 * warp() * Stacks + own_row(0), m % chunks, chunks * quarter())) = chunk;
     }
   }
 
@@ -210,7 +225,7 @@ ATTNPOS_WARP void write_row(const Strided& to, Out* row, const Fragment<Stacks, 
 /// Adds it to `size` floats, where other blocks may add too. They come in aligned pairs.
 template <int Stacks, int Columns>
 ATTNPOS_WARP void add_row(float* row, int size, const Fragment<Stacks, Columns>& x, int r) {
-  row += 2 * quarter();
+  row = computed_once(row + 2 * quarter());
   if (size >= Columns) {
     ATTNPOS_UNROLL
     for (int n = 0; n < x.per_row; n += 2) reduce_add(row + 4 * n, x(r, n), x(r, n + 1));

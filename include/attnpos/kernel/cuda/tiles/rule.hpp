@@ -115,7 +115,8 @@ class RuleOnTiles {
     for (int n = 0; n < run; ++n) {
       gradient[n] = each[n].of[rules::of_score].value;
       pairs.content_gradient[n] += each[n].of[rules::of_content].value;
-      Collector collector{this, pairs.r, n, &pairs, readings[n], readings[larger(n - 1, 0)]};
+      Collector collector{
+          this, pairs.r, n, &pairs, readings[n], readings[larger(n - 1, 0)], L == Loop::saturated};
       Bound::send(collector, each[n]);
     }
   }
@@ -162,6 +163,7 @@ class RuleOnTiles {
     const float* curve;
     float* sums;  // of the gradient
     int row;
+    float unshared = -0.0F;  // not yet shared between the two rows
   };
 
   /// Where each curve was read at a pair, and whether the pair gets a gradient.
@@ -190,9 +192,10 @@ class RuleOnTiles {
     ATTNPOS_WARP rules::CurvePoint<V> read(V position) {
       const float within = fminf(fmaxf(position.value, 0), numbers[N]);
       const int row = readings.rows[N] = static_cast<int>(fminf(within, numbers[N] - 1));
-      readings.shares[N] = if_at_most(position, position, within, position).value - static_cast<float>(row);
+      readings.shares[N] = within - static_cast<float>(row);
+      const float share_or_nan = if_at_most(position, position, readings.shares[N], position).value;
       const float below = load_constant(curves[N] + row), rise = load_constant(curves[N] + row + 1) - below;
-      return {below + readings.shares[N] * rise, within < numbers[N] ? rise : 0};
+      return {below + share_or_nan * rise, within < numbers[N] ? rise : 0};
     }
   };
 
@@ -220,6 +223,7 @@ class RuleOnTiles {
     int r, n = 0;
     PairRow<Tiling>* pairs = nullptr;
     Readings readings = {}, beside = {};  // at this key and the one before
+    bool saturated = false;
 
     template <int N, InputKind Kind>
     ATTNPOS_WARP void begin() const {
@@ -244,12 +248,15 @@ class RuleOnTiles {
       } else if constexpr (Kind == InputKind::pair_product) {
         pairs->second_gradient[n] += gradient.value;
       } else if constexpr (rules::is_curve(Kind)) {
-        // The test on `beside` folds away where a saturated sum keeps the position for a whole tile.
-        if (n == 0 ? readings.rows[N] != input.row : readings.rows[N] != beside.rows[N])
-          leave<N>(input, readings.rows[N]);
+        // The tests on `beside` fold away where a saturated sum keeps the position for a whole tile.
+        const bool moved = readings.rows[N] != (n == 0 ? input.row : beside.rows[N]);
+        if (saturated && n > 0 &&
+            (moved || same_bits<Register>(readings.shares[N]) != same_bits<Register>(beside.shares[N])))
+          share(input, beside.shares[N]);
+        if (moved) leave<N>(input, readings.rows[N]);
         input.row = readings.rows[N];
-        input.gradient += readings.scored.choose(gradient * (1 - readings.shares[N]), V(0)).value;
-        input.next_gradient += readings.scored.choose(gradient * readings.shares[N], V(0)).value;
+        input.unshared += readings.scored.choose(gradient, V(0)).value;
+        if (!saturated || n == run - 1) share(input, readings.shares[N]);
       } else {
         input.gradient += gradient.value;
       }
@@ -273,6 +280,12 @@ class RuleOnTiles {
     template <int N>
     ATTNPOS_WARP bool wanted() const {
       return rule->slot().inputs[N].gradient.data != nullptr;
+    }
+
+    ATTNPOS_WARP static void share(Input& input, float of_next) {
+      input.gradient += input.unshared * (1 - of_next);
+      input.next_gradient += input.unshared * of_next;
+      input.unshared = -0.0F;
     }
 
     /// Most often for the row below, which keeps one of the two.

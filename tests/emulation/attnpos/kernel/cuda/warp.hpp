@@ -45,6 +45,7 @@ inline bool sync_block_and_ask(bool any, int line = __builtin_LINE()) {
   return any;
 }
 inline float load_constant(const float* from) { return *from; }
+inline float* computed_once(float* address) { return address; }
 
 /// The target turns into NaNs at once, and gets its bytes only at the wait.
 template <int Bytes>
