@@ -65,6 +65,6 @@ def test_a_hosts_rule_gets_wide_vectors_with_no_flag_and_only_where_they_are_cho
 def test_the_precompiled_library_holds_no_eigen_matrix():
     """Its alignment follows each file's flags."""
     for scalar in ("float", "double"):
-        (tape,) = BUILD.glob(f"CMakeFiles/attnpos_kernels_{scalar}_tape.dir/**/*.o")
+        (tape,) = BUILD.glob(f"CMakeFiles/attnpos_kernels_{scalar}_tape.dir/**/precompiled/*.o")
         symbols = run("nm", "-C", tape).stdout
         assert "Heads<" in symbols and not [line for line in symbols.splitlines() if "Eigen::" in line]

@@ -46,7 +46,11 @@ class Vector {
     return *this;
   }
 
-  static Vector load(const S* from) { return {reinterpret_cast<const Unaligned*>(from)->numbers, {}}; }
+  static Vector load(const S* from) {
+    Vector x;  // assigned, since Clang takes a reference to the member to be aligned
+    x.numbers_ = reinterpret_cast<const Unaligned*>(from)->numbers;
+    return x;
+  }
   void store(S* to) const { reinterpret_cast<Unaligned*>(to)->numbers = numbers_; }
   void add_to(S* to) const { (load(to) + *this).store(to); }
   static Vector lane_numbers() {
