@@ -105,7 +105,6 @@ kernel::ProblemOn<Backend> problem_of(const Arguments& given, kernel::Gradients&
 /// `prepare(problem)` may finish the problem, and `approve(sizes)` refuse it.
 template <class Backend>
 void run(const Arguments& given, const auto& prepare, const auto& approve) {
-  constexpr std::size_t most_saved_bytes = std::size_t{32} << 20;
   kernel::Gradients gradients;
   kernel::ProblemOn<Backend> problem = problem_of<Backend>(given, gradients);
   prepare(problem);
@@ -114,7 +113,7 @@ void run(const Arguments& given, const auto& prepare, const auto& approve) {
       kernel::plan(problem, context, given.output_gradient ? kernel::Pass::backward : kernel::Pass::forward);
   approve(sizes);
   context.scratch = given.room(sizes.scratch);
-  const std::size_t wanted = sizes.most_saved <= most_saved_bytes ? sizes.most_saved : sizes.saved;
+  const std::size_t wanted = sizes.usual_saved();
   const auto [address, bytes] = given.saved;
   const kernel::Bytes saved =
       bytes < 0 && wanted > 0

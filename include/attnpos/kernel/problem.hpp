@@ -67,11 +67,13 @@ struct Context {
 
 /// In bytes.
 struct Sizes {
-  std::size_t saved = 0;  // from forward to backward: a few numbers for each query
-  std::size_t most_saved =
-      0;  // with this much, backward need not compute the weights of short sequences again
+  std::size_t saved = 0;       // from forward to backward: a few numbers for each query
+  std::size_t most_saved = 0;  // with this much, backward need not weigh short sequences again
   std::size_t scratch = 0;
   const char* why_not_tiles = nullptr;  // on a GPU, if the call does not take the tensor cores
+
+  /// What the tape and the Python package offer.
+  std::size_t usual_saved() const { return most_saved <= std::size_t{48} << 20 ? most_saved : saved; }
 };
 
 enum class Pass { forward, backward };

@@ -23,9 +23,6 @@ struct Seen {
 /// kernel.hpp.
 template <class Backend>
 struct FusedAttention {
-  /// Of short sequences the weights are kept for the backward pass, if they fit in this.
-  static constexpr std::size_t most_saved_bytes = std::size_t{32} << 20;
-
   Layout layout;
   Index heads;
   Index head_size;
@@ -49,9 +46,7 @@ struct FusedAttention {
     const kernel::Sizes sizes = kernel::plan(
         lowered.problem, context, output.tracked() ? kernel::Pass::backward : kernel::Pass::forward);
     Backend::note_plan(sizes);
-    const Room saved(workspace, !output.tracked()                      ? 0
-                                : sizes.most_saved <= most_saved_bytes ? sizes.most_saved
-                                                                       : sizes.saved);
+    const Room saved(workspace, output.tracked() ? sizes.usual_saved() : 0);
     const Room scratch(workspace, sizes.scratch);
     kernel::forward(lowered.problem, lowered.by_token(write(output), head_size), saved.bytes(),
                     scratch.in(context));
