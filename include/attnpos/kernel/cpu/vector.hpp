@@ -93,8 +93,15 @@ class Vector {
   static void swap_blocks(Vector& upper, Vector& lower) {
     const Numbers a = upper.numbers_;
     const Numbers b = lower.numbers_;
+#ifdef ATTNPOS_GCC_ON_X86  // which would move some lanes one by one
+    const Bits l = __builtin_convertvector(lane_numbers().numbers_, Bits);
+    const Bits from = (l & int{Block}) != 0 ? (l ^ int{Block}) + int{size} : l;
+    upper.numbers_ = __builtin_shuffle(a, b, from);
+    lower.numbers_ = __builtin_shuffle(a, b, from + int{Block});
+#else
     upper = each_lane([&](Index l) { return (l & Block) != 0 ? b[l ^ Block] : a[l]; });
     lower = each_lane([&](Index l) { return (l & Block) != 0 ? b[l] : a[l ^ Block]; });
+#endif
   }
 
   template <class Function>
