@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,7 +17,7 @@ struct CallOptions {
   Batch batch = {};
   /// [keys, width], for the encodings that read it: Forgetting, and CoPE with separate gate keys.
   Tensor<Backend> layer_input = {};
-  /// Dropout is applied only if this is given; pass a new number with each training step.
+  /// Chooses dropout's masks. Absent: those of the tape, or else new ones in each call that records gradients.
   std::optional<Index> dropout_step = {};
 };
 
@@ -138,10 +139,22 @@ class AttentionFunction {
   const Parameters<Backend>& parameters() const { return parameters_; }
 
  private:
+  /// Dropout for one call, which leaves the caller's tape as it was.
+  struct OwnDropout {
+    Tape<Backend>& tape;
+
+    OwnDropout(Tape<Backend>& on, std::uint64_t seed, Index step) : tape(on) { tape.enable_dropout(seed, step); }
+    OwnDropout(const OwnDropout&) = delete;
+    ~OwnDropout() { tape.disable_dropout(); }
+  };
+
   Tensor<Backend> attend(Tape<Backend>& tape, const Tensor<Backend>& q, const Tensor<Backend>& k,
                          const Tensor<Backend>& v, const CallOptions<Backend>& call,
                          std::vector<detail::Seen<Backend>>* seen) const {
     if (call.dropout_step) tape.enable_dropout(options().seed, *call.dropout_step);
+    std::optional<OwnDropout> own;
+    if (options().dropout > 0 && tape.records() && !tape.dropout_stream())
+      own.emplace(tape, options().seed, (*dropout_steps_)++);
     const auto& rows = detail_state(call.batch);
     require(rows.layout || !options().causal || q.rows() <= k.rows(), "causal attention takes its ", q.rows(),
             " queries as the last of the keys, but there are only ", k.rows(),
@@ -154,6 +167,7 @@ class AttentionFunction {
 
   Parameters<Backend> parameters_;
   detail::Heads<Backend> heads_;
+  std::unique_ptr<std::atomic<Index>> dropout_steps_ = std::make_unique<std::atomic<Index>>(0);
 };
 
 }  // namespace attnpos

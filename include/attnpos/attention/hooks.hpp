@@ -53,7 +53,7 @@ class EncodingScope : public Scope<Backend> {
       : Scope<Backend>(layer_scope.child(name)), attention(resolved), name_(std::move(name)) {}
 
   /// Parameters made here are the same ones in every layer.
-  Scope<Backend> model_wide() const { return this->root().child(name_); }
+  Scope<Backend> model_wide() const { return this->common_child(name_); }
   Scope<Backend> model_wide_if(bool shared) const { return shared ? model_wide() : Scope<Backend>(*this); }
 
   /// A checkpoint records it from then on.

@@ -122,6 +122,8 @@ struct ParameterStore {
   std::map<std::string, Parameter<Backend>> by_name;
   Settings settings;
   std::map<std::string, std::map<std::string, Index>> numbers;  // by kind and scope: see Scope::number_among
+  std::map<std::string, Index> makers;  // of each parameter, the number of the root that it was made under
+  Index roots = 0;
   std::shared_ptr<std::atomic<Index>> changes = std::make_shared<std::atomic<Index>>(0);
   bool replaced = false;  // its model was assigned another
   Workspace<Backend> workspace = Workspace<Backend>::lasting();
@@ -258,6 +260,13 @@ class Scope {
   [[gnu::noinline]] Scope as_root() const {
     Scope scope = *this;
     scope.root_ = prefix_;
+    scope.root_number_ = ++store_->roots;
+    return scope;
+  }
+  /// The same scope, in which a name that is taken gives that parameter: that is how layers share one.
+  [[gnu::noinline]] Scope shared() const {
+    Scope scope = *this;
+    scope.sharing_ = Sharing::with_all;
     return scope;
   }
   /// All the parameters that this scope adds to, not just those under its name.
@@ -271,19 +280,31 @@ class Scope {
     return numbers.try_emplace(prefix_, std::ssize(numbers)).first->second;
   }
 
-  /// Asking for a name twice gives the same parameter: that is how layers share one.
+  /// A name that is taken is an error, unless the scope is `shared`.
   Parameter<Backend> parameter(const std::string& name, Shape shape, const Initializer& initializer) const;
 
   [[gnu::noinline]] void describe(const Settings& settings) const {
     for (const auto& [name, value] : settings) store_->settings.insert_or_assign(full_name(name), value);
   }
 
+ protected:
+  /// A child of the root, whose parameters all layers under this very root share.
+  [[gnu::noinline]] Scope common_child(const std::string& name) const {
+    Scope scope = root().child(name);
+    if (sharing_ == Sharing::none) scope.sharing_ = Sharing::within_root;
+    return scope;
+  }
+
  private:
+  enum class Sharing { none, within_root, with_all };
+
   std::shared_ptr<detail::ParameterStore<Backend>> store_;
   std::uint64_t seed_;
   StoredValues<Backend> stored_;
   std::string prefix_;
   std::string root_;
+  Index root_number_ = 0;
+  Sharing sharing_ = Sharing::none;
 };
 
 template <class Backend>
@@ -293,6 +314,11 @@ Parameter<Backend> Scope<Backend>::parameter(const std::string& name, Shape shap
   const std::string full = full_name(name);
   require(shape.rows > 0 && shape.cols > 0, "parameter ", full, " needs a positive shape, got ", shape);
   if (const auto found = store_->by_name.find(full); found != store_->by_name.end()) {
+    require(sharing_ == Sharing::with_all ||
+                (sharing_ == Sharing::within_root && store_->makers[full] == root_number_),
+            "parameter ", full,
+            " exists already; give each layer a name of its own with scope.child(name), or let them share it "
+            "with scope.shared()");
     require(found->second.shape() == shape, "parameter ", full, " exists as ", found->second.shape(),
             ", but is wanted as ", shape);
     return found->second;
@@ -315,6 +341,7 @@ Parameter<Backend> Scope<Backend>::parameter(const std::string& name, Shape shap
       std::make_shared<detail::Revision>(detail::Revision{full, store_->changes})});
   Parameter<Backend>& entry = store_->by_name.try_emplace(full, full, value).first->second;
   entry.listed_ = true;
+  store_->makers[full] = root_number_;
   return entry;
 }
 

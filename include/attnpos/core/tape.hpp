@@ -123,6 +123,7 @@ class Tape {
   void enable_dropout(std::uint64_t seed, Index step) {
     dropout_ = Random(seed).fork("dropout").fork(static_cast<std::uint64_t>(step));
   }
+  void disable_dropout() { dropout_.reset(); }
   const std::optional<Random>& dropout_stream() const { return dropout_; }
 
   /// Forgets operations and gradients and turns dropout off. The memory stays for the next step.
@@ -136,7 +137,7 @@ class Tape {
     std::erase_if(used_,
                   [&](const auto& entry) { return drop_gradient(detail_state(entry.second).gradient); });
     std::erase_if(variables_, [&](const auto& weak) { return drop_gradient(weak.lock()); });
-    dropout_.reset();
+    disable_dropout();
     recording_->workspace.settle();
   }
 

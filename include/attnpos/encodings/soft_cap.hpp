@@ -16,7 +16,7 @@ struct SoftCap {
   static constexpr Positions takes = Positions::unused;
   Settings settings() const { return {{"cap", cap}}; }
 
-  ATTNPOS_HOST_DEVICE auto score(auto pair) const { return cap * tanh(pair.score / cap); }
+  ATTNPOS_HOST_DEVICE auto score(auto pair) const { return cap * tanh(pair.score * (1 / cap)); }
 
   template <class Backend>
   struct Layer {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cstdlib>
 #include <ostream>
 
 #include "attnpos/core/error.hpp"
 #include "attnpos/kernel/call.hpp"
+#include "attnpos/kernel/overlaps.hpp"
 
 namespace attnpos {
 namespace kernel {
@@ -20,9 +20,6 @@ inline std::ostream& operator<<(std::ostream& out, Type type) {
 }  // namespace kernel
 
 namespace detail {
-
-inline constexpr Index kernel::Axes::*each_axis[] = {&kernel::Axes::batch, &kernel::Axes::heads,
-                                                     &kernel::Axes::tokens, &kernel::Axes::size};
 
 [[gnu::cold]] inline void check_memory(const char* name, const kernel::View& view) {
   double count = 1;
@@ -56,15 +53,8 @@ void normalise(kernel::ViewOf<Void>& view, Per per) {
   if (shape.batch * shape.heads * shape.tokens == 0) return;
   require(shape.size <= 1 || view.strides.size == 1, name, part,
           " needs contiguous channels, but has the strides ", view.strides);
-  for (const auto axis : each_axis) {
-    Index below = 0;  // the farthest that the finer axes reach
-    for (const auto other : each_axis) {
-      if (other != axis && std::abs(view.strides.*other) <= std::abs(view.strides.*axis))
-        below += (shape.*other - 1) * std::abs(view.strides.*other);
-    }
-    require(!written || shape.*axis <= 1 || std::abs(view.strides.*axis) > below, name, part,
-            " overlaps itself, with the shape ", shape, " and the strides ", view.strides);
-  }
+  require(!written || !may_overlap_itself(view), name, part, " overlaps itself, with the shape ", shape,
+          " and the strides ", view.strides);
 }
 
 /// Refuses a problem that does not fit together, and fills in the rest of the call.
@@ -111,6 +101,7 @@ class Checks {
     require(!p_.sink || call.weights == Weights::softmax,
             "a sink (sink_logit) needs a softmax, but a rule has Weights::exp");
     check_results();
+    if (!call.given.only_plans) check_apart();
   }
 
  private:
@@ -246,6 +237,8 @@ class Checks {
     const Index count = call_.sequences.count;
     require(!given.lengths || given.lengths.size == count, "attention: there are ", count, " sequences, but ",
             given.lengths.size, " ", side, "_lengths");
+    require(count > 0 || !given.offsets || given.tokens == 0, "attention: the ", side,
+            "_offsets must go from 0 to ", given.tokens, ", but there is only one");
     const Index allowed = given.most > 0 ? smaller(given.most, given.tokens) : given.tokens;
     given.most = readable_ ? 0 : allowed;
     for (Index s = 0; readable_ && s < count; ++s) {
@@ -311,6 +304,41 @@ class Checks {
     require(reinterpret_cast<std::uintptr_t>(given.saved.data()) % 16 == 0,
             "attention: `saved` must be aligned to 16 bytes, got ",
             static_cast<const void*>(given.saved.data()));
+  }
+
+  /// What a pass writes may not lie over what it still reads. Only gradients may share memory, as they add.
+  [[gnu::cold]] void check_apart() const {
+    const Arguments& given = call_.given;
+    const auto as_view = [](std::span<const std::byte> room) {
+      return kernel::View(room.data(), kernel::Type::float16, {1, 1, 1, std::ssize(room) / 2}, {0, 0, 0, 1});
+    };
+    struct Part {
+      const char *prefix, *name;
+      kernel::View view;
+      bool written, adds = false;
+    };
+    std::vector<Part> parts;
+    parts.reserve(2 * call_.uses.size() + 5);
+    for (const OperandUse& use : call_.uses) {
+      parts.push_back({"the input ", use.name, *use.operand, false});
+      if (use.operand->gradient) parts.push_back({"the gradient of ", use.name, use.operand->gradient, true, true});
+    }
+    parts.push_back({"the ", "output", given.output, !call_.backward()});
+    parts.push_back({"the ", "output's gradient", given.output_gradient, false});
+    parts.push_back({"the ", "weights", p_.weights, true});
+    parts.push_back({"the ", "saved bytes", as_view(given.saved), !call_.backward()});
+    parts.push_back({"the ", "scratch", as_view(given.context.scratch), true});
+    std::vector<Range> extents;
+    extents.reserve(parts.size());
+    for (const Part& part : parts) {
+      const Range own = extents.emplace_back(footprint(part.view));
+      for (std::size_t n = 0; n + 1 < extents.size(); ++n) {
+        const Part& other = parts[n];
+        if (!intersect(own, extents[n]) || !(part.written || other.written) || (part.adds && other.adds)) continue;
+        require(!may_overlap(part.view, other.view), "attention: ", part.prefix, part.name, " at ", part.view.data,
+                " may not overlap ", other.prefix, other.name, " at ", other.view.data);
+      }
+    }
   }
 
   Call<Backend>& call_;

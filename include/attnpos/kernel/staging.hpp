@@ -55,19 +55,17 @@ class Staging {
   void rank_tokens() {
     Sequences& all = call_.sequences;
     const auto take = [&](Index count) { return call_.arena.template take<Index>(count); };
-    const RankTokens rank{all,
-                          call_.problem.key_mask.data,
-                          call_.problem.masks_queries,
-                          take(batch_ * tokens(Per::query)),
-                          take(batch_ * tokens(Per::key)),
-                          take(all.count),
-                          take(all.count)};
+    RankTokens rank{all, call_.problem.key_mask.data, take(batch_ * tokens(Per::key)), take(all.count)};
+    const bool masks_queries = call_.problem.masks_queries.value_or(call_.problem.causal);
+    (masks_queries ? rank.query_ranks : rank.places) = take(batch_ * tokens(Per::query));
+    if (masks_queries) rank.query_lengths = take(all.count);
     query_ranks_ = rank.query_ranks;
     key_ranks_ = rank.key_ranks;
     if (!call_.runs()) return;
     launch_(all.count, 2, rank);
-    all.queries.lengths = {rank.query_lengths, all.count};
     all.keys.lengths = {rank.key_lengths, all.count};
+    if (masks_queries) all.queries.lengths = {rank.query_lengths, all.count};
+    if (!masks_queries) all.places = {rank.places, batch_ * tokens(Per::query)};
   }
 
   void split_positions(kernel::List<double> positions, Per per, const S* (&parts)[2]) {

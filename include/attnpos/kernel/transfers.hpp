@@ -118,24 +118,41 @@ struct Transfer {
   }
 };
 
-/// Moves each sequence's real tokens together.
+/// Moves each sequence's real keys together. The queries follow them if they are masked too, and else get
+/// their places among them. Query n has the slot of key n + keys - queries.
 struct RankTokens {
   Sequences sequences;
   const bool* key_mask;
-  bool masks_queries;
-  Index *query_ranks, *key_ranks, *query_lengths, *key_lengths;
+  Index *key_ranks, *key_lengths;
+  Index *query_ranks = nullptr, *query_lengths = nullptr;  // if the queries are masked
+  Index* places = nullptr;  // if they are not
 
   ATTNPOS_HOST_DEVICE void operator()(Index s, Index side) const {
     const Span keys = sequences.keys.of(s);
-    const Span own = side == 0 ? sequences.queries.of(s) : keys;
-    const bool masked = side == 1 || (masks_queries && own.count <= keys.count);
-    Index* const ranks = (side == 0 ? query_ranks : key_ranks) + own.number;
-    Index kept = 0;
-    for (Index n = 0; n < own.room; ++n)
-      ranks[n] = n < own.count && (!masked || key_mask[keys.number + keys.count - own.count + n])
-                     ? own.first + kept++
-                     : -1;
-    (side == 0 ? query_lengths : key_lengths)[s] = kept;
+    if (side == 0) return rank(keys, keys, key_ranks, key_lengths[s]);
+    const Span queries = sequences.queries.of(s);
+    places != nullptr ? place(queries, keys) : rank(queries, keys, query_ranks, query_lengths[s]);
+  }
+
+ private:
+  ATTNPOS_HOST_DEVICE void rank(const Span& own, const Span& keys, Index* ranks, Index& kept) const {
+    Index count = 0;
+    for (Index n = 0; n < own.room; ++n) {
+      const Index slot = keys.count - own.count + n;
+      const bool real = n < own.count && (slot < 0 || key_mask[keys.number + slot]);
+      ranks[own.number + n] = real ? own.first + count++ : -1;
+    }
+    kept = count;
+  }
+
+  /// With more queries than keys, the first keep the negative places that they have without a mask.
+  ATTNPOS_HOST_DEVICE void place(const Span& queries, const Span& keys) const {
+    const Index first_slot = keys.count - queries.count;
+    Index latest = -1;
+    for (Index slot = smaller<Index>(first_slot, 0); slot < keys.count; ++slot) {
+      if (slot >= 0 && key_mask[keys.number + slot]) ++latest;
+      if (slot >= first_slot) places[queries.number + slot - first_slot] = slot < 0 ? slot : latest;
+    }
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "attnpos/backend/arguments.hpp"
 #include "attnpos/backend/cpu/threads.hpp"
+#include "attnpos/kernel/cpu/float_functions.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
@@ -43,7 +44,7 @@ void activate(Activation kind, Rows<S> y, ConstRows<S> input) {
     return map(
         y, 2, []<class V>(V x) { return if_less(x, V(0), V(0), x); }, input);
   const auto softplus = []<class V>(V x) {
-    return maximum(x, V(0)) + log_of_one_plus(flushed_exp(minimum(x, V(0) - x)));
+    return maximum(x, V(0)) + log_of_one_plus_fraction(flushed_exp(minimum(x, V(0) - x)));
   };
   if (kind == Activation::softplus) return map(y, 30, softplus, input);
   if (kind == Activation::silu)

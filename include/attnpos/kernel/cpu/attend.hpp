@@ -8,6 +8,7 @@
 #include "attnpos/kernel/cpu/pair_term.hpp"
 #include "attnpos/kernel/cpu/query_term.hpp"
 #include "attnpos/kernel/cpu/rule_term.hpp"
+#include "attnpos/kernel/cpu/saved_planes.hpp"
 #include "attnpos/kernel/cpu/schedule.hpp"
 #include "attnpos/kernel/cpu/walk_term.hpp"
 #include "attnpos/kernel/cpu/worker.hpp"
@@ -71,16 +72,6 @@ void run_chunk(const Call<Cpu<S>>& call, const Schedule& schedule, Index chunk, 
   }
 }
 
-/// Of short sequences the forward pass may save each strip's planes. Otherwise the backward pass computes
-/// them again, which keeps memory linear.
-template <class S>
-std::size_t most_saved(const Call<Cpu<S>>& call, const Resources<S>& resources) {
-  if (!resources.can_save || resources.most_keys > (call.output.shape.size <= 32 ? 192 : 128)) return 0;
-  const Index strips =
-      call.sequences.count * call.heads * divide_up(call.sequences.queries.most, strip_lanes);
-  return static_cast<std::size_t>(strips * resources.kept_rows * strip_lanes) * sizeof(S);
-}
-
 /// Runs one pass if the scratch has room for it, and gives what it needs.
 template <class S>
 kernel::Sizes attend(const kernel::ProblemOn<Cpu<S>>& problem, const Arguments& given) {
@@ -104,11 +95,13 @@ kernel::Sizes attend(const kernel::ProblemOn<Cpu<S>>& problem, const Arguments& 
     workers.push_back(std::make_unique<StripWorker<S>>(resources));
   if (!call.runs()) return call.sizes;
 
+  resources.saves_planes = uses_saved_planes(call);
   const std::vector<Index> order = schedule.order(count);
   share_tasks(chunks, count,
               [&](Index worker, Index n) { run_chunk(call, schedule, order[n], *workers[worker]); });
   resources.finish();
   staging.finish();
+  if (resources.saves_planes && !call.backward()) stamp_saved_planes(call);
   return call.sizes;
 }
 

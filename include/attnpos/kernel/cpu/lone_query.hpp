@@ -26,16 +26,21 @@ void lone_dot(Lanes<S> out, Index lane, ConstRows<S> panel, Range rows, const S*
   });
 }
 
-/// out[channel][lane] += sum over r of weights[r][lane] panel[r][channel]; `sums` is scratch for a row.
+/// out[channel][lane] += sum over r of weights[r][lane] panel[r][channel]; `sums` is scratch for two rows.
 template <class S>
 void lone_mix(Lanes<S> out, Index lane, ConstRows<S> panel, Range rows, Lanes<S> weights, Rows<S> sums) {
-  zero_rows(sums);
-  for_each_stream_of_rows(rows, [&]<Index Count>(Index first) {
-    S factors[Count];
-    for (Index n = 0; n < Count; ++n) factors[n] = *weights.at(first + n, lane);
-    add_weighted_rows<Count>(sums.data, factors, panel.row_range({first, first + Count}));
-  });
-  for (Index c = 0; c < panel.cols; ++c) *out.at(c, lane) += sums[c];
+  const Rows<S> total = sums.row_range({0, 1}), block = sums.row_range({1, 2});
+  zero_rows(total);
+  for (Index r = rows.begin; r < rows.end; r += keys_per_sum) {
+    zero_rows(block);
+    for_each_stream_of_rows({r, smaller(r + keys_per_sum, rows.end)}, [&]<Index Count>(Index first) {
+      S factors[Count];
+      for (Index n = 0; n < Count; ++n) factors[n] = *weights.at(first + n, lane);
+      add_weighted_rows<Count>(block.data, factors, panel.row_range({first, first + Count}));
+    });
+    add_rows<S>(total, block);
+  }
+  for (Index c = 0; c < panel.cols; ++c) *out.at(c, lane) += total[c];
 }
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

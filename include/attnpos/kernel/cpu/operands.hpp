@@ -83,7 +83,7 @@ class Panel {
         source_(source),
         per_(per),
         size_(source.shape.size),
-        one_row_(resources.scratch(1, size_)) {
+        lone_sums_(resources.scratch(2, size_)) {
     const Index rows = per == Per::key ? resources.most_keys : source.shape.tokens;
     if (source.strides.tokens != size_) copy_ = resources.scratch(rows, size_);
     if (resources.call.backward()) gradient_copy_ = resources.scratch(rows, round_up(size_, Vector<S>::size));
@@ -137,14 +137,14 @@ class Panel {
     const Index tiled = tiled_lanes<S>(pairs.queries);
     pairs.for_each_block(tiled, [&](Range rows, Range lanes) {
       const Rows<S> sums = out.view({0, size_}, tiled).col_range(lanes);
-      constexpr Index most = 64;  // both factors stay in L1 while the tile passes over them
-      for (Index r = rows.begin; r < rows.end; r += most) {
-        const Range some{r, smaller(r + most, rows.end)};
+      // A block of both factors also stays in L1 while the tile passes over them.
+      for (Index r = rows.begin; r < rows.end; r += keys_per_sum) {
+        const Range some{r, smaller(r + keys_per_sum, rows.end)};
         multiply<S>(sums, as_transposed(values_.row_range(some)), weights.view(some, tiled).col_range(lanes),
                     sums, pairs.ahead);
       }
     });
-    if (tiled < pairs.queries) lone_mix(out, tiled, values_, pairs.rows, weights, one_row_);
+    if (tiled < pairs.queries) lone_mix(out, tiled, values_, pairs.rows, weights, lone_sums_);
   }
 
   /// gradient[r] += sum over q of weights[r][q] tile[q]
@@ -195,7 +195,7 @@ class Panel {
   const Operand& source_;
   Per per_;
   Index size_;
-  Rows<S> one_row_;
+  Rows<S> lone_sums_;
   Rows<S> copy_;
   Rows<S> gradient_copy_;
   ConstRows<S> in_place_;

@@ -14,7 +14,7 @@ using Rows = BasicView<S, Cpu<S>>;
 template <class S>
 using ConstRows = BasicView<const S, Cpu<S>>;
 
-/// exp(x) up to largest_exponent, and exactly 0 below -exponent_limit.
+/// exp(x) up to overflow_exponent, and exactly 0 below -exponent_limit.
 template <class V>
 [[gnu::always_inline]] inline V flushed_exp(const V& x) {
   return if_less(x, V(-exponent_limit<typename V::Scalar>), V(0), moderate_exp(x));

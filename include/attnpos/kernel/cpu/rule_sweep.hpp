@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnpos/kernel/cpu/vector.hpp"
+#include "attnpos/kernel/cpu/float_functions.hpp"
 #include "attnpos/kernel/cpu/widest.hpp"
 #include "attnpos/kernel/rules/sweep.hpp"
 

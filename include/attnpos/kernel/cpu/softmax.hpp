@@ -10,10 +10,52 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
 /// Calls `body(v, offset)` for `Count` vectors of each key's lanes, from `lane` on.
 template <Index Count, class S, class Body>
-[[gnu::always_inline]] inline void for_each_key(const Strip<S>& strip, Index lane, const Body& body) {
-  const Range keys = strip.keys;
+[[gnu::always_inline]] inline void for_each_key(const Range keys, Index lane, const Body& body) {
   for (Index key = keys.begin; key < keys.end; ++key)
     unrolled<Count>([&](Index v) { body(v, key * strip_lanes + lane + v * Vector<S>::size); });
+}
+
+/// A sum of vectors that is kept in double.
+template <class V>
+class LongSum {
+  static constexpr int halves = sizeof(double) / sizeof(typename V::Scalar);
+
+ public:
+  void add(const V& x) {
+    if constexpr (halves == 1) {
+      halves_[0] += x;
+    } else {
+      for (const int half : {0, 1}) halves_[half] += x.widened(half);
+    }
+  }
+  V total() const {
+    if constexpr (halves == 1) {
+      return halves_[0];
+    } else {
+      return V::narrowed(halves_[0], halves_[1]);
+    }
+  }
+
+ private:
+  Vector<double> halves_[2] = {0, 0};
+};
+
+/// sums[v] += the sum of `term(v, offset)` over the keys. Added one by one to the weight of a strong key,
+/// those of weak ones would be lost. So they are summed in blocks, and the blocks in double.
+template <Index Count, class S, class Term>
+[[gnu::always_inline]] inline void add_over_keys(Vector<S> (&sums)[Count], const Strip<S>& strip, Index lane,
+                                                 const Term& term) {
+  using V = Vector<S>;
+  LongSum<V> all[Count];
+  unrolled<Count>([&](Index v) { all[v].add(sums[v]); });
+  for (Index first = strip.keys.begin; first < strip.keys.end; first += keys_per_sum) {
+    V block[Count];
+    unrolled<Count>([&](Index v) { block[v] = V(0); });
+    for_each_key<Count, S>({first, smaller(first + keys_per_sum, strip.keys.end)}, lane,
+                           [&](Index v, Index at) { block[v] += term(v, at); });
+    unrolled<Count>([&](Index v) { all[v].add(block[v]); });
+  }
+  unrolled<Count>([&](Index v) { sums[v] = all[v].total(); });
 }
 
 /// A logit that joins each query's softmax.
@@ -33,19 +75,19 @@ template <class S>
     V peak[Count];
     V total[Count];
     unrolled<Count>([&](Index v) { peak[v] = larger(lowest / 2, sink.logit); });
-    for_each_key<Count>(strip, lane, [&](Index v, Index at) { peak[v] = maximum(peak[v], V::load(x + at)); });
+    for_each_key<Count, S>(strip.keys, lane, [&](Index v, Index at) { peak[v] = maximum(peak[v], V::load(x + at)); });
     unrolled<Count>([&](Index v) { total[v] = flushed_exp(V(sink.logit) - peak[v]); });
-    for_each_key<Count>(strip, lane, [&](Index v, Index at) {
+    add_over_keys(total, strip, lane, [&](Index v, Index at) {
       const V exponential = flushed_exp(V::load(x + at) - peak[v]);
       exponential.store(x + at);
-      total[v] += exponential;
+      return exponential;
     });
     V inverse[Count];
     unrolled<Count>([&](Index v) { inverse[v] = V(1) / if_less(total[v], S{0.5}, V(1), total[v]); });
     unrolled<Count>([&](Index v) {
       (flushed_exp(V(sink.logit) - peak[v]) * inverse[v]).store(&sink.weights[lane + v * V::size]);
     });
-    for_each_key<Count>(strip, lane,
+    for_each_key<Count, S>(strip.keys, lane,
                         [&](Index v, Index at) { (V::load(x + at) * inverse[v]).store(x + at); });
   });
 }
@@ -61,9 +103,8 @@ template <class S>
   strip.for_each_pair_of_vectors([&, w = weights.data, g = gradient.data]<Index Count>(Index lane) {
     V mean[Count];
     unrolled<Count>([&](Index v) { mean[v] = S{0}; });
-    for_each_key<Count>(strip, lane,
-                        [&](Index v, Index at) { mean[v] += V::load(w + at) * V::load(g + at); });
-    for_each_key<Count>(strip, lane, [&](Index v, Index at) {
+    add_over_keys(mean, strip, lane, [&](Index, Index at) { return V::load(w + at) * V::load(g + at); });
+    for_each_key<Count, S>(strip.keys, lane, [&](Index v, Index at) {
       (V::load(w + at) * (V::load(g + at) - mean[v])).store(g + at);
     });
     unrolled<Count>([&](Index v) { of_sink += V::load(&sink.weights[lane + v * V::size]) * mean[v]; });
@@ -79,7 +120,7 @@ template <class S>
   for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
     for (Index lane = 0; lane < strip.width; lane += V::size) {
       const V score = scores.load(key, lane);
-      flushed_exp(if_less(V(largest_exponent<S>), score, V(largest_exponent<S>), score))
+      flushed_exp(minimum(score, V(overflow_exponent<S>)))
           .store(scores.at(key, lane));
     }
   }

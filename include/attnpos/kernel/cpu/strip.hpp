@@ -13,6 +13,9 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 /// waste more of the causal diagonal. A strip fills the register tile's width.
 inline constexpr Index strip_lanes = larger<Index>(32, tile_cols<float>);
 
+/// A sum over the keys goes by blocks of so many, each from 0, so that weak keys count beside a strong one.
+inline constexpr Index keys_per_sum = 64;
+
 /// One head of one sequence, as a worker meets it.
 struct Head {
   Index sequence = 0;

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <numbers>
 #include <type_traits>
 #include <utility>
@@ -23,6 +22,7 @@ template <class S, int Bytes = own_vector_bytes>
 class Vector {
   static constexpr bool single = std::is_same_v<S, float>;
   using Numbers [[gnu::vector_size(Bytes)]] = S;
+  using Half [[gnu::vector_size(Bytes / 2)]] = S;
   using Bits [[gnu::vector_size(Bytes)]] = std::conditional_t<single, std::int32_t, std::int64_t>;
   using Wholes [[gnu::vector_size(Bytes / sizeof(S) * 4)]] = std::conditional_t<single, std::int32_t, int>;
 
@@ -111,6 +111,25 @@ class Vector {
     for (S& lane : lanes) lane = function(lane);
     return load(lanes);
   }
+  template <class Function>
+  Vector lane_by_lane(const Function& function, const Vector& second) const {
+    S lanes[size], seconds[size];
+    store(lanes);
+    second.store(seconds);
+    for (Index l = 0; l < size; ++l) lanes[l] = function(lanes[l], seconds[l]);
+    return load(lanes);
+  }
+
+  /// Half 0 or 1 of a vector of floats, as doubles.
+  Vector<double, Bytes> widened(int half) const {
+    Half part;
+    __builtin_memcpy(&part, reinterpret_cast<const char*>(&numbers_) + half * sizeof(Half), sizeof(Half));
+    return {__builtin_convertvector(part, typename Vector<double, Bytes>::Numbers), {}};
+  }
+  static Vector narrowed(const Vector<double, Bytes>& first, const Vector<double, Bytes>& second) {
+    return joined(__builtin_convertvector(first.numbers_, Half),
+                  __builtin_convertvector(second.numbers_, Half), std::make_integer_sequence<int, size>{});
+  }
 
   S first() const { return numbers_[0]; }
   S sum() const {
@@ -145,6 +164,13 @@ class Vector {
 #endif
     return {a.numbers_ <= b.numbers_ ? yes.numbers_ : no.numbers_, {}};
   }
+  /// a == b ? yes : no, likewise.
+  friend Vector if_equal(const Vector& a, const Vector& b, const Vector& yes, const Vector& no) {
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (Bytes == 64) return if_equal_by_mask(a, b, yes, no);
+#endif
+    return {a.numbers_ == b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
   /// NaN is not zero.
   friend bool any_nonzero(const Vector& a) {
 #ifdef ATTNPOS_GCC_ON_X86
@@ -163,76 +189,35 @@ class Vector {
   friend Vector whole_part(const Vector& a) {
     return {__builtin_convertvector(__builtin_convertvector(a.numbers_, Wholes), Numbers), {}};
   }
-  friend Vector round_down(const Vector& a) {
-    if constexpr (!single) return a.lane_by_lane([](S x) { return std::floor(x); });
-    const Vector whole = whole_part(a);
-    return if_less(magnitude(a), 0x1p23F, if_less(a, whole, whole - 1, whole), a);
-  }
 
-  friend Vector square_root(const Vector& x) {
-    return x.lane_by_lane([](S value) { return std::sqrt(value); });
-  }
+  /// A normal float's magnitude is 2^binary_exponent mantissa, with the mantissa from 3/4 to 3/2.
+  Vector binary_exponent() const { return {__builtin_convertvector(((Bits(numbers_) & 0x7fffffff) - three_quarters) >> 23, Numbers), {}}; }
+  Vector mantissa() const { return {Numbers((((Bits(numbers_) & 0x7fffffff) - three_quarters) & 0x7fffff) + three_quarters), {}}; }
 
-  /// exp(x) = 2^n exp(r) from least_exponent to largest_exponent, and anything outside.
+  /// exp(x) from least_exponent to overflow_exponent, and anything outside.
   friend Vector moderate_exp(const Vector& x) {
     constexpr S log2e = std::numbers::log2e_v<S>;
-    constexpr S bias = single ? 127 : 1023;
-    const Wholes exponent = __builtin_convertvector(x.numbers_ * log2e + (bias + S{0.5}), Wholes);
-    const Vector minus_n(bias - __builtin_convertvector(exponent, Numbers), {});
-    const Vector scale(Numbers(__builtin_convertvector(exponent, Bits) << (single ? 23 : 52)), {});
-    if constexpr (single) {  // 2^r by the polynomial of least relative error (1e-7), in Estrin's scheme
-      const Vector r = multiply_add(x, log2e, minus_n);
-      const Vector square = r * r;
-      const Vector high = multiply_add(multiply_add(r, 0.00132647272F, 0.00967151281F), square,
-                                       multiply_add(r, 0.0555073374F, 0.240222421F));
-      return multiply_add(high, square, multiply_add(r, 0.693146978F, 1)) * scale;
+    if constexpr (single) {
+      return moderate_exp2(x, log2e);
     } else {  // Taylor's series, with ln 2 in two parts
+      const auto [minus_n, half_scale] = nearest_power(x, log2e);
       const Vector r =
           multiply_add(minus_n, 1.9082149292705877e-10, multiply_add(minus_n, 0.6931471803691238, x));
-      Vector series(1);
-      for (int n = 13; n > 0; --n) series = multiply_add(series, r * (S{1} / static_cast<S>(n)), 1);
-      return series * scale;
+      Vector series(2);
+      for (int n = 13; n > 0; --n) series = multiply_add(series, r * (S{1} / static_cast<S>(n)), 2);
+      return series * half_scale;
     }
   }
 
-  /// Likewise, and exactly 0 below.
-  friend Vector exponential(const Vector& x) { return if_less(x, least_exponent<S>, 0, moderate_exp(x)); }
-
-  /// ln(2^n m) = n ln 2 + ln m, with m from 3/4 to 3/2.
-  friend Vector logarithm(const Vector& x) {
-    if constexpr (single) {
-      using Limits = std::numeric_limits<S>;
-      constexpr std::int32_t three_quarters = 0x3f400000;
-      const Vector normal = if_less(x, (Limits::min)(), x * 0x1p24F, x);
-      const Bits bits = (Bits(normal.numbers_) & 0x7fffffff) - three_quarters;
-      const Vector n =
-          Vector(__builtin_convertvector(bits >> 23, Numbers), {}) - if_less(x, (Limits::min)(), 24, 0);
-      const Vector m(Numbers((bits & 0x7fffff) + three_quarters), {});
-      const Vector finite = multiply_add(n, std::numbers::ln2_v<S>, log_of_one_plus(m - 1));
-      const Vector at_most_zero = if_less(x, 0, Limits::quiet_NaN(), x - Limits::infinity());
-      return if_less(0, x, if_less((Limits::max)(), x, x, finite), at_most_zero);
-    } else {
-      return x.lane_by_lane([](S value) { return std::log(value); });
-    }
-  }
-
-  /// For x from -1/2 to 1: 2 atanh(z) with z = x / (2 + x), by its series.
-  friend Vector log_of_one_plus(const Vector& x) {
-    if constexpr (!single) return x.lane_by_lane([](S value) { return std::log1p(value); });
-    const Vector z = x / (x + 2.0F);
-    const Vector s = z * z;
-    const Vector fourth = s * s;
-    const Vector high = multiply_add(multiply_add(s, 2.0F / 13, 2.0F / 11), s, 2.0F / 9);
-    const Vector low =
-        multiply_add(multiply_add(s, 2.0F / 7, 2.0F / 5), fourth, multiply_add(s, 2.0F / 3, 2));
-    return z * multiply_add(high, fourth * fourth, low);
-  }
-
-  friend Vector sine(const Vector& x) {
-    return wave(x, 0, [](S value) { return std::sin(value); });
-  }
-  friend Vector cosine(const Vector& x) {
-    return wave(x, 0.5F, [](S value) { return std::cos(value); });
+  /// 2^(x factor) = 2^(n - 1) 2^(r + 1) in float, by the polynomial of least relative error (1e-7) in Estrin's
+  /// scheme.
+  friend Vector moderate_exp2(const Vector& x, S factor) {
+    const auto [minus_n, half_scale] = nearest_power(x, factor);
+    const Vector r = multiply_add(x, factor, minus_n);
+    const Vector square = r * r;
+    const Vector high = multiply_add(multiply_add(r, 2 * 0.00132647272F, 2 * 0.00967151281F), square,
+                                     multiply_add(r, 2 * 0.0555073374F, 2 * 0.240222421F));
+    return multiply_add(high, square, multiply_add(r, 2 * 0.693146978F, 2)) * half_scale;
   }
 
  private:
@@ -258,6 +243,10 @@ class Vector {
                                                               const Vector& yes, const Vector& no) {
     return {a.numbers_ <= b.numbers_ ? yes.numbers_ : no.numbers_, {}};
   }
+  [[gnu::target("avx512f")]] static Vector if_equal_by_mask(const Vector& a, const Vector& b,
+                                                            const Vector& yes, const Vector& no) {
+    return {a.numbers_ == b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
   [[gnu::target("avx512f")]] static Vector gather_by_mask(const S* from, const Wholes& places) {
     return {__builtin_ia32_gathersiv16sf(Numbers{}, from, places, -1, 4), {}};
   }
@@ -281,32 +270,32 @@ class Vector {
 
   template <class Combine>
   S fold(const Combine& combine) const {
-    using Half = std::conditional_t<(size > 2), Vector<S, (size > 2 ? Bytes / 2 : Bytes)>, OneLane<S>>;
+    using Narrower = std::conditional_t<(size > 2), Vector<S, (size > 2 ? Bytes / 2 : Bytes)>, OneLane<S>>;
     S lanes[size];
     store(lanes);
-    const Half half = combine(Half::load(lanes), Half::load(lanes + size / 2));
+    const Narrower half = combine(Narrower::load(lanes), Narrower::load(lanes + size / 2));
     if constexpr (size > 2) return half.fold(combine);
     return half.first();
   }
   template <class, int>
   friend class Vector;
 
-  /// sin(x + phase pi) = (-1)^k sin(r) with r = x - (k - phase) pi. The parts of pi keep that exact up to
-  /// `reach`.
-  template <class Exact>
-  static Vector wave(const Vector& x, S phase, const Exact& exact) {
-    if constexpr (!single) return x.lane_by_lane(exact);
-    constexpr S reach = 1 << 14;
-    const Vector k = round_down(multiply_add(x, std::numbers::inv_pi_v<S>, phase + 0.5F));
-    Vector r = x;
-    for (const S part : {3.140625F, 9.67502593994e-4F, 1.50995799098e-7F})
-      r = multiply_add(k - phase, -part, r);
-    Vector series(1);
-    for (int n = 12; n > 0; n -= 2)
-      series = multiply_add(series, r * r * (S{-1} / static_cast<S>(n * (n + 1))), 1);
-    const Vector close = series * r * (Vector(1) - (k - round_down(k * 0.5F) * 2) * 2);
-    const Vector beyond = if_less(magnitude(x), reach, 0, 1);
-    return any_nonzero(beyond) ? if_less(0, beyond, x.lane_by_lane(exact), close) : close;
+  template <int... Ls>
+  static Vector joined(const Half& first, const Half& second, std::integer_sequence<int, Ls...>) {
+    return {Numbers{(Ls < size / 2 ? first : second)[Ls % (size / 2)]...}, {}};
+  }
+
+  static constexpr std::int32_t three_quarters = 0x3f400000;
+
+  /// -n and 2^(n - 1), for the whole n that is nearest to x factor. 2^n would overflow before its product.
+  static auto nearest_power(const Vector& x, S factor) {
+    constexpr S bias = single ? 126 : 1022;
+    const Wholes exponent = __builtin_convertvector(x.numbers_ * factor + (bias + S{0.5}), Wholes);
+    struct Power {
+      Vector minus_n, half_scale;
+    };
+    return Power{{bias - __builtin_convertvector(exponent, Numbers), {}},
+            {Numbers(__builtin_convertvector(exponent, Bits) << (single ? 23 : 52)), {}}};
   }
 
   Numbers numbers_;

@@ -43,7 +43,7 @@ class StripWorker {
 
   void run(const Head& head, Index number, NextStrip next) {
     Strip<S> strip(head, number, call_.sequences, ahead_);
-    const bool saves = call_.sizes.most_saved > 0 && call_.given.saved.size() >= call_.sizes.most_saved;
+    const bool saves = resources_.saves_planes;
     strip.kept = saves ? saved_part(head, number) : own_kept_;
     strip.keeps = saves || call_.backward();
     strip.restored = saves && call_.backward();

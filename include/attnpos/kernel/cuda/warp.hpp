@@ -60,6 +60,27 @@ ATTNPOS_WARP bool sync_block_and_ask(bool any) { return __syncthreads_or(any) !=
 ATTNPOS_WARP float shuffle_xor(float x, int mask) { return __shfl_xor_sync(~0U, x, mask); }
 ATTNPOS_WARP bool any_lane(bool x) { return __any_sync(~0U, x); }
 
+// Approximations that take one instruction. Subnormal numbers count as 0.
+#define ATTNPOS_APPROXIMATE(name, instruction) \
+  ATTNPOS_WARP float name(float x) {           \
+    asm(instruction " %0, %0;" : "+f"(x));     \
+    return x;                                  \
+  }
+ATTNPOS_APPROXIMATE(quick_exp2, "ex2.approx.ftz.f32")
+ATTNPOS_APPROXIMATE(quick_log2, "lg2.approx.ftz.f32")
+ATTNPOS_APPROXIMATE(quick_inverse, "rcp.approx.ftz.f32")
+ATTNPOS_APPROXIMATE(quick_tanh, "tanh.approx.f32")
+#undef ATTNPOS_APPROXIMATE
+
+ATTNPOS_WARP float larger_or_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+ATTNPOS_WARP float smaller_or_nan(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 /// Of memory that the kernel never writes.
 ATTNPOS_WARP float load_constant(const float* from) { return __ldg(from); }
 

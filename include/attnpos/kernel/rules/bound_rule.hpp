@@ -36,6 +36,18 @@ struct CurvePoint {
   V rise;  // from the row below to the next
 };
 
+/// Between two rows of a head_curve, which may hide pairs by -inf. The rise is then 0, and each row counts
+/// only if it has a share.
+template <class V, class S = typename V::Scalar>
+ATTNPOS_HOST_DEVICE CurvePoint<V> between_rows(const V& below, const V& above, const V& share) {
+  const V rise = above - below;
+  const V limit(S{-hidden_score<S>});
+  const V mixed =
+      if_equal(share, V(1), V(0), (V(1) - share) * below) + if_equal(share, V(0), V(0), share * above);
+  return {if_less(magnitude(rise), limit, below + share * rise, mixed),
+          if_less(magnitude(rise), limit, rise, V(0))};
+}
+
 /// A position among the rows 0 to `last`.
 template <class V>
 struct CurvePlace {

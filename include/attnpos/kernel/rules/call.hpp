@@ -43,9 +43,9 @@ inline constexpr S exponent_limit = sizeof(S) == 4 ? 40 : 300;
 template <class S>
 inline constexpr S least_exponent = sizeof(S) == 4 ? -87 : -708;
 
-/// Where the exponential of a rule stops growing, just short of infinity.
+/// The least whole number whose exponential is infinite.
 template <class S>
-inline constexpr S largest_exponent = sizeof(S) == 4 ? 88 : 709;
+inline constexpr S overflow_exponent = sizeof(S) == 4 ? 89 : 710;
 
 /// A head_curve's table has this many copies of each end beside it, and no vector has more lanes. Lane l
 /// keeps the gradient of row r in row r - l % curve_margin + 2 curve_margin, so consecutive positions are one

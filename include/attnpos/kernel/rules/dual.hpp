@@ -3,9 +3,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "attnpos/kernel/rules/one_lane.hpp"
+#include "attnpos/kernel/rules/lane_functions.hpp"
 
-// The numbers that a score rule computes with, and their operators. They are found by argument-dependent
+// The numbers that a score rule computes with, and their arithmetic. They are found by argument-dependent
 // lookup.
 ATTNPOS_BEGIN_INLINED
 namespace attnpos::detail::rules {
@@ -50,12 +50,22 @@ struct Dual {
                   "= s * rate;`");
     return *this;
   }
-  // clang-format off
-  template <class Other> ATTNPOS_HOST_DEVICE Dual& operator+=(const Other& x) { return *this = *this + x; }
-  template <class Other> ATTNPOS_HOST_DEVICE Dual& operator-=(const Other& x) { return *this = *this - x; }
-  template <class Other> ATTNPOS_HOST_DEVICE Dual& operator*=(const Other& x) { return *this = *this * x; }
-  template <class Other> ATTNPOS_HOST_DEVICE Dual& operator/=(const Other& x) { return *this = *this / x; }
-  // clang-format on
+  template <class Other>
+  ATTNPOS_HOST_DEVICE Dual& operator+=(const Other& x) {
+    return *this = *this + x;
+  }
+  template <class Other>
+  ATTNPOS_HOST_DEVICE Dual& operator-=(const Other& x) {
+    return *this = *this - x;
+  }
+  template <class Other>
+  ATTNPOS_HOST_DEVICE Dual& operator*=(const Other& x) {
+    return *this = *this * x;
+  }
+  template <class Other>
+  ATTNPOS_HOST_DEVICE Dual& operator/=(const Other& x) {
+    return *this = *this / x;
+  }
 
  private:
   /// A variable: its slope by itself is 1.
@@ -68,34 +78,6 @@ struct Dual {
                                        std::integer_sequence<int, Ns...>) {
     ((slopes[Ns] = other.slopes[Ns]), ...);
   }
-};
-
-/// 1 in the lanes where it holds, and 0 in the others.
-template <class V>
-struct Condition {
-  V holds;
-
-  ATTNPOS_HOST_DEVICE V choose(V yes, V no) const { return if_less(V(0), holds, yes, no); }
-  ATTNPOS_HOST_DEVICE friend Condition operator&&(Condition a, Condition b) { return {a.holds * b.holds}; }
-  ATTNPOS_HOST_DEVICE friend Condition operator||(Condition a, Condition b) {
-    return {maximum(a.holds, b.holds)};
-  }
-  ATTNPOS_HOST_DEVICE friend Condition operator!(Condition a) { return {V(1) - a.holds}; }
-
-  template <class Never = void>
-  ATTNPOS_HOST_DEVICE explicit operator bool() const {
-    static_assert(
-        !std::is_void_v<Never>,
-        "attnpos: a rule runs on many pairs at once, so it cannot branch; use where(condition, a, b)");
-    return false;
-  }
-};
-
-/// What `hide` gives. It can only be returned, or hidden further.
-template <class D>
-struct Hidden {
-  Condition<typename D::Lanes> hidden;
-  D score;
 };
 
 template <class T>
@@ -128,51 +110,40 @@ ATTNPOS_HOST_DEVICE Dual<V, By> with_slopes(V value, [[maybe_unused]] const Slop
   }
 }
 
+/// The chain rule. Where the argument stands still, as in the flat half of maximum(x, 0), so does the
+/// result, even if the outer slope is infinite.
+template <class V>
+ATTNPOS_HOST_DEVICE V through(const V& outer, const V& inner) {
+  return if_equal(inner, V(0), V(0), outer * inner);
+}
+
 /// f(x), from its value and its derivative.
 template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, A> chain(V value, const Dual<V, A>& x, V slope) {
-  return with_slopes<V, A>(value, [&](auto n) { return slope * x.template slope<decltype(n)::value>(); });
+  return with_slopes<V, A>(value,
+                           [&](auto n) { return through(slope, x.template slope<decltype(n)::value>()); });
 }
 
-/// f(a, b), likewise.
+/// `value` with the sum of a's and b's slopes.
 template <class V, unsigned A, unsigned B>
-ATTNPOS_HOST_DEVICE Dual<V, A | B> chain(V value, const Dual<V, A>& a, V by_a, const Dual<V, B>& b, V by_b) {
+ATTNPOS_HOST_DEVICE Dual<V, A | B> joined(V value, const Dual<V, A>& a, const Dual<V, B>& b) {
   return with_slopes<V, A | B>(value, [&](auto n) {
     constexpr unsigned variable = decltype(n)::value;
-    const V through_a = by_a * a.template slope<variable>();
-    const V through_b = by_b * b.template slope<variable>();
-    return (B & variable) == 0 ? through_a : (A & variable) == 0 ? through_b : through_a + through_b;
+    const V of_a = a.template slope<variable>();
+    const V of_b = b.template slope<variable>();
+    return (B & variable) == 0 ? of_a : (A & variable) == 0 ? of_b : of_a + of_b;
   });
 }
 
-/// By selection and not by a product, so the side that is not chosen may be NaN.
-template <class V, class Yes, class No>
-ATTNPOS_HOST_DEVICE auto where(Condition<V> condition, const Yes& yes, const No& no) {
-  const auto a = lift<V>(yes);
-  const auto b = lift<V>(no);
-  return with_slopes<V, decltype(a)::by | decltype(b)::by>(condition.choose(a.value, b.value), [&](auto n) {
-    return condition.choose(a.template slope<decltype(n)::value>(), b.template slope<decltype(n)::value>());
-  });
+/// f(a, b), from its value and its two derivatives.
+template <class V, unsigned A, unsigned B>
+ATTNPOS_HOST_DEVICE Dual<V, A | B> chain(V value, const Dual<V, A>& a, V by_a, const Dual<V, B>& b, V by_b) {
+  return joined(value, chain(value, a, by_a), chain(value, b, by_b));
 }
 
-/// Where the condition holds, the pair gets no weight, and later rules do not see it.
-template <class V, class Score>
-ATTNPOS_HOST_DEVICE auto hide(Condition<V> condition, const Score& score) {
-  return Hidden<decltype(lift<V>(score))>{condition, lift<V>(score)};
-}
-template <class V, class D>
-ATTNPOS_HOST_DEVICE Hidden<D> hide(Condition<V> condition, const Hidden<D>& score) {
-  return {condition || score.hidden, score.score};
-}
-
-/// Whatever a rule's `score` gave.
-template <class V, class Score>
-ATTNPOS_HOST_DEVICE auto as_hidden(const Score& score) {
-  return hide(Condition<V>{V(0)}, score);
-}
-template <class V, class D>
-ATTNPOS_HOST_DEVICE Hidden<D> as_hidden(const Hidden<D>& score) {
-  return score;
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> operator-(const Dual<V, A>& x) {
+  return with_slopes<V, A>(-x.value, [&](auto n) { return -x.template slope<decltype(n)::value>(); });
 }
 
 template <class A, class B>
@@ -180,7 +151,7 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator+(const A& left, const 
   using V = LanesOf<A, B>;
   const auto a = lift<V>(left);
   const auto b = lift<V>(right);
-  return chain(a.value + b.value, a, V(1), b, V(1));
+  return joined(a.value + b.value, a, b);
 }
 
 template <class A, class B>
@@ -188,7 +159,7 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator-(const A& left, const 
   using V = LanesOf<A, B>;
   const auto a = lift<V>(left);
   const auto b = lift<V>(right);
-  return chain(a.value - b.value, a, V(1), b, V(-1));
+  return joined(a.value - b.value, a, -b);
 }
 
 template <class A, class B>
@@ -199,49 +170,16 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator*(const A& left, const 
   return chain(a.value * b.value, a, b.value, b, a.value);
 }
 
+/// A true division: times its inverse, 41 / 41 would fall short of 1.
 template <class A, class B>
 requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator/(const A& left, const B& right) {
   using V = LanesOf<A, B>;
   const auto a = lift<V>(left);
   const auto b = lift<V>(right);
-  const V inverse = V(1) / b.value;
-  const V value = a.value * inverse;
-  return chain(value, a, inverse, b, (V(0) - value) * inverse);
+  const V value = a.value / b.value;
+  const V by_dividend = inverse(b.value);
+  return chain(value, a, by_dividend, b, -value * by_dividend);
 }
-
-template <class A, class B>
-requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator<(const A& left, const B& right) {
-  using V = LanesOf<A, B>;
-  const auto a = lift<V>(left);
-  const auto b = lift<V>(right);
-  return Condition<V>{if_less(a.value, b.value, V(1), V(0))};
-}
-
-template <class A, class B>
-requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator<=(const A& left, const B& right) {
-  using V = LanesOf<A, B>;
-  return Condition<V>{if_at_most(lift<V>(left).value, lift<V>(right).value, V(1), V(0))};
-}
-
-/// `value` is a's or b's, and is NaN if a's is. The slopes are b's where `takes_b` holds.
-template <class V, class A, class B>
-ATTNPOS_HOST_DEVICE auto either(Condition<V> takes_b, const A& a, const B& b, const V& value) {
-  auto result = where(takes_b, b, a);
-  result.value = if_at_most(lift<V>(b).value, lift<V>(b).value, value, lift<V>(b).value);
-  return result;
-}
-
-// As for plain numbers, only != holds for NaN. maximum and minimum pass a NaN on from either side.
-// clang-format off
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>(const A& a, const B& b) { return b < a; }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>=(const A& a, const B& b) { return b <= a; }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator!=(const A& a, const B& b) { return !(a <= b && b <= a); }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator==(const A& a, const B& b) { return a <= b && b <= a; }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto maximum(const A& a, const B& b) { return either(a < b, a, b, maximum(lift<LanesOf<A, B>>(a).value, lift<LanesOf<A, B>>(b).value)); }
-template <class A, class B> requires Operands<A, B> ATTNPOS_HOST_DEVICE auto minimum(const A& a, const B& b) { return either(b < a, a, b, minimum(lift<LanesOf<A, B>>(a).value, lift<LanesOf<A, B>>(b).value)); }
-template <class V, unsigned A> ATTNPOS_HOST_DEVICE Dual<V, A> operator-(const Dual<V, A>& x) { return chain(-x.value, x, V(-1)); }
-template <class V, unsigned A> ATTNPOS_HOST_DEVICE Dual<V, A> abs(const Dual<V, A>& x) { return chain(magnitude(x.value), x, if_less(x.value, V(0), V(-1), V(1))); }
-// clang-format on
 
 }  // namespace attnpos::detail::rules
 ATTNPOS_END_INLINED

@@ -1,36 +1,75 @@
 #pragma once
 
-#include "attnpos/kernel/rules/dual.hpp"
+#include "attnpos/kernel/rules/comparisons.hpp"
 
-// The functions that a score rule may call.
+// The functions that a score rule may call, each with its slope.
 ATTNPOS_BEGIN_INLINED
 namespace attnpos::detail::rules {
 
-template <class V, unsigned A>
-ATTNPOS_HOST_DEVICE Dual<V, A> exp(const Dual<V, A>& x) {
-  using S = typename V::Scalar;
-  constexpr S largest = largest_exponent<S>;
-  const V value = exponential(if_less(V(largest), x.value, V(largest), x.value));
-  return chain(value, x, value);
-}
-
-template <class V, unsigned A>
-ATTNPOS_HOST_DEVICE Dual<V, A> log(const Dual<V, A>& x) {
-  using S = typename V::Scalar;
-  return chain(logarithm(x.value), x, V(S{1}) / x.value);
-}
-
-template <class V, unsigned A>
-ATTNPOS_HOST_DEVICE Dual<V, A> sqrt(const Dual<V, A>& x) {
-  using S = typename V::Scalar;
-  const V value = square_root(x.value);
-  return chain(value, x, V(S{0.5}) / value);
+/// exp(x) for any x.
+template <class V, class S = typename V::Scalar>
+ATTNPOS_HOST_DEVICE V rising_exp(const V& x) {
+  return exponential(minimum(x, V(S{overflow_exponent<S>})));
 }
 
 /// exp(-|x|), which cannot overflow.
 template <class V>
-ATTNPOS_HOST_DEVICE V falling_exp(V x) {
+ATTNPOS_HOST_DEVICE V falling_exp(const V& x) {
   return exponential(-magnitude(x));
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> exp(const Dual<V, A>& x) {
+  const V value = rising_exp(x.value);
+  return chain(value, x, value);
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> exp2(const Dual<V, A>& x) {
+  const V value = power_of_two(x.value);
+  return chain(value, x, value * lift<V>(0.693147180559945309).value);
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> expm1(const Dual<V, A>& x) {
+  return chain(exponential_less_one(x.value), x, rising_exp(x.value));
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> log(const Dual<V, A>& x) {
+  return chain(logarithm(x.value), x, inverse(x.value));
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> log2(const Dual<V, A>& x) {
+  return chain(binary_logarithm(x.value), x, inverse(x.value) * lift<V>(1.44269504088896341).value);
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> log10(const Dual<V, A>& x) {
+  return chain(decimal_logarithm(x.value), x, inverse(x.value) * lift<V>(0.434294481903251828).value);
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> log1p(const Dual<V, A>& x) {
+  return chain(log_of_one_plus(x.value), x, inverse(V(1) + x.value));
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> sqrt(const Dual<V, A>& x) {
+  const V value = square_root(x.value);
+  return chain(value, x, inverse(value + value));
+}
+
+/// As std::pow: a negative base needs a whole exponent, and x^0 is 1.
+template <class A, class B>
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto pow(const A& left, const B& right) {
+  using V = LanesOf<A, B>;
+  const auto a = lift<V>(left);
+  const auto b = lift<V>(right);
+  const V value = power(a.value, b.value);
+  const V by_base = if_equal(b.value, V(0), V(0), b.value * power(a.value, b.value - V(1)));
+  return chain(value, a, by_base, b, if_equal(a.value, V(0), V(0), value * logarithm(a.value)));
 }
 
 /// Remembers its argument, so that its logarithm is finite and exact at any x.
@@ -42,17 +81,16 @@ struct Sigmoid : Dual<V, A> {
 template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Sigmoid<V, A> sigmoid(const Dual<V, A>& x) {
   using S = typename V::Scalar;
-  const V odds = exponential(minimum(-x.value, V(-least_exponent<S>)));  // against it
-  const V value = V(S{1}) / (V(1) + odds);
+  const V odds = exponential(minimum(-x.value, V(overflow_exponent<S> - 1)));  // against it, and finite
+  const V value = chance_against(odds);
   return {chain(value, x, odds * value * value), x};
 }
 
 template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, A> softplus(const Dual<V, A>& x) {
-  using S = typename V::Scalar;
   const V tail = falling_exp(x.value);
-  return chain(maximum(x.value, V(S{0})) + log_of_one_plus(tail), x,
-               if_less(x.value, V(0), tail, V(1)) / (V(1) + tail));
+  return chain(maximum(x.value, V(0)) + log_of_one_plus_fraction(tail), x,
+               if_less(x.value, V(0), tail, V(1)) * inverse(V(1) + tail));
 }
 
 template <class V, unsigned A>
@@ -82,10 +120,52 @@ ATTNPOS_HOST_DEVICE Dual<V, A> log(const LessSigmoid<V, A>& x) {
   return where(Dual<V, 0>(x.from) == 1, -softplus(x.logit), log(lift<V>(x)));
 }
 
+/// log(exp(a) + exp(b))
+template <class A, class B>
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto logaddexp(const A& left, const B& right) {
+  using V = LanesOf<A, B>;
+  const auto a = lift<V>(left);
+  const auto b = lift<V>(right);
+  const V tail = falling_exp(if_equal(a.value, b.value, V(0), a.value - b.value));  // infinities too
+  const V of_greater = inverse(V(1) + tail);
+  const V of_less = tail * of_greater;
+  return chain(maximum(a.value, b.value) + log_of_one_plus_fraction(tail), a,
+               if_less(a.value, b.value, of_less, of_greater), b,
+               if_less(a.value, b.value, of_greater, of_less));
+}
+
 template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, A> tanh(const Dual<V, A>& x) {
   const V value = hyperbolic_tangent(x.value);
   return chain(value, x, V(1) - value * value);
+}
+
+/// With g = exp(|x| / 2), neither overflows before its value does.
+template <class V>
+struct Hyperbolic {
+  V sine, cosine;
+
+  ATTNPOS_HOST_DEVICE explicit Hyperbolic(const V& x) {
+    const V less_one = exponential_less_one(magnitude(x) * V(0.5F));
+    const V g = less_one + V(1);
+    const V falling = V(0.5F) / (g * g);
+    // sinh|x| = (g - 1) (g + 1) (1 + 1 / g^2) / 2 keeps its digits near 0.
+    const V size = less_one * (V(0.5F) + falling) * (g + V(1));
+    sine = if_less(x, V(0), -size, size);
+    cosine = g * V(0.5F) * g + falling;
+  }
+};
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> sinh(const Dual<V, A>& x) {
+  const Hyperbolic<V> both(x.value);
+  return chain(both.sine, x, both.cosine);
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> cosh(const Dual<V, A>& x) {
+  const Hyperbolic<V> both(x.value);
+  return chain(both.cosine, x, both.sine);
 }
 
 template <class V, unsigned A>
@@ -99,27 +179,57 @@ ATTNPOS_HOST_DEVICE Dual<V, A> cos(const Dual<V, A>& x) {
 }
 
 template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> tan(const Dual<V, A>& x) {
+  const V value = sine(x.value) / cosine(x.value);
+  return chain(value, x, V(1) + value * value);
+}
+
+template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, 0> floor(const Dual<V, A>& x) {
   return Dual<V, 0>(round_down(x.value));
 }
 
-/// As std::pow: a negative base needs a whole exponent, and x^0 is 1.
-template <class V>
-ATTNPOS_HOST_DEVICE V power(const V& base, const V& exponent) {
-  const V size = exp(Dual<V, 0>(exponent * logarithm(magnitude(base)))).value;
-  const V parity = exponent - round_down(exponent * V(0.5F)) * V(2);  // 0 or 1, if it is whole
-  const V sign = if_less(round_down(parity), parity, logarithm(base), V(1) - V(2) * parity);
-  return if_at_most(magnitude(exponent), V(0), V(1), size * if_less(base, V(0), sign, V(1)));
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, 0> ceil(const Dual<V, A>& x) {
+  return Dual<V, 0>(-round_down(-x.value));
 }
 
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, 0> trunc(const Dual<V, A>& x) {
+  return Dual<V, 0>(round_to_zero(x.value));
+}
+
+/// A tie goes to the even number.
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, 0> rint(const Dual<V, A>& x) {
+  return Dual<V, 0>(round_to_nearest(x.value));
+}
+
+/// Python's a // b.
 template <class A, class B>
-requires Operands<A, B> ATTNPOS_HOST_DEVICE auto pow(const A& left, const B& right) {
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto floor_divide(const A& left, const B& right) {
+  using V = LanesOf<A, B>;
+  return Dual<V, 0>(FloorDivision<V>(lift<V>(left).value, lift<V>(right).value).quotient);
+}
+
+/// Python's a % b, which has the sign of b.
+template <class A, class B>
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto modulo(const A& left, const B& right) {
   using V = LanesOf<A, B>;
   const auto a = lift<V>(left);
   const auto b = lift<V>(right);
-  const V value = power(a.value, b.value);
-  const V by_base = if_at_most(magnitude(b.value), V(0), V(0), b.value * power(a.value, b.value - V(1)));
-  return chain(value, a, by_base, b, if_at_most(magnitude(a.value), V(0), V(0), value * logarithm(a.value)));
+  const FloorDivision<V> division(a.value, b.value);
+  return chain(division.remainder, a, V(1), b, -division.quotient);
+}
+
+/// As std::fmod, with the sign of a.
+template <class A, class B>
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto fmod(const A& left, const B& right) {
+  using V = LanesOf<A, B>;
+  const auto a = lift<V>(left);
+  const auto b = lift<V>(right);
+  const V value = truncated_modulus(a.value, b.value);
+  return chain(value, a, V(1), b, round_to_nearest((value - a.value) / b.value));
 }
 
 }  // namespace attnpos::detail::rules

@@ -183,14 +183,13 @@ class SweepSite {
       state.run = clamped(whole, -curve_margin, input.rows - 1);
       state.share = V(0);
       const V value = V::load(input.values + state.run);
-      return {value, V::load(input.values + state.run + 1) - value};
+      return {value, between_rows(value, V::load(input.values + state.run + 1), state.share).rise};
     }
     const CurvePlace<V> place(position, last(input));
     state.row = place.row;
     state.share = place.share;
-    const V below = V::gather(input.values, place.row, 1, 0);
-    const V rise = V::gather(input.values + 1, place.row, 1, 0) - below;
-    return {below + place.share * rise, rise};
+    return between_rows(V::gather(input.values, place.row, 1, 0), V::gather(input.values + 1, place.row, 1, 0),
+                        place.share);
   }
 
   ATTNPOS_HOST_DEVICE void send_to_table(const Input& input, const State& state, const V& lower,

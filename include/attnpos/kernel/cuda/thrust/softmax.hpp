@@ -23,14 +23,14 @@ struct Softmax {
     if (kind == Weights::softmax) {
       peak = larger(hidden_score<S> / 2, logit);  // so that a query whose keys are all hidden gets zeros
       for (Index key = q.keys.begin; key < q.keys.end; ++key) peak = larger(peak, q.at(scores, key));
-      total = flushed_exp(logit - peak);
-      for (Index key = q.keys.begin; key < q.keys.end; ++key) total += flushed_exp(q.at(scores, key) - peak);
-      if (total == 0) total = 1;
+      double sum = flushed_exp(logit - peak);  // beside one strong key, a float would lose the others
+      for (Index key = q.keys.begin; key < q.keys.end; ++key) sum += flushed_exp(q.at(scores, key) - peak);
+      total = sum == 0 ? 1 : static_cast<S>(sum);
     }
     q.at(sink_weights, 0) = flushed_exp(logit - peak) / total;
     for (Index key = q.keys.begin; key < q.keys.end; ++key) {
       const S weight = q.at(scores, key) =
-          flushed_exp(smaller(q.at(scores, key) - peak, S{largest_exponent<S>})) / total;
+          flushed_exp(q.at(scores, key) - peak) / total;
       if (dropout)
         q.at(kept, key) = weight * dropout.factor(dropout.hash(dropout.row_keys[q.own.number], q.head), key);
       if (revealed) q.row<S>(revealed)[key] = weight;
@@ -48,9 +48,10 @@ struct SoftmaxBackward {
 
   ATTNPOS_HOST_DEVICE void operator()(const Strip& strip, const Query& q) const {
     q.clear_unseen(gradient, strip.keys);
-    S mean = 0;
+    double sum = 0;
     for (Index key = q.keys.begin; kind == Weights::softmax && key < q.keys.end; ++key)
-      mean += q.at(kept, key) * q.at(gradient, key);
+      sum += q.at(kept, key) * q.at(gradient, key);
+    const auto mean = static_cast<S>(sum);
     if (sink_gradient && q.keys.size() > 0)
       atomic_add(q.row<S>(sink_gradient), -q.at(sink_weights, 0) * mean);
     for (Index key = q.keys.begin; key < q.keys.end; ++key)

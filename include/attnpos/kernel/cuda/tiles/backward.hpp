@@ -91,7 +91,9 @@ class BackwardTiles {
     if (Tiles::softmax && !call.output.narrow) add_products(static_cast<const float*>(output));
     const float mean = row_total(dot);
     if (query.spare) return {saved.peak, -hidden_score<float>, 0};
-    const float total = Tiles::softmax && saved.total != 0 ? saved.total : 1;
+    // A query that sees no key has a hidden peak. Otherwise forward did not fill `saved`, and NaN shows it.
+    const bool sees_nothing = saved.total == 0 && saved.peak < hidden_score<float> / 4;
+    const float total = !Tiles::softmax || sees_nothing ? 1 : saved.total > 0 ? saved.total : -1;
     if (call.sink.gradient.data != nullptr && quarter() == 0)
       atomic_add(call.sink.gradient.start<float>({}, block_.head),
                  -mean * expf(*call.sink.value.start<float>({}, block_.head) - saved.peak) / total);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnpos/kernel/cuda/tiles/fragments.hpp"
+#include "attnpos/kernel/cuda/tiles/quick_lane.hpp"
 #include "attnpos/kernel/rules/bound_rule.hpp"
 
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small

@@ -103,12 +103,14 @@ class ForwardTiles {
     for (int r = 0; r < rows; ++r) {
       Row kept;
       scorer.dropout_factors(kept, r, tile);
+      float total = -0.0F;  // added one by one to that of a strong key, weak ones would be lost
       ATTNPOS_UNROLL
       for (int n = 0; n < Tiles::run; ++n) {
         const float weight = scorer.weight(scores(r, n), scale, softmax_[r].peak);
-        softmax_[r].total += weight;
+        total += weight;
         weights(r, n) = weight * kept[n];
       }
+      softmax_[r].total += total;
     }
     output_.add_product(weights, block_.key_tile(tile, Tiles::products));
   }

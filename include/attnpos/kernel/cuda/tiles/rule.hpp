@@ -188,14 +188,17 @@ class RuleOnTiles {
 
     /// As rules::CurvePlace, but the last row is a share of 1 above the one before it: no copy follows a
     /// host's table.
-    template <int N, InputKind>
+    template <int N, InputKind Kind>
     ATTNPOS_WARP rules::CurvePoint<V> read(V position) {
       const float within = fminf(fmaxf(position.value, 0), numbers[N]);
       const int row = readings.rows[N] = static_cast<int>(fminf(within, numbers[N] - 1));
       readings.shares[N] = within - static_cast<float>(row);
       const float share_or_nan = if_at_most(position, position, readings.shares[N], position).value;
-      const float below = load_constant(curves[N] + row), rise = load_constant(curves[N] + row + 1) - below;
-      return {below + share_or_nan * rise, within < numbers[N] ? rise : 0};
+      const V below = load_constant(curves[N] + row), above = load_constant(curves[N] + row + 1);
+      const rules::CurvePoint<V> point =
+          Kind == InputKind::head_curve ? rules::between_rows(below, above, V(share_or_nan))
+                                        : rules::CurvePoint<V>{below + share_or_nan * (above - below), above - below};
+      return {point.value, if_less(V(within), V(numbers[N]), point.rise, V(0))};
     }
   };
 

@@ -131,9 +131,7 @@ class Scorer {
 
   /// exp(scale score - peak) / 2^bits
   ATTNPOS_WARP static float weight(float score, float scale, float peak, float bits = 0) {
-    if (!Tiling::softmax)
-      return quick_exp2(minimum(QuickLane(score), QuickLane(largest_exponent<float>)).value * log2_of_e -
-                        bits);
+    if (!Tiling::softmax) return quick_exp2(score * log2_of_e - bits);
     if (Tiling::exact) return quick_exp2((score - peak) * log2_of_e - bits);
     return quick_exp2(score * (scale * log2_of_e) - (peak * log2_of_e + bits));
   }

@@ -31,6 +31,20 @@ inline void require_aligned(const void* address, std::size_t bytes) {
     Fibers::of_this_thread().fail(to_text("an address is not aligned to ", bytes, " bytes"));
 }
 
+/// The device's approximations are exact at 0, 1 and the like. Elsewhere these are wrong in the last bit, so
+/// that whatever depends on it shows.
+inline float approximately(float exact) {
+  if (fabsf(exact) < 0x1p-126F) return 0;
+  int exponent = 0;
+  return std::isinf(exact) || fabsf(frexpf(exact, &exponent)) == 0.5F ? exact : nextafterf(exact, 0);
+}
+inline float quick_exp2(float x) { return approximately(exp2f(x)); }
+inline float quick_log2(float x) { return approximately(log2f(x)); }
+inline float quick_inverse(float x) { return approximately(1 / (fabsf(x) < 0x1p-126F ? x * 0 : x)); }
+inline float quick_tanh(float x) { return approximately(tanhf(x)); }
+inline float larger_or_nan(float a, float b) { return a < b || std::isnan(b) ? b : a; }
+inline float smaller_or_nan(float a, float b) { return b < a || std::isnan(b) ? b : a; }
+
 inline void reduce_add(float* to, float x) { *to += x; }
 inline void reduce_add(float* aligned, float first, float second) {
   require_aligned(aligned, 8);

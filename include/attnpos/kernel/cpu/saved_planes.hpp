@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "attnpos/kernel/cpu/resources.hpp"
+
+// Of short sequences the forward pass may save each strip's planes. Otherwise the backward pass computes them
+// again, which keeps memory linear. A stamp follows the planes, and ties them to the output that came of them.
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+using Stamp = std::uint64_t;
+
+template <class S>
+std::size_t most_saved(const Call<Cpu<S>>& call, const Resources<S>& resources) {
+  if (!resources.can_save || resources.most_keys > (call.output.shape.size <= 32 ? 192 : 128)) return 0;
+  const Index strips =
+      call.sequences.count * call.heads * divide_up(call.sequences.queries.most, strip_lanes);
+  return static_cast<std::size_t>(strips * resources.kept_rows * strip_lanes) * sizeof(S) + sizeof(Stamp);
+}
+
+/// Hashes the room that is taken, and the first number of a few rows in each head of the output.
+template <class S>
+Stamp stamp_of(const Call<Cpu<S>>& call) {
+  const kernel::View& output = call.given.output;
+  const Index bytes = bytes_of(output.type);
+  Stamp hash = call.sizes.most_saved;
+  for (Index head = 0; head < output.shape.batch * output.shape.heads; ++head) {
+    const Index first =
+        head / output.shape.heads * output.strides.batch + head % output.shape.heads * output.strides.heads;
+    for (Index rows = output.shape.tokens; rows > 0; rows /= 2) {
+      const char* const number =
+          static_cast<const char*>(output.data) + (first + (rows - 1) * output.strides.tokens) * bytes;
+      for (Index n = 0; n < bytes; ++n) hash = (hash ^ static_cast<unsigned char>(number[n])) * 0x100000001b3;
+    }
+  }
+  return hash;
+}
+
+template <class S>
+std::byte* place_of_stamp(const Call<Cpu<S>>& call) {
+  return call.saved() + call.sizes.most_saved - sizeof(Stamp);
+}
+
+/// Forward: whether there is room for the planes. Backward: whether that forward pass has filled it.
+template <class S>
+bool uses_saved_planes(const Call<Cpu<S>>& call) {
+  if (call.sizes.most_saved == 0 || call.given.saved.size() < call.sizes.most_saved) return false;
+  if (!call.backward()) return true;
+  const Stamp stamp = stamp_of(call);
+  return std::memcmp(place_of_stamp(call), &stamp, sizeof stamp) == 0;
+}
+
+/// Once the output is complete.
+template <class S>
+void stamp_saved_planes(const Call<Cpu<S>>& call) {
+  const Stamp stamp = stamp_of(call);
+  std::memcpy(place_of_stamp(call), &stamp, sizeof stamp);
+}
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA
