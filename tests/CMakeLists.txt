@@ -116,6 +116,7 @@ attnpos_add_program_test(own_code COST 100 NEEDS examples_check league task flip
 attnpos_add_program_test(league NEEDS league)
 attnpos_add_program_test(reports COST 50 NEEDS counting)
 attnpos_add_program_test(vit NEEDS vit)
+attnpos_add_program_test(hub)
 attnpos_add_program_test(gpt2 NEEDS gpt2 cpu_tests)
 attnpos_add_program_test(pretrained COST 100 NEEDS pretrained gpt2 cpu_tests examples_check)
 attnpos_add_program_test(causal_embeddings COST 100 NEEDS causal-embeddings)

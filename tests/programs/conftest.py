@@ -115,8 +115,19 @@ def striped_images(folder):
     return folder
 
 
+def hub_entry(path):
+    """How a hub lists a file. FILE.entry replaces fields of that."""
+    content, replaced = path.read_bytes(), Path(f"{path}.entry")
+    oid = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+    entry = {"type": "file", "path": path.name, "size": len(content), "oid": oid}
+    return entry | (json.loads(replaced.read_text()) if replaced.exists() else {})
+
+
 class Files(http.server.SimpleHTTPRequestHandler):
-    """Like a model hub, it lists files and announces their hashes, or that in FILE.etag. FILE.busy refuses once."""
+    """Like a model hub, it lists files and announces their hashes, or that in FILE.etag. FILE.busy refuses once.
+
+    FILE.damaged is sent in place of FILE.
+    """
 
     def do_GET(self):
         name = re.split("/tree/|/revision/", self.path.removeprefix("/api/models/"))[0]
@@ -125,9 +136,7 @@ class Files(http.server.SimpleHTTPRequestHandler):
             return super().do_GET()
         answer = {"id": name, "sha": COMMIT}
         if "/tree/" in self.path:
-            answer = [
-                {"type": "file", "path": f.name, "size": f.stat().st_size, "oid": COMMIT} for f in files.iterdir()
-            ]
+            answer = [hub_entry(file) for file in files.iterdir()]
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
@@ -139,7 +148,11 @@ class Files(http.server.SimpleHTTPRequestHandler):
         if (busy := Path(f"{path}.busy")).exists():
             busy.unlink()
             return self.send_error(429)
-        return super().send_head()
+        stream = super().send_head()
+        if (damaged := Path(f"{path}.damaged")).exists():
+            stream.close()
+            return damaged.open("rb")
+        return stream
 
     def translate_path(self, path):
         return super().translate_path(path.replace(COMMIT, "main"))

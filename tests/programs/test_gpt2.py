@@ -59,11 +59,11 @@ def test_a_name_is_downloaded_once_and_checked(tiny, mirror):
     assert "HF_HUB_OFFLINE" in run(*command, env=env | {"HF_HUB_OFFLINE": "1"}, input="", ok=False).stderr
     assert not (served / "requests").exists()
     (files / "vocab.json.busy").touch()
-    (files / "merges.txt.etag").write_text("0" * 64)
+    (files / "merges.txt.damaged").write_bytes((files / "merges.txt").read_bytes()[::-1])
     assert "thrown away" in run(*command, env=env | {"HF_TOKEN": "hf_test"}, input="", ok=False).stderr
     asked = [line for line in (served / "requests").read_text().splitlines() if "/resolve/" in line]
     assert asked and all(line.endswith("Bearer hf_test") for line in asked)
-    (files / "merges.txt.etag").unlink()
+    (files / "merges.txt.damaged").unlink()
     (served / "requests").unlink()
     for offline in "001":
         assert run(*command, env=env | {"HF_HUB_OFFLINE": offline}, input="Hello world").stdout == "15496 995\n"
