@@ -34,7 +34,7 @@ target_link_libraries(examples_flags PUBLIC examples_ranks attnpos::io fmt::fmt
 
 add_library(examples_text STATIC support/model_fingerprint.cpp support/text_file.cpp counting/programs.cpp language_model/corpus.cpp
             causal_embeddings/pairs.cpp causal_embeddings/records.cpp causal_embeddings/statistics.cpp
-            tasks/generators.cpp tasks/puzzles.cpp common/bootstrap.cpp league/rate_search.cpp)
+            tasks/generators.cpp tasks/puzzles.cpp common/intervals.cpp league/rate_search.cpp league/seed_mean.cpp)
 target_compile_options(examples_text PRIVATE -Og) # it passes over every byte, and draws every example
 target_include_directories(examples_text SYSTEM PRIVATE ${ATTNPOS_UTF8_INCLUDE})
 target_link_libraries(examples_text PUBLIC examples_flags PRIVATE ZLIB::ZLIB ${ATTNPOS_CSV_LIBRARY})

@@ -75,11 +75,17 @@ attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention
                          examples/puzzles_test.cpp examples/league_test.cpp)
 target_link_libraries(test_cpu_objects PRIVATE examples_flags PkgConfig::ATTNPOS_VIPS)
 
+attnpos_add_test_objects(test_interval_objects examples/intervals_test.cpp examples/coverage_test.cpp
+                         ${PROJECT_SOURCE_DIR}/examples/league/standings.cpp)
+target_link_libraries(test_interval_objects PRIVATE examples_flags)
+# The tests have a support/backend.hpp too, and the league needs the experiments' one.
+target_include_directories(test_interval_objects BEFORE PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+
 add_executable(cpu_tests)
-target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_oracle examples_images
-                      examples_text attnpos::kernels ZLIB::ZLIB)
+target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_interval_objects test_oracle
+                      examples_images examples_text attnpos::kernels ZLIB::ZLIB)
 attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention combinations edges folders matrices rules standalone check_encodings files resuming gpt2 llama tokenizer
-                   retrofit example_data text_data puzzles league_method)
+                   retrofit example_data text_data puzzles league_method intervals coverage)
 
 if(ATTNPOS_TEST_VARIANTS)
   include(Variants.cmake)

@@ -80,9 +80,9 @@ Json finding(const std::string& text, const Json& runs, const Measure& measure) 
   std::vector<Words> rows{
       {"arm", "mean", "95% interval", "minus pretrained", "95% interval", "by seed", "verdict"}};
   for (const auto& [label, seeds] : by_label) {
-    const Interval own = mean_of_seeds(seeds, measure.counts);
-    Words& row = rows.emplace_back(Words{label, fmt::format("{:.4f}", own.estimate),
-                                         fmt::format("{:.4f} to {:.4f}", own.low, own.high)});
+    const Estimate own = ratio_over_seeds_and_units(seeds, measure.counts);
+    Words& row = rows.emplace_back(
+        Words{label, fmt::format("{:.4f}", own.value), interval_text(own, {0, measure.most}, "{:.4f}")});
     for (const Words& difference : differences) {
       if (difference[0] == row[0]) row.insert(row.end(), difference.begin() + 1, difference.end());
     }
@@ -97,7 +97,7 @@ Json compare_causal_text(const Setup& setup, const std::filesystem::path& folder
   const std::vector<Story> stories = stories_of(setup);
   const std::size_t items = stories.size() / 2;
   Measure loss;
-  Measure choice{.counts = Numbers(items, 1), .higher_is_better = true};
+  Measure choice{.counts = Numbers(items, 1), .most = 1, .higher_is_better = true};
   for (std::size_t n = 0; n < stories.size(); n += 2)
     loss.counts.push_back(static_cast<double>(stories[n].effect_size));
   for (const Json& run : runs) {
@@ -109,7 +109,7 @@ Json compare_causal_text(const Setup& setup, const std::filesystem::path& folder
     }
   }
   return Json::array({finding(fmt::format("The loss of an effect after its cause, in nats per token. The "
-                                          "intervals resample e-CARE's {} unseen dev items.",
+                                          "intervals cover the seeds and e-CARE's {} unseen dev items.",
                                           items),
                               runs, loss),
                       finding("The share of those items in which the effect has the lower loss per token "

@@ -19,11 +19,12 @@ Json compare_losses(const Setup& setup, const std::filesystem::path& folder, con
   rows.insert(rows.begin(), {"arm", "difference", "95% interval", "by seed", "verdict"});
   if (rows.size() == 1)
     return Json::array({{{"text", "No arm has a pretrained run of the same seed to be compared with."}}});
-  return Json::array({{{"text", fmt::format("Validation loss minus the pretrained arm's, in nats per token. "
-                                            "The interval resamples the {} lines; a "
-                                            "verdict needs it and every seed on one side of 0.",
-                                            tokens.size())},
-                       {"rows", rows}}});
+  return Json::array(
+      {{{"text",
+         fmt::format("Validation loss minus the pretrained arm's, in nats per token. "
+                     "The interval covers the seeds and the {} lines. It takes 2 seeds, and a verdict {}.",
+                     tokens.size(), least_seeds_for_a_verdict)},
+        {"rows", rows}}});
 }
 
 }  // namespace attnpos::examples

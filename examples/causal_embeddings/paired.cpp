@@ -23,14 +23,6 @@ std::map<std::string, std::vector<Numbers>> differences_by_label(const Json& run
   return all;
 }
 
-std::string verdict(const Interval& interval, const Numbers& by_seed, bool higher_is_better) {
-  const auto [least, most] = std::minmax_element(by_seed.begin(), by_seed.end());
-  const bool higher = interval.low > 0 && *least > 0;
-  const bool clear = higher || (interval.high < 0 && *most < 0);
-  const std::string found = !clear ? "no clear difference" : higher == higher_is_better ? "better" : "worse";
-  return by_seed.size() == 1 ? found + ", in one seed" : found;
-}
-
 }  // namespace
 
 Numbers read_losses(const std::filesystem::path& file, std::size_t count, const std::string& units) {
@@ -40,12 +32,10 @@ Numbers read_losses(const std::filesystem::path& file, std::size_t count, const 
   return losses;
 }
 
-Interval mean_of_seeds(const std::vector<Numbers>& seeds, const Numbers& counts) {
-  Numbers mean(counts.size());
-  for (const Numbers& sums : seeds) {
-    for (std::size_t n = 0; n < mean.size(); ++n) mean[n] += sums[n] / static_cast<double>(seeds.size());
-  }
-  return bootstrap_ratio(mean, counts, Random(0).fork("bootstrap"));
+std::string interval_text(const Estimate& estimate, Interval possible, const char* number) {
+  const std::optional<Interval> interval = estimate.interval(possible);
+  if (!interval) return "-";
+  return fmt::format(fmt::runtime(to_text(number, " to ", number)), interval->low, interval->high);
 }
 
 std::vector<Words> paired_differences(const Json& runs, const Measure& measure) {
@@ -55,11 +45,11 @@ std::vector<Words> paired_differences(const Json& runs, const Measure& measure) 
     Numbers by_seed;
     for (const Numbers& sums : seeds)
       by_seed.push_back(std::accumulate(sums.begin(), sums.end(), 0.0) / count);
-    const Interval interval = mean_of_seeds(seeds, measure.counts);
-    rows.push_back({label, fmt::format("{:+.4f}", interval.estimate),
-                    fmt::format("{:+.4f} to {:+.4f}", interval.low, interval.high),
+    const Estimate difference = ratio_over_seeds_and_units(seeds, measure.counts);
+    rows.push_back({label, fmt::format("{:+.4f}", difference.value),
+                    interval_text(difference, {-measure.most, measure.most}, "{:+.4f}"),
                     fmt::format("{:+.4f}", fmt::join(by_seed, " ")),
-                    verdict(interval, by_seed, measure.higher_is_better)});
+                    verdict(difference, measure.higher_is_better)});
   }
   return rows;
 }

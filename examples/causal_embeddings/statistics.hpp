@@ -3,8 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "attnpos/core/random.hpp"
-#include "common/bootstrap.hpp"
+#include "common/intervals.hpp"
 
 namespace attnpos::examples {
 
@@ -22,7 +21,9 @@ struct Choices {
 /// The share of the two texts' distinct words that both have.
 double word_overlap(const std::string& a, const std::string& b);
 
-/// sum(totals) / sum(counts), with the 95% percentile interval from resampling the units.
-Interval bootstrap_ratio(const std::vector<double>& totals, const std::vector<double>& counts, Random random);
+/// sum(totals) / sum(counts), as the mean over the seeds, for totals[seed][unit] and counts[unit]. Its
+/// standard error covers other seeds and other units alike.
+Estimate ratio_over_seeds_and_units(const std::vector<std::vector<double>>& totals,
+                                    const std::vector<double>& counts);
 
 }  // namespace attnpos::examples

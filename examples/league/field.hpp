@@ -10,7 +10,7 @@ namespace attnpos::examples {
 
 /// One encoding on one task, at the rate that the search chose.
 struct Record {
-  double rate = 0;
+  double rate = 0;                                 // 0 if every rate diverged
   Indices seeds;                                   // ascending
   std::vector<std::vector<double>> scores, exact;  // [seed][test]; empty for a seed that diverged
   double step_seconds = 0;                         // on one core

@@ -10,22 +10,27 @@
 namespace attnpos::examples {
 namespace {
 
-Cell with_interval(const Resampled& mean, const char* number = "{:.1f}") {
+constexpr Interval percentages{0, 100};
+constexpr Interval differences_of_percentages{-100, 100};
+constexpr Interval perplexities{1, unbounded};
+
+Cell with_interval(const SeedMean& mean, Interval possible = percentages, const char* number = "{:.1f}") {
   const auto shown = [&](double x) { return fmt::format(fmt::runtime(number), x); };
-  const auto [estimate, low, high] = mean.interval();
-  return {fmt::format("{} ({} to {})", shown(estimate), shown(low), shown(high))};
+  const std::optional<Interval> interval = mean.estimate().interval(possible);
+  if (!interval) return {shown(mean.value())};
+  return {fmt::format("{} ({} to {})", shown(mean.value()), shown(interval->low), shown(interval->high))};
 }
 
 std::string rank_of(const Standing& row) {
-  return fmt::format("{} ({} to {})", row.rank.estimate, row.rank.low, row.rank.high);
+  return fmt::format("{} ({} to {})", row.rank.place, row.rank.best, row.rank.worst);
 }
 
 std::string test_name(std::size_t test) { return test == 0 ? "in" : fmt::format("{}x", stretches[test]); }
 
 Cell on_task(const Showing* showing) {
   if (showing == nullptr) return {"-"};
-  return {fmt::format("{:.1f} / {:.1f} [{}]{}", showing->scores[0].estimate,
-                      Showing::beyond(showing->scores).estimate, showing->solved,
+  return {fmt::format("{:.1f} / {:.1f} [{}]{}", showing->scores[0].value(),
+                      Showing::beyond(showing->scores).value(), showing->solved,
                       showing->diverged > 0 ? fmt::format(" ({} diverged)", showing->diverged) : "")};
 }
 
@@ -60,11 +65,13 @@ std::string key_to_puzzles(const Standings& standings) {
       "solve it], with at most {:g}% in the first.\n"
       "Rows are ranked by `error`, the mean of both over {}. `exact` is the like mean of the sequences "
       "with no wrong token.\n"
-      "Round brackets hold 95% bootstrap intervals over the seeds. results.csv has every test.",
+      "Round brackets hold 95% intervals, by Student's t over the seeds. One seed gives none, and it takes "
+      "{} to tell rows apart. results.csv has every test.",
       100 * most_error_when_solved,
       ranked.size() == standings.tasks.size() ? "all tasks"
       : ranked.empty()                        ? "no task"
-                                              : fmt::format("{}", fmt::join(ranked, ", ")));
+                                              : fmt::format("{}", fmt::join(ranked, ", ")),
+      least_seeds_for_a_verdict);
 }
 
 Table of_text(const Standings& standings, const Discipline& task) {
@@ -73,30 +80,24 @@ Table of_text(const Standings& standings, const Discipline& task) {
     table.head.push_back(fmt::format("{} letters", stretch * task.tokens.trained));
   std::multimap<double, const Standing*> by_perplexity;
   for (const Standing& row : standings.rows) {
-    if (row.on(task) != nullptr) by_perplexity.emplace(row.on(task)->scores[0].estimate, &row);
+    if (row.on(task) != nullptr) by_perplexity.emplace(row.on(task)->scores[0].value(), &row);
   }
   for (const auto& [perplexity, row] : by_perplexity) {
     table.rows.push_back({{row->contestant->shown()}, {std::to_string(row->on(task)->record->seeds.size())}});
-    for (const Resampled& score : row->on(task)->scores)
-      table.rows.back().push_back(with_interval(score, "{:.2f}"));
+    for (const SeedMean& score : row->on(task)->scores)
+      table.rows.back().push_back(with_interval(score, perplexities, "{:.2f}"));
   }
   return table;
 }
 
 Table of_differences(const Standings& standings, const Standing& newcomer) {
   Table table{{"against", "difference in error", "verdict"}};
-  const bool several = newcomer.on(*standings.ranked[0])->record->seeds.size() > 1;
   for (const Standing& rival : standings.rows) {
     if (&rival == &newcomer) continue;
-    Resampled difference = newcomer.error;
-    difference.add(rival.error, -1);
-    const Interval range = difference.interval();
+    const SeedMean difference = newcomer.error - rival.error;
     table.rows.push_back({{rival.contestant->shown()},
-                          with_interval(difference, "{:+.1f}"),
-                          {!several         ? "one seed"
-                           : range.high < 0 ? "better"
-                           : range.low > 0  ? "worse"
-                                            : "no clear difference"}});
+                          with_interval(difference, differences_of_percentages, "{:+.1f}"),
+                          {verdict(difference.estimate())}});
   }
   return table;
 }
@@ -115,10 +116,14 @@ Table in_full(const Standings& standings) {
              {to_text(showing.record->seeds.size())},
              {showing.exact.empty() ? "" : to_text(showing.solved)},
              {fmt::format("{:.2f}", 1000 * showing.record->step_seconds)}};
-    for (const std::vector<Resampled>* part : {&showing.scores, &showing.exact}) {
+    for (const std::vector<SeedMean>* part : {&showing.scores, &showing.exact}) {
       if (part->empty()) continue;
-      const auto [estimate, low, high] = (*part)[test].interval();
-      for (const double figure : {estimate, low, high}) cells.push_back({fmt::format("{:.3f}", figure)});
+      const Estimate mean = (*part)[test].estimate();
+      const std::optional<Interval> interval =
+          mean.interval(showing.exact.empty() ? perplexities : percentages);
+      cells.push_back({fmt::format("{:.3f}", mean.value)});
+      for (const auto end : {&Interval::low, &Interval::high})
+        cells.push_back({interval ? fmt::format("{:.3f}", (*interval).*end) : ""});
     }
   };
   for (const Standing& row : standings.rows) {

@@ -22,7 +22,7 @@ Json heat_map(const Standings& standings) {
       for (const Discipline& task : standings.tasks) {
         const Showing* const on = row.on(task);
         numbers.push_back(
-            on == nullptr ? Json() : Json((beyond ? Showing::beyond(on->scores) : on->scores[0]).estimate));
+            on == nullptr ? Json() : Json((beyond ? Showing::beyond(on->scores) : on->scores[0]).value()));
         marks.push_back(on != nullptr && !beyond && on->solved == std::ssize(on->record->seeds));
       }
       panel["scores"].push_back(numbers);
@@ -45,7 +45,7 @@ Json against_length(const Standings& standings) {
     for (const Standing& row : standings.rows) {
       Json& curve = panel["curves"].emplace_back(Json::array());
       for (Index test = 0; row.on(task) != nullptr && test < task.tests; ++test)
-        curve.push_back({stretches[test], row.on(task)->scores[test].estimate});
+        curve.push_back({stretches[test], row.on(task)->scores[test].value()});
     }
     panels.push_back(panel);
   }

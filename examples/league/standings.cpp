@@ -1,7 +1,6 @@
 #include "league/standings.hpp"
 
 #include <algorithm>
-#include <limits>
 
 namespace attnpos::examples {
 
@@ -10,10 +9,12 @@ Showing::Showing(const Record& of, const Discipline& task) : record(&of) {
     std::vector<double> values;
     for (const std::vector<double>& tests : by_seed)
       values.push_back((task.is_perplexity ? 1 : 100) * (tests.empty() ? if_diverged : tests.at(test)));
-    return resampled_mean(task.name, of.seeds, values);
+    const SeedMean over_seeds(of.seeds, values);
+    // With no rate, the seeds are those that tuned, and the score is the worst whichever were to be tested.
+    return of.rate == 0 ? SeedMean(over_seeds.value()) : over_seeds;
   };
   for (Index test = 0; test < task.tests; ++test) {
-    scores.push_back(mean(of.scores, test, task.is_perplexity ? std::numeric_limits<double>::infinity() : 1));
+    scores.push_back(mean(of.scores, test, task.is_perplexity ? unbounded : 1));
     if (!task.is_perplexity) exact.push_back(mean(of.exact, test, 0));
   }
   for (const std::vector<double>& tests : of.scores) {
@@ -22,8 +23,8 @@ Showing::Showing(const Record& of, const Discipline& task) : record(&of) {
   }
 }
 
-Resampled Showing::beyond(const std::vector<Resampled>& tests) {
-  Resampled mean;
+SeedMean Showing::beyond(const std::vector<SeedMean>& tests) {
+  SeedMean mean;
   for (std::size_t n = 1; n < tests.size(); ++n)
     mean.add(tests[n], 1 / static_cast<double>(tests.size() - 1));
   return mean;
@@ -43,22 +44,25 @@ Standings::Standings(const Field& field, const std::vector<Discipline>& all_task
     if (!task.is_perplexity && std::ranges::all_of(rows, played)) ranked.push_back(&task);
   }
 
-  std::vector<Resampled> errors;
   for (Standing& row : rows) {
-    const auto add = [&](Resampled& mean, const std::vector<Resampled>& tests) {
-      for (const Resampled& half : {tests[0], Showing::beyond(tests)})
+    const auto add = [&](SeedMean& mean, const std::vector<SeedMean>& tests) {
+      for (const SeedMean& half : {tests[0], Showing::beyond(tests)})
         mean.add(half, 0.5 / static_cast<double>(ranked.size()));
     };
     for (const Discipline* task : ranked) {
       add(row.error, row.on(*task)->scores);
       add(row.exact, row.on(*task)->exact);
     }
-    errors.push_back(row.error);
   }
-  const std::vector<Resampled> ranks = resampled_ranks(errors);
-  for (std::size_t n = 0; n < rows.size(); ++n) rows[n].rank = ranks[n].interval();
+  for (Standing& row : rows) {
+    std::vector<Estimate> differences;
+    for (const Standing& rival : rows) {
+      if (&rival != &row) differences.push_back((row.error - rival.error).estimate());
+    }
+    row.rank = rank_among(differences);
+  }
   std::ranges::sort(rows, {}, [](const Standing& row) {
-    return std::pair{row.error.estimate, row.contestant->label};
+    return std::pair{row.error.value(), row.contestant->label};
   });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/bootstrap.hpp"
 #include "league/field.hpp"
+#include "league/seed_mean.hpp"
 
 namespace attnpos::examples {
 
@@ -14,20 +14,20 @@ struct Showing {
   Showing(const Record& of, const Discipline& task);
 
   const Record* record;
-  std::vector<Resampled> scores, exact;  // for each test
+  std::vector<SeedMean> scores, exact;  // for each test
   Index solved = 0;
   Index diverged = 0;
 
   /// The mean of all tests but the first.
-  static Resampled beyond(const std::vector<Resampled>& tests);
+  static SeedMean beyond(const std::vector<SeedMean>& tests);
 };
 
 struct Standing {
   const Contestant* contestant;
   std::map<std::string, Showing> showings = {};  // by task
   /// The mean over the ranked tasks of half the first test and half those beyond it.
-  Resampled error = {}, exact = {};
-  Interval rank = {};
+  SeedMean error = SeedMean(), exact = SeedMean();
+  Rank rank = {};
 
   const Showing* on(const Discipline& task) const {
     return showings.contains(task.name) ? &showings.at(task.name) : nullptr;

@@ -241,13 +241,6 @@ BOOST_AUTO_TEST_CASE(the_statistics_follow_their_definitions) {
   BOOST_TEST(choices.accuracy() == 1.5 / 4);
   BOOST_TEST(choices.roc_auc() == (3 + 1.5 + 2.5) / 16);
   BOOST_TEST(word_overlap("The cat sat.", "the dog, the CAT") == 0.5);
-
-  std::vector<double> totals(400, 0);
-  std::fill_n(totals.begin(), 200, 4.0);
-  const Interval interval = bootstrap_ratio(totals, std::vector<double>(400, 2), Random(1));
-  BOOST_TEST(interval.estimate == 1);
-  BOOST_TEST(std::abs(interval.low - (1 - 1.96 / 20)) < 0.01);
-  BOOST_TEST(std::abs(interval.high - (1 + 1.96 / 20)) < 0.01);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from conftest import BUILD, DATA, ROOT, metrics_lines, needs_data, results, run, smoke
 from safetensors.numpy import load_file
+from scipy import stats
 
 
 def study(out, *flags, **options):
@@ -38,10 +39,12 @@ def test_the_three_stages_give_their_figures(whole):
     )
 
     differences, _, _, attention, maps, projections = json.loads((whole / "findings.json").read_text())
-    for label, difference, interval, *_ in differences["rows"][1:]:
-        wanted = np.mean(losses[label.split()[0]]) - np.mean(losses["pretrained"])
+    for label, difference, interval, _, verdict in differences["rows"][1:]:
+        by_seed = np.subtract(losses[label.split()[0]], losses["pretrained"])
+        wanted = by_seed.mean()
         low, high = map(float, interval.split(" to "))
         assert float(difference) == pytest.approx(wanted, abs=1e-4) and low <= wanted <= high
+        assert high - low > 2 * 1.96 * stats.sem(by_seed) and verdict == "too few seeds"
     assert (len(differences["rows"]), len(attention["rows"]), len(maps["panels"]), len(projections["panels"])) == (
         3,
         7,
@@ -78,6 +81,8 @@ def test_arms_differ_in_their_embeddings_alone(tmp_path):
     found = metrics(tmp_path)
     assert found["second_phase_learned_seed1"]["embeddings_moved"] == 0
     assert found["causal_learned_seed1"] == found["pretrained_learned_seed1"] != found["random_learned_seed1"]
+    of_one_seed = json.loads((tmp_path / "findings.json").read_text())[0]["rows"][1:]
+    assert [(row[2], row[4]) for row in of_one_seed] == [("-", "too few seeds")] * 2
 
 
 def test_the_encoder_learns_and_keeps_its_best_weights(tmp_path):

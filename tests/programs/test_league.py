@@ -26,6 +26,21 @@ def reported_runs(out, encoding, task):
     return [r for r in results(out) if (r["encoding"], r["settings"]["task"]) == (encoding, task) and r["seed"] < 100]
 
 
+def students_interval(by_seed, least, most):
+    """The mean, and the interval's ends."""
+    reach = stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed)
+    return np.clip(by_seed.mean() + np.array([0, -reach, reach]), least, most).tolist()
+
+
+def errors_by_seed(league_file):
+    def of_task(record):
+        scores = 100 * np.array(record["scores"])
+        return (scores[:, 0] + scores[:, 1:].mean(1)) / 2
+
+    by_label = json.loads(league_file.read_text())["results"]
+    return {label: np.mean([of_task(record) for record in tasks.values()], 0) for label, tasks in by_label.items()}
+
+
 def test_seeds_that_are_never_tested_pick_the_rate(tmp_path):
     run(
         *smoke("league", tmp_path, *FLAGS, "--rate", "1e-5,1e-4,1e-3", "--more-rates", "1", "--tuning-seeds", "101,102")
@@ -50,12 +65,7 @@ def test_the_means_and_intervals_are_scipys(tmp_path):
     details = list(csv.DictReader((tmp_path / "results.csv").open()))
 
     def require_interval(printed, *samples):
-        def mean(*drawn, axis=-1):
-            return np.mean([x.mean(axis) for x in drawn], 0)
-
-        low, high = stats.bootstrap(samples, mean, method="percentile", rng=1).confidence_interval
-        assert printed[0] == pytest.approx(mean(*samples), abs=0.051)
-        assert printed[1:] == pytest.approx([low, high], abs=0.051 + 0.06 * (high - low))
+        assert printed == pytest.approx(students_interval(np.mean(samples, 0), 0, 100), abs=0.051)
 
     for encoding, row in table.items():
         for column, metric in (("exact", "exact"), ("error", "scores")):
@@ -77,6 +87,30 @@ def test_a_newcomer_gets_its_difference_from_each_stored_row(tmp_path):
     for name, row in differences.items():
         wanted = numbers(table["t5 per-head"]["error"])[0] - numbers(table[name]["error"])[0]
         assert numbers(row["difference in error"])[0] == pytest.approx(wanted, abs=0.151)
+        assert row["verdict"] == "too few seeds"
+    assert all(row["rank"].endswith("(1 to 5)") for row in table.values())
+
+
+def test_differences_and_verdicts_are_those_of_scipys_paired_test(tmp_path):
+    flags = ["--no-report", "--encoding", "t5,learned,stored", "--seeds", "1,2,3,4"]
+    printed = run(*smoke("league", tmp_path, *flags)).stdout
+    errors = errors_by_seed(tmp_path / "league.json")
+    first, second = sorted(errors, key=lambda label: errors[label].mean())
+    for table, own, rival in ((1, first, second), (2, second, first)):
+        row = rows(printed, table)[rival]
+        mean, low, high = students_interval(errors[own] - errors[rival], -100, 100)
+        assert numbers(row["difference in error"]) == pytest.approx([mean, low, high], abs=0.051)
+        assert row["verdict"] == ("better" if high < 0 else "worse" if low > 0 else "no clear difference")
+
+
+def test_one_seed_gives_no_interval(tmp_path):
+    printed = run(*smoke("league", tmp_path, "--no-report", "--encoding", "t5,stored", "--seeds", "1")).stdout
+    assert len(numbers(rows(printed)["t5 per-head"]["error"])) == 1
+    assert {(len(numbers(r["difference in error"])), r["verdict"]) for r in rows(printed, 1).values()} == {
+        (1, "too few seeds")
+    }
+    lines = [line for line in csv.DictReader((tmp_path / "results.csv").open()) if line["encoding"] == "t5 per-head"]
+    assert {(bool(line["score"]), line["score low"], line["exact high"]) for line in lines} == {(True, "", "")}
 
 
 def test_a_resumed_league_trains_only_what_is_missing(tmp_path):
@@ -116,6 +150,18 @@ def test_a_league_of_the_first_method_opens_and_takes_no_new_rows(tmp_path):
     assert all(path.read_bytes() == content for path, content in before.items())
     (out / "findings.json").unlink()
     assert results(out)[0]["run"] in run(*command, "--no-report").stdout
+
+
+def test_the_stored_rows_ranks_are_holms(tmp_path):
+    table = rows(run(BUILD / "bin/league", "--out", tmp_path, "--no-report", "--encoding", "stored").stdout)
+    errors = errors_by_seed(ROOT / "examples/league/stored/quick.json")
+    for label, own in errors.items():
+        tests = stats.ttest_1samp([own - other for other in errors.values() if other is not own], 0, axis=1)
+        order = np.argsort(tests.pvalue)
+        clear = np.maximum.accumulate(tests.pvalue[order] * np.arange(len(order), 0, -1)) < 0.05
+        behind = tests.statistic[order] > 0
+        wanted = [1 + sum(behind), 1 + sum(clear & behind), len(errors) - sum(clear & ~behind)]
+        assert numbers(table[f"{label} (stored)"]["rank"]) == wanted
 
 
 def test_the_stored_results_fit_the_default_recipe_and_are_the_table_in_the_docs(tmp_path):
