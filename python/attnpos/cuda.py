@@ -8,15 +8,18 @@ from typing import Any
 
 import torch
 
-from attnpos.compiler import INCLUDE, cached_file, digest, version
-from attnpos.expression import RuleError
+from attnpos.cache import SEAL_BYTES, cached_file, digest
+from attnpos.compiler import INCLUDE, version
+from attnpos.errors import RuleError
+from attnpos.source import Source
 
 # NVRTC has no standard library. The kernel's headers need only these few names of it.
 HEADERS = {
     name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace cuda::std; }}"
     for name in ("cstddef", "cstdint", "type_traits", "utility")
 }
-HEADERS["cmath"] = "namespace std { using ::cos, ::exp, ::fabs, ::floor, ::log, ::log1p, ::sin, ::sqrt; }"
+MATH = ("cos", "exp", "exp2", "expm1", "fabs", "floor", "fmod", "log", "log10", "log1p", "log2", "pow", "sin", "sqrt")
+HEADERS["cmath"] = "namespace std { " + " ".join(f"using ::{name};" for name in MATH) + " }"
 PRELUDE = """#include "attnpos/kernel/cuda/tiles/backward.hpp"
 #include "attnpos/kernel/cuda/tiles/curves.hpp"
 #include "attnpos/kernel/cuda/tiles/forward.hpp"
@@ -75,7 +78,7 @@ def compile_kernel(kernel: str, definitions: str, architecture: int) -> tuple[by
         nvrtc.nvrtcDestroyProgram(program)
 
     key = digest(kernel, PRELUDE, definitions, architecture, checked(nvrtc.nvrtcVersion()), version())
-    symbol, code = cached_file(key + ".kernel", make).read_bytes().split(b"\n", 1)
+    symbol, code = cached_file(key + ".kernel", make).read_bytes()[:-SEAL_BYTES].split(b"\n", 1)
     return symbol, code
 
 
@@ -98,16 +101,21 @@ def context_of(device: int) -> Any:
 
 @functools.cache
 def most_shared_bytes(device: int) -> int:
-    properties = torch.cuda.get_device_properties(device)
-    return int(properties.shared_memory_per_block_optin) if properties.major >= 8 else 0
+    if torch.cuda.get_device_capability(device)[0] < 8:
+        return 0
+    driver = module("cuda.bindings.driver")
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+    return int(checked(driver.cuDeviceGetAttribute(attribute, checked(driver.cuDeviceGet(device)))))
 
 
 class Launcher:
-    """What the native module calls to start a kernel. `rules` are their names and definitions."""
+    """What the native module calls to start a kernel."""
 
-    def __init__(self, device: int, rules: list[tuple[str, str]]) -> None:
+    def __init__(self, device: int, rules: list[Source]) -> None:
+        if torch.version.hip is not None:
+            raise RuleError('the kernel needs an NVIDIA GPU, but this PyTorch is for ROCm; use backend="dense"')
         self.device = device
-        self.bounds = "".join(f", {name}<float>" for name, _ in rules)
+        self.bounds = "".join(f", {rule.name}<float>" for rule in rules)
         self.definitions = "".join(dict(rules).values())
         self.stream = 0
 

@@ -1,15 +1,19 @@
-"""`attention`: its checks, and the way to a backend."""
+"""`attention`, and the problem that it makes of its arguments."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from attnpos import dense, operators
-from attnpos.inputs import KINDS, Input, checked, per_head
-from attnpos.kernel import NUMBER, TYPES
+from attnpos import dense, dispatch
+from attnpos.checks import check
+from attnpos.inputs import Input, per_head, scaled
 from attnpos.options import Options
+from attnpos.problem import Problem
 from attnpos.rules import Term
+from attnpos.tracer import trace
+
+TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 def attention(
@@ -19,9 +23,11 @@ def attention(
     *terms: Term,
     causal: bool,
     window: int | None = None,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     dropout_p: float = 0.0,
     key_mask: Tensor | None = None,
+    masks_queries: bool | None = None,
+    key_lengths: Tensor | None = None,
     cu_seqlens: Tensor | None = None,
     backend: str | None = None,
 ) -> Tensor:
@@ -29,96 +35,90 @@ def attention(
 
     Keys may have fewer heads, and fewer queries than keys are the last tokens.
     A query sees the keys with `abs(offset) < window`.
-    `key_mask`, `[batch, keys]`, is false for padding. `cu_seqlens` has the offsets of sequences in a batch of one.
+    `key_mask`, `[batch, keys]`, is false for padding. With `masks_queries`, which is `causal` by default, the queries
+    that are padding give zero. `key_lengths`, `[batch]`, says how much of a cache each sequence uses.
+    `cu_seqlens` has the offsets of sequences in a batch of one.
     `backend="dense"` calls the rules on dense tensors.
     """
-    return attend(q, k, v, terms, Options(causal, window, scale, dropout_p, key_mask, cu_seqlens), backend)
-
-
-def check(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options) -> None:
-    """What only Python can see. The kernel checks the shapes."""
-    for name, x in (("q", q), ("k", k), ("v", v)):
-        checked(name, x, "batch", "heads", "tokens", "size")
-    for term in terms:
-        if not isinstance(term, Term):
-            raise TypeError(f"a term is a rule called with its arguments, as in cope(z); got {type(term).__name__}")
-    if not isinstance(o.causal, bool):
-        raise TypeError(f"causal must be True or False, got {o.causal!r}")
-    if o.window is not None and not (isinstance(o.window, int) and 0 < o.window < 2**62):
-        raise ValueError(f"window must be None or a positive whole number, got {o.window!r}")
-    if not 0 <= o.dropout_p < 1:
-        raise ValueError(f"dropout_p must be at least 0 and below 1, got {o.dropout_p}")
-    mask, offsets = o.key_mask, o.cu_seqlens
-    if mask is not None and not (
-        isinstance(mask, Tensor) and mask.dtype == torch.bool and mask.shape == (q.shape[0], k.shape[2])
-    ):
-        got = f"{list(mask.shape)} of {mask.dtype}" if isinstance(mask, Tensor) else type(mask).__name__
-        raise ValueError(f"key_mask must be [{q.shape[0]}, {k.shape[2]}] of torch.bool, got {got}")
-    if offsets is None:
-        return
-    if not (
-        isinstance(offsets, Tensor)
-        and offsets.dtype in (torch.int32, torch.int64)
-        and offsets.dim() == 1
-        and offsets.numel() > 0
-    ):
-        raise ValueError(f"cu_seqlens must be a tensor of int32 or int64 offsets from 0 on, got {offsets!r}")
-    if q.shape[0] != 1 or q.shape[2] != k.shape[2]:
-        raise ValueError(
-            f"cu_seqlens needs a batch of one, with as many queries as keys; got {list(q.shape)} and {list(k.shape)}"
-        )
+    masks_queries = causal if masks_queries is None else masks_queries
+    options = Options(causal, masks_queries, window, scale, dropout_p, key_mask, key_lengths, cu_seqlens)
+    return attend(q, k, v, terms, options, backend)
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, backend: str | None = None) -> Tensor:
     check(q, k, v, terms, o)
     if backend not in (None, "dense"):
         raise ValueError(f'backend must be None or "dense", got {backend!r}')
-    device = q.device
-    autocast = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type) and q.dtype != torch.float64
-    dtype = torch.get_autocast_dtype(device.type) if autocast else q.dtype
+    device = q.device.type
+    autocast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device) and q.dtype != torch.float64
+    dtype = torch.get_autocast_dtype(device) if autocast else q.dtype
     if dtype not in TYPES or not (autocast or q.dtype == k.dtype == v.dtype):
         raise TypeError(
             f"q, k and v must all be float32, float64, bfloat16 or float16; got {q.dtype}, {k.dtype} and {v.dtype}"
         )
-    scale = float(o.scale) if o.scale is not None else max(q.shape[3], 1) ** -0.5
+    q, scale = scaled(q, max(q.shape[3], 1) ** -0.5 if o.scale is None else o.scale)
     if backend == "dense":
         return dense.attend(q, k, v, terms, o, scale).to(dtype)
-    if device.type not in ("cpu", "cuda", "meta"):
+    if device not in ("cpu", "cuda", "meta"):
         raise ValueError(f'the kernel runs on the CPU and on CUDA, but q is on {device}; backend="dense" runs anywhere')
+    return on_kernel(q, k, v, terms, o, scale, dtype)
 
-    given: list[Tensor] = []
-    tensors: list[Tensor] = []
 
-    def place(x: Tensor, of_type: bool = False) -> int:
-        """A tensor that serves twice is passed once, and gets one gradient."""
-        for n, known in enumerate(given):
+class Tensors:
+    """Those of one call. Each method gives a tensor's place among them."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.given: list[Tensor] = []
+        self.passed: list[Tensor] = []
+
+    def numbers(self, x: Tensor, dtype: torch.dtype | None = None) -> int:
+        for n, known in enumerate(self.given):
             if known is x:
                 return n
-        if x.device != device or x.dtype not in TYPES or x.layout != torch.strided:
+        if x.device != self.device or x.dtype not in TYPES or x.layout != torch.strided:
             raise ValueError(
-                f"q is on {device}, but a {x.layout} tensor of {list(x.shape)} and {x.dtype} is on {x.device}"
+                f"q is on {self.device}, but a {x.layout} tensor of {list(x.shape)} and {x.dtype} is on {x.device}"
             )
-        given.append(x)
-        x = x.to(dtype) if of_type and autocast else x
-        # The kernel would sum the gradient along an axis that repeats.
-        tensors.append(
-            x.clone(memory_format=torch.contiguous_format) if x.requires_grad and 0 in x.stride() else x.resolve_neg()
-        )
-        return len(tensors) - 1
+        self.given.append(x)
+        self.passed.append(x if dtype is None or dtype == x.dtype else x.to(dtype))
+        return len(self.passed) - 1
 
-    form = [int(o.causal), o.window or 0, int(o.masks_queries), place(q, True), place(k, True), place(v, True)]
-    form.append(-1 if o.sink is None else place(per_head(o.sink).tensors[0]))
-    numbers = [scale, float(o.dropout_p)]
+    def wholes(self, x: Tensor | None) -> int | None:
+        if x is None:
+            return None
+        self.given.append(x)
+        self.passed.append(x.to(self.device))
+        return len(self.passed) - 1
+
+
+def on_kernel(
+    q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float, dtype: torch.dtype
+) -> Tensor:
+    tensors, expressions, numbers = Tensors(q.device), [], [scale]
     for term in terms:
-        form += [term.rule.number, len(term.arguments)]
-        for x in term.arguments:
-            if isinstance(x, Input):
-                form += [KINDS.index(x.kind), place(x.tensors[0]), place(x.tensors[1]) if len(x.tensors) > 1 else -1]
-            else:
-                form += [NUMBER, -1, -1]
-            numbers.append(x.scale if isinstance(x, Input) else float(x))
-
-    shape = (q.shape[0], q.shape[2])
-    dropout_keys = torch.randint(-(2**31), 2**31, shape, dtype=torch.int32, device=device) if o.dropout_p > 0 else None
-    lists = tuple(None if x is None else x.to(device).contiguous() for x in (o.key_mask, o.cu_seqlens, dropout_keys))
-    return operators.attend(tensors, form, numbers, lists)
+        expression, own = trace(term)
+        expressions.append(expression)
+        numbers += own
+    dropout_keys = None
+    if o.dropout_p > 0:
+        dropout_keys = torch.randint(-(2**31), 2**31, (q.shape[0], q.shape[2]), dtype=torch.int32, device=q.device)
+    problem = Problem(
+        queries=tensors.numbers(q, dtype),
+        keys=tensors.numbers(k, dtype),
+        values=tensors.numbers(v, dtype),
+        rules="\n".join(expressions),
+        inputs=[
+            tensors.numbers(t) for term in terms for x in term.arguments if isinstance(x, Input) for t in x.tensors
+        ],
+        causal=o.causal,
+        masks_queries=o.masks_queries,
+        window=o.window,
+        dropout_p=float(o.dropout_p),
+        sink=None if o.sink is None else tensors.numbers(per_head(o.sink).tensors[0]),
+        key_mask=tensors.wholes(o.key_mask),
+        key_lengths=tensors.wholes(o.key_lengths),
+        cu_seqlens=tensors.wholes(o.cu_seqlens),
+        dropout_keys=tensors.wholes(dropout_keys),
+    )
+    return dispatch.attend(problem, tensors.passed, numbers)

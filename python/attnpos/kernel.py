@@ -1,25 +1,39 @@
 """One forward or backward call of kernel.hpp, on PyTorch's memory and threads."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from attnpos import compiler, cuda, rules
-from attnpos.inputs import KINDS
-from attnpos.tracer import Argument, trace
+from attnpos import compiler, cuda
+from attnpos.errors import RuleError
+from attnpos.expression import Expression, parse
+from attnpos.inputs import CURVES, PRODUCTS
+from attnpos.problem import Problem
+from attnpos.saturation import saturation
+from attnpos.source import Source, source_of
 
-# In the order of kernel::Type.
-TYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3}
-NUMBER = -1  # in place of an input's kind
 NOTHING = contextlib.nullcontext()
-Lists = Sequence[Tensor | None]  # key_mask, cu_seqlens and dropout's keys
 
 
-def view(x: Tensor | None) -> Any:
-    return None if x is None else (x.data_ptr(), TYPES[x.dtype], x.shape, x.stride())
+class RuleInput(NamedTuple):
+    """kernel::Input, with places for its tensors."""
+
+    kind: str
+    first: int
+    second: int | None = None
+    scale: float = 1.0
+
+
+class CompiledRule(NamedTuple):
+    source: Source
+    sweep: int  # the address of its code for the CPU
+    members: list[float]
+    sums: bool
+    softmax: bool
+    inputs: list[RuleInput]
 
 
 def new_output(q: Tensor, v: Tensor) -> Tensor:
@@ -35,89 +49,108 @@ def new_output(q: Tensor, v: Tensor) -> Tensor:
 
 
 def new_gradient(x: Tensor) -> Tensor:
-    return torch.zeros_like(x, memory_format=torch.preserve_format if x.stride(3) == 1 else torch.contiguous_format)
+    """Laid out like `x` where that leaves its channels contiguous."""
+    gradient = torch.empty_like(x)
+    return gradient.zero_() if gradient.stride(3) == 1 else x.new_zeros(x.shape)
+
+
+def compiled_rule(
+    expression: Expression,
+    numbers: Sequence[float],
+    places: Iterator[int],
+    tensors: Sequence[Tensor],
+    scalar: str | None,
+) -> CompiledRule:
+    """With no `scalar`, it is not compiled for the CPU."""
+    inputs, rows = [], {}
+    for n in expression.inputs:
+        kind = expression.lines[n].name
+        if kind in PRODUCTS:
+            inputs.append(RuleInput(kind, next(places), last := next(places), numbers[expression.numbers[n]]))
+        else:
+            inputs.append(RuleInput(kind, last := next(places)))
+        if kind in CURVES:
+            rows[n] = tensors[last].shape[2 if kind in PRODUCTS else 3]
+    constants = {n: numbers[expression.numbers[n]] for n in expression.constants}
+    bound = saturation(expression, constants, rows)
+    source = source_of(expression, bound is not None)
+    members = [*(constants.values() or [0.0]), *([] if bound is None else [bound])]
+    sweep = 0 if scalar is None else compiler.sweep_address(source, scalar)
+    return CompiledRule(source, sweep, members, expression.sum is not None, expression.softmax, inputs)
 
 
 class Call:
-    """A problem, from the plain values that an operator takes.
+    """A problem with its rules compiled. It holds no tensor, so autograd alone decides what stays in memory."""
 
-    `form` has causal, the window, masks_queries, and the places of q, k, v and the sink among the tensors.
-    Each term adds its rule's number, the count of its arguments, and each one's kind and the places of its two
-    tensors. `numbers` has the scale, the dropout rate, and each argument's value or scale.
-    """
+    def __init__(self, problem: Problem, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
+        expressions = [parse(text) for text in problem.rules.splitlines()]
+        self.check(problem, expressions, numbers)
+        q = tensors[problem.queries]
+        self.problem, self.scale, self.threads = problem, numbers[0], torch.get_num_threads()
+        self.in_double = any(x.dtype == torch.float64 for x in tensors) or any(x.asks_for_double for x in expressions)
+        scalar = None if q.is_cuda else "double" if self.in_double else "float"
+        self.rules: list[CompiledRule] = []
+        places, first = iter(problem.inputs), 1
+        for expression in expressions:
+            self.rules.append(compiled_rule(expression, numbers[first:], places, tensors, scalar))
+            first += len(expression.numbers)
+        self.launcher = cuda.Launcher(q.device.index, [rule.source for rule in self.rules]) if q.is_cuda else None
 
-    def __init__(self, tensors: Sequence[Tensor], form: Sequence[int], numbers: Sequence[float]) -> None:
-        self.form, self.options = form[:7], numbers[:2]
-        q = tensors[form[3]]
-        self.terms, self.rules = [], []
-        rest, values = iter(form[7:]), iter(numbers[2:])
-        for rule_number in rest:
-            arguments: list[Argument | float] = []
-            inputs = []
-            for _ in range(next(rest)):
-                kind, first, second, value = next(rest), next(rest), next(rest), next(values)
-                if kind == NUMBER:
-                    arguments.append(value)
-                    continue
-                rows = tensors[second].shape[2] if second >= 0 else tensors[first].shape[3]
-                arguments.append(Argument(KINDS[kind], rows))
-                inputs.append((kind, first, second, value))
-            traced = trace(rules.by_number[rule_number], arguments)
-            self.rules.append(compiler.definition(traced.source, traced.kinds, traced.sums))
-            sweep = (
-                0
-                if q.is_cuda
-                else compiler.sweep_address(*self.rules[-1], "double" if q.dtype == torch.float64 else "float")
+    @staticmethod
+    def check(problem: Problem, expressions: Sequence[Expression], numbers: Sequence[float]) -> None:
+        wanted = (1 + sum(len(x.numbers) for x in expressions), sum(x.tensors for x in expressions))
+        if wanted != (len(numbers), len(problem.inputs)):
+            raise RuleError(
+                f"stored rules need {wanted[0]} numbers and {wanted[1]} tensors, but have {len(numbers)} and "
+                f"{len(problem.inputs)}"
             )
-            self.terms.append((sweep, traced.numbers, traced.sums, traced.softmax, inputs))
-        self.launcher = cuda.Launcher(q.device.index, self.rules) if q.is_cuda else None
-        self.threads = torch.get_num_threads()
 
-    def run(
-        self,
-        tensors: Sequence[Tensor],
-        lists: Lists,
-        output: Tensor,
-        saved: Tensor | bool,
-        output_gradient: Tensor | None = None,
-        gradients: Sequence[Tensor | None] = (),
-    ) -> Tensor | None:
-        """`saved` may be whether to save anything. Gives what is saved."""
-        taken: list[Tensor] = []
-
-        def allocate(count: int) -> int:
-            taken.append(output.new_empty(count, dtype=torch.uint8))
-            return int(taken[-1].data_ptr())
-
-        native = compiler.native if self.launcher is None else cuda.module("attnpos._cuda")
-        with self.launcher or NOTHING:
-            native.run(
-                [*map(view, tensors)],
-                self.form,
-                self.options,
-                self.terms,
-                [(0, 0, 0) if x is None else (x.data_ptr(), x.numel(), x.element_size()) for x in lists],
-                view(output),
-                view(output_gradient),
-                [*map(view, gradients)],
-                (saved.data_ptr(), saved.numel()) if isinstance(saved, Tensor) else (0, -saved),
-                self.threads,
-                allocate,
-                self.launcher,
-            )
-        return taken[1] if len(taken) > 1 else None
+    def forward(self, tensors: Sequence[Tensor], saves: bool) -> tuple[Tensor, Tensor | None]:
+        """The output, and what is saved for the backward pass."""
+        output = new_output(tensors[self.problem.queries], tensors[self.problem.values])
+        return output, self.run(tensors, output, saves=saves)
 
     def backward(
         self,
         tensors: Sequence[Tensor],
-        lists: Lists,
         output: Tensor,
         saved: Tensor | None,
         output_gradient: Tensor,
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
         gradients = [new_gradient(x) if want else None for x, want in zip(tensors, wanted, strict=True)]
+        # The kernel would sum a gradient along an axis that repeats.
+        tensors = [
+            x.clone(memory_format=torch.contiguous_format) if want and 0 in x.stride() else x
+            for x, want in zip(tensors, wanted, strict=True)
+        ]
         if output_gradient.stride(3) != 1:
             output_gradient = output_gradient.contiguous()
-        self.run(tensors, lists, output, False if saved is None else saved, output_gradient, gradients)
+        if output.stride(3) != 1:
+            output = output.contiguous()
+        self.run(tensors, output, saved, output_gradient=output_gradient.resolve_neg(), gradients=gradients)
         return gradients
+
+    def run(
+        self,
+        tensors: Sequence[Tensor],
+        output: Tensor,
+        saved: Tensor | None = None,
+        saves: bool = False,
+        output_gradient: Tensor | None = None,
+        gradients: Sequence[Tensor | None] = (),
+    ) -> Tensor | None:
+        """With `saves`, it gives new room for what the forward pass saves, if it saves anything."""
+        native = compiler.native if self.launcher is None else cuda.module("attnpos._cuda")
+        with self.launcher or NOTHING:
+            room: Tensor | None = native.run(
+                call=self,
+                tensors=tensors,
+                output=output,
+                saved=saved,
+                saves=saves,
+                output_gradient=output_gradient,
+                gradients=gradients,
+                allocate=lambda count: output.new_empty(count, dtype=torch.uint8),
+            )
+        return room

@@ -1,6 +1,7 @@
 """Encodings that need the kernel. Each module gives a term for `attention`, and its rule needs no compiler on a CPU."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ def forgetting(pair: Any, log_gate: Any) -> Any:
 @rule(softmax=False)
 def stick_breaking(pair: Any) -> Any:
     score = pair.score.clamp(max=40)  # from there on a key takes all that is left
-    return hide(pair.offset <= 0, score - pair.running_sum(torch.where(pair.offset > 0, F.softplus(score), 0)))
+    return hide(pair.offset <= 0, score - pair.running_sum(torch.where(pair.offset > 0, -F.logsigmoid(-score), 0)))
 
 
 @rule
@@ -35,12 +36,12 @@ def alibi(pair: Any, slope: Any) -> Any:
 
 @rule
 def by_offset(pair: Any, curve: Any, middle: float) -> Any:
-    return pair.score + curve(pair.offset + middle)
+    return pair.score + curve(pair.offset + float(middle))
 
 
 @rule
 def soft_cap(pair: Any, cap: float) -> Any:
-    return cap * torch.tanh(pair.score / cap)
+    return float(cap) * torch.tanh(pair.score * (1 / cap))
 
 
 class Encoding(torch.nn.Module):
@@ -54,6 +55,12 @@ class Encoding(torch.nn.Module):
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.settings.items())
 
+    def for_causal(self, term: Term) -> Term:
+        """Full attention refuses the term, unless the module was made with causal=False."""
+        if self.settings.get("causal", True):
+            term.causal_only = type(self).__name__ + ("(causal=True)" if "causal" in self.settings else "")
+        return term
+
 
 class CoPE(Encoding):
     """Contextual Position Encoding (Golovneva et al. 2024), for causal attention. It starts at zero."""
@@ -63,7 +70,7 @@ class CoPE(Encoding):
         self.table = torch.nn.Parameter(torch.zeros(positions, head_size))
 
     def forward(self, q: Tensor) -> Term:
-        return cope(query_curve(q, self.table, scale=self.table.shape[1] ** -0.5))
+        return self.for_causal(cope(query_curve(q, self.table, scale=self.table.shape[1] ** -0.5)))
 
 
 class Forgetting(Encoding):
@@ -75,14 +82,14 @@ class Forgetting(Encoding):
         self.bias = torch.nn.Parameter(torch.linspace(1, 5, heads))  # memories of 3 to 150 tokens
 
     def forward(self, x: Tensor) -> Term:
-        return forgetting(per_key(F.logsigmoid(F.linear(x, self.weight, self.bias)).mT))
+        return self.for_causal(forgetting(per_key(F.logsigmoid(F.linear(x, self.weight, self.bias)).mT)))
 
 
 class StickBreaking(Encoding):
     """Stick-breaking attention (Tan et al. 2024), for causal attention."""
 
     def forward(self, q: Tensor | None = None) -> Term:
-        return stick_breaking()
+        return self.for_causal(stick_breaking())
 
 
 class ALiBi(Encoding):
@@ -114,16 +121,18 @@ class T5Bias(Encoding):
             return distance if distance < exact else min(count - 1, exact + int(steps + 1e-9))
 
         self.middle = 0 if causal else max_distance
-        self.rows: Tensor
-        self.register_buffer(
-            "rows",
-            torch.tensor([bucket(abs(n)) + count * (n < 0) for n in range(-self.middle, max_distance + 1)]),
-            persistent=False,
-        )
+        # Not a buffer, which `to_empty` would wipe and no checkpoint would fill again.
+        rows = [bucket(abs(n)) + count * (n < 0) for n in range(-self.middle, max_distance + 1)]
+        self.rows = torch.tensor(rows, device="cpu")
         self.table = torch.nn.Parameter(torch.zeros(buckets, heads))
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)
+        self.rows = self.rows.to("cpu" if self.table.is_meta else self.table.device)
+        return self
+
     def forward(self, q: Tensor | None = None) -> Term:
-        return by_offset(head_curve(self.table.T[:, self.rows]), self.middle)
+        return self.for_causal(by_offset(head_curve(self.table.T[:, self.rows]), self.middle))
 
 
 class Relative(Encoding):
@@ -135,4 +144,4 @@ class Relative(Encoding):
         self.table = torch.nn.Parameter(torch.zeros(self.middle + max_distance + 1, head_size))
 
     def forward(self, q: Tensor) -> Term:
-        return by_offset(query_curve(q, self.table, scale=self.table.shape[1] ** -0.5), self.middle)
+        return self.for_causal(by_offset(query_curve(q, self.table, scale=self.table.shape[1] ** -0.5), self.middle))

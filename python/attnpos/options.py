@@ -5,13 +5,14 @@ from torch import Tensor
 
 @dataclass
 class Options:
-    """Those of `attention`, and two more that transformers' models need."""
+    """Those of `attention`, and the sink that transformers' models need."""
 
     causal: bool
-    window: int | None
-    scale: float | None
-    dropout_p: float
-    key_mask: Tensor | None
-    cu_seqlens: Tensor | None
+    masks_queries: bool
+    window: int | None = None
+    scale: float | Tensor | None = None
+    dropout_p: float = 0.0
+    key_mask: Tensor | None = None
+    key_lengths: Tensor | None = None
+    cu_seqlens: Tensor | None = None
     sink: Tensor | None = None  # [heads]
-    masks_queries: bool = True

@@ -1,29 +1,26 @@
 """Prints python/src/shipped_rules.hpp: the rules of attnpos.nn as traced, so that they need no compiler."""
 
-from attnpos import compiler, nn
-from attnpos.rules import Rule
-from attnpos.tracer import Argument, trace
+import torch
 
-SHIPPED: list[tuple[Rule, list[Argument | float]]] = [
-    (nn.cope, [Argument("query_curve", 2)]),
-    (nn.forgetting, [Argument("per_key")]),
-    (nn.stick_breaking, []),
-    (nn.alibi, [Argument("per_head")]),
-    (nn.by_offset, [Argument("head_curve", 2), 0.0]),
-    (nn.by_offset, [Argument("query_curve", 2), 0.0]),
-    (nn.soft_cap, [1.0]),
-]
+from attnpos import nn
+from attnpos.expression import parse
+from attnpos.inputs import per_key
+from attnpos.source import source_of
+from attnpos.tracer import trace
 
 
 def header() -> str:
-    traces = [trace(rule, arguments) for rule, arguments in SHIPPED]
-    rules = dict(compiler.definition(traced.source, traced.kinds, traced.sums) for traced in traces)
+    q = torch.zeros(1, 1, 1, 1)
+    others = [nn.forgetting(per_key(q[0])), nn.soft_cap(1.0)]
+    others += [module(q) for module in (nn.StickBreaking(), nn.ALiBi(1), nn.T5Bias(1), nn.Relative(1))]
+    sources = [source_of(parse(trace(nn.CoPE(1, 2)(q))[0]), saturates=True)]
+    sources += [source_of(parse(trace(term)[0]), saturates=False) for term in others]
     return (
         '#pragma once\n\n#include "attnpos/kernel/rules/bound_rule.hpp"\n\n'
         "// Written by `python -m attnpos.shipped`.\n// clang-format off\n"
-        + "\n".join(rules.values())
+        + "\n".join(source.code for source in sources)
         + "\n#define ATTNPOS_SHIPPED_RULES(X)"
-        + "".join(f" \\\n  X({name})" for name in rules)
+        + "".join(f" \\\n  X({source.name})" for source in sources)
         + "\n// clang-format on\n"
     )
 

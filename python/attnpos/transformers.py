@@ -133,9 +133,7 @@ def attention_forward(
     layer_causal = given["is_causal"] if given.get("is_causal") is not None else getattr(module, "is_causal", True)
     causal = bool(layer_causal if mask.causal is None else mask.causal)
     key, value = key[:, :, : mask.keys], value[:, :, : mask.keys]
-    options = Options(
-        causal, mask.window, scaling, dropout, mask.key_mask, None, given.get("s_aux"), masks_queries=causal
-    )
+    options = Options(causal, causal, mask.window, scaling, dropout, mask.key_mask, sink=given.get("s_aux"))
 
     batch, tokens = query.shape[0], query.shape[2]
     if (starts := packed_starts(mask, query, key, given)) is not None:

@@ -1,142 +1,154 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "attnpos/kernel.hpp"
+#include "tensors.hpp"
 
-// kernel.hpp for attnpos/kernel.py, which gives addresses, shapes and strides as plain numbers.
+// kernel.hpp for attnpos/kernel.py. The names are those of its Call, CompiledRule and RuleInput, of the
+// arguments that Call.run passes, and of attnpos/problem.py.
 namespace attnpos::python {
 
-namespace nb = nanobind;
-
-using Address = std::uintptr_t;
-using Tensor = std::optional<std::tuple<Address, int, std::array<Index, 4>, std::array<Index, 4>>>;
-using Input = std::tuple<int, int, int, double>;  // the kind, the places of its tensors, and the scale
-using Rule =
-    std::tuple<Address, std::vector<double>, bool, bool, std::vector<Input>>;  // sweep, data, sums, softmax
-using List = std::tuple<Address, Index, int>;                                  // with the bytes of an entry
-
-template <class T = void>
-T* at(Address address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
-inline kernel::MutableView view_of(const Tensor& tensor) {
-  if (!tensor) return {};
-  const auto& [address, type, n, step] = *tensor;
-  return {at(address),
-          static_cast<kernel::Type>(type),
-          {n[0], n[1], n[2], n[3]},
-          {step[0], step[1], step[2], step[3]}};
-}
-
-struct Arguments {
-  std::vector<Tensor> tensors;
-  std::array<Index, 7> form;
-  std::array<double, 2> options;
-  std::vector<Rule> rules;
-  std::array<List, 3> lists;
-  Tensor output, output_gradient;
-  std::vector<Tensor> gradients;
-  std::pair<Address, Index> saved;  // a size of -1 asks for room
-  int threads;
-  nb::callable allocate;
-  nb::object launcher;
-
-  kernel::View tensor(Index n) const { return n < 0 ? kernel::MutableView{} : view_of(tensors.at(n)); }
-  kernel::MutableView gradient(Index n) const {
-    return n < 0 || gradients.empty() ? kernel::MutableView{} : view_of(gradients.at(n));
+/// The tensors of a call, and their gradients, by their places.
+class Tensors {
+ public:
+  explicit Tensors(const nb::kwargs& given) : tensors_(given["tensors"]) {
+    for (const nb::handle tensor : tensors_) views_.push_back(view_of(tensor));
+    for (const nb::handle gradient : given["gradients"]) gradients_.push_back(view_of(gradient));
+    gradients_.resize(views_.size());
   }
-  kernel::Bytes room(std::size_t bytes) const {
-    return {at<std::byte>(nb::cast<Address>(allocate(bytes))), bytes};
+
+  kernel::View value(nb::handle place) const { return at_place(views_, place); }
+  kernel::MutableView gradient(nb::handle place) const { return at_place(gradients_, place); }
+
+  template <class T>
+  kernel::List<T> list(nb::handle place, const char* name) {
+    if (place.is_none()) return {};
+    const Entries entries = keep(place);
+    require(entries.bytes == sizeof(T), name, " needs entries of ", sizeof(T), " bytes, got ", entries.bytes);
+    return {static_cast<const T*>(entries.data), entries.count};
   }
+  kernel::Wholes wholes(nb::handle place, const char* name) {
+    if (place.is_none()) return {};
+    const Entries entries = keep(place);
+    if (entries.bytes == 8) return {static_cast<const std::int64_t*>(entries.data), entries.count};
+    require(entries.bytes == 4, name, " needs entries of 4 or 8 bytes, got ", entries.bytes);
+    return {static_cast<const std::int32_t*>(entries.data), entries.count};
+  }
+
+ private:
+  static kernel::MutableView at_place(const std::vector<kernel::MutableView>& all, nb::handle place) {
+    return place.is_none() ? kernel::MutableView{} : all.at(nb::cast<std::size_t>(place));
+  }
+  Entries keep(nb::handle place) {
+    return entries_of(contiguous_.emplace_back(tensors_[place].attr("contiguous")()));
+  }
+
+  nb::object tensors_;
+  std::vector<kernel::MutableView> views_, gradients_;
+  std::vector<nb::object> contiguous_;
 };
 
-template <class Backend>
-kernel::ProblemOn<Backend> problem_of(const Arguments& given, kernel::Gradients& gradients) {
-  using S = detail::ScalarOf<Backend>;
-  const auto [causal, window, masks_queries, q, k, v, sink] = given.form;
-  const auto& [mask, offsets, dropout] = given.lists;
-  kernel::ProblemOn<Backend> problem{
-      .queries = given.tensor(q),
-      .keys = given.tensor(k),
-      .values = given.tensor(v),
-      .causal = causal != 0,
-      .window = window,
-      .scale = given.options[0],
-      .key_mask = {at<bool>(get<0>(mask)), get<1>(mask)},
-      .masks_queries = masks_queries != 0,
-      .dropout = {given.options[1], {at<std::uint32_t>(get<0>(dropout)), get<1>(dropout)}},
-      .sink = given.tensor(sink)};
-  problem.query_offsets = problem.key_offsets =
-      get<2>(offsets) == 8 ? kernel::Wholes(at<std::int64_t>(get<0>(offsets)), get<1>(offsets))
-                           : kernel::Wholes(at<std::int32_t>(get<0>(offsets)), get<1>(offsets));
-  gradients = {.queries = given.gradient(q),
-               .keys = given.gradient(k),
-               .values = given.gradient(v),
-               .sink = given.gradient(sink)};
-  for (const auto& [sweep, numbers, sums, softmax, inputs] : given.rules) {
-    const auto data = std::make_shared<std::vector<S>>(numbers.begin(), numbers.end());
-    kernel::Term<Backend>& term = problem.terms.emplace_back();
-    term.kind = detail::TermKind::rule;
-    term.code = detail::Engine<Backend>::template code<detail::TermKind::rule>();
-    term.rule = {{data, data->data()},
-                 data->size() * sizeof(S),
-                 sums,
-                 false,
-                 softmax ? Weights::softmax : Weights::exp,
-                 at<void(const void*, const detail::RuleCalls<S>&)>(sweep)};
-    std::vector<kernel::MutableView>& own = gradients.terms.emplace_back();
-    for (const auto& [kind, first, second, scale] : inputs) {
-      term.inputs.push_back(
-          {static_cast<kernel::InputKind>(kind), given.tensor(first), given.tensor(second), scale});
-      own.push_back(given.gradient(first));
-      if (second >= 0) own.push_back(given.gradient(second));
-    }
+inline kernel::InputKind kind_named(std::string_view name) {
+  for (int n = 0; n <= static_cast<int>(kernel::InputKind::head_curve); ++n) {
+    if (const auto kind = static_cast<kernel::InputKind>(n); name == detail::name_of(kind)) return kind;
   }
+  throw_error("a rule has no input of the kind ", name);
+}
+
+template <class Backend>
+void add_rule(nb::handle rule, const Tensors& tensors, kernel::ProblemOn<Backend>& problem,
+              kernel::Gradients& gradients) {
+  using S = detail::ScalarOf<Backend>;
+  const auto numbers = field<std::vector<double>>(rule, "members");
+  const auto members = std::make_shared<std::vector<S>>(numbers.begin(), numbers.end());
+  kernel::Term<Backend>& term = problem.terms.emplace_back();
+  term.kind = detail::TermKind::rule;
+  term.code = detail::Engine<Backend>::template code<detail::TermKind::rule>();
+  term.rule = {.rule = {members, members->data()},
+               .bytes = members->size() * sizeof(S),
+               .sums = field<bool>(rule, "sums"),
+               .weights = field<bool>(rule, "softmax") ? Weights::softmax : Weights::exp,
+               .sweep = at<void(const void*, const detail::RuleCalls<S>&)>(field<Address>(rule, "sweep"))};
+  std::vector<kernel::MutableView>& own = gradients.terms.emplace_back();
+  for (const nb::handle input : rule.attr("inputs")) {
+    const nb::object first = input.attr("first"), second = input.attr("second");
+    term.inputs.push_back({.kind = kind_named(field<std::string_view>(input, "kind")),
+                           .first = tensors.value(first),
+                           .second = tensors.value(second),
+                           .scale = field<double>(input, "scale")});
+    own.push_back(tensors.gradient(first));
+    if (!second.is_none()) own.push_back(tensors.gradient(second));
+  }
+}
+
+template <class Backend>
+kernel::ProblemOn<Backend> problem_of(nb::handle call, Tensors& tensors, kernel::Gradients& gradients) {
+  const nb::object given = call.attr("problem");
+  const nb::object queries = given.attr("queries"), keys = given.attr("keys"), values = given.attr("values"),
+                   sink = given.attr("sink");
+  const kernel::Wholes offsets = tensors.wholes(given.attr("cu_seqlens"), "cu_seqlens");
+  kernel::ProblemOn<Backend> problem{
+      .queries = tensors.value(queries),
+      .keys = tensors.value(keys),
+      .values = tensors.value(values),
+      .causal = field<bool>(given, "causal"),
+      .window = field<std::optional<Index>>(given, "window").value_or(0),
+      .scale = field<double>(call, "scale"),
+      .key_lengths = tensors.wholes(given.attr("key_lengths"), "key_lengths"),
+      .query_offsets = offsets,
+      .key_offsets = offsets,
+      .key_mask = tensors.list<bool>(given.attr("key_mask"), "key_mask"),
+      .masks_queries = field<bool>(given, "masks_queries"),
+      .dropout = {.rate = field<double>(given, "dropout_p"),
+                  .keys = tensors.list<std::uint32_t>(given.attr("dropout_keys"), "dropout_keys")},
+      .sink = tensors.value(sink)};
+  gradients = {.queries = tensors.gradient(queries),
+               .keys = tensors.gradient(keys),
+               .values = tensors.gradient(values),
+               .sink = tensors.gradient(sink)};
+  for (const nb::handle rule : call.attr("rules")) add_rule(rule, tensors, problem, gradients);
   return problem;
 }
 
-/// `prepare(problem)` may finish the problem, and `approve(sizes)` refuse it.
+/// `prepare(problem)` may finish the problem, and `approve(sizes)` refuse it. Gives the saved tensor, or
+/// None.
 template <class Backend>
-void run(const Arguments& given, const auto& prepare, const auto& approve) {
+nb::object run(const nb::kwargs& given, const auto& prepare, const auto& approve) {
+  const nb::object call = given["call"], allocate = given["allocate"];
+  Tensors tensors(given);
   kernel::Gradients gradients;
-  kernel::ProblemOn<Backend> problem = problem_of<Backend>(given, gradients);
+  kernel::ProblemOn<Backend> problem = problem_of<Backend>(call, tensors, gradients);
   prepare(problem);
-  kernel::Context context{.threads = given.threads};
-  const kernel::Sizes sizes =
-      kernel::plan(problem, context, given.output_gradient ? kernel::Pass::backward : kernel::Pass::forward);
+  const kernel::MutableView output = view_of(given["output"]),
+                            output_gradient = view_of(given["output_gradient"]);
+  const kernel::Pass pass = output_gradient ? kernel::Pass::backward : kernel::Pass::forward;
+  kernel::Context context{.threads = field<int>(call, "threads")};
+  const kernel::Sizes sizes = kernel::plan(problem, context, pass);
   approve(sizes);
-  context.scratch = given.room(sizes.scratch);
-  const std::size_t wanted = sizes.usual_saved();
-  const auto [address, bytes] = given.saved;
-  const kernel::Bytes saved =
-      bytes < 0 && wanted > 0
-          ? given.room(wanted)
-          : kernel::Bytes(at<std::byte>(address), static_cast<std::size_t>(std::max<Index>(bytes, 0)));
 
-  std::optional<nb::gil_scoped_release> others_go_on;
-  if (given.launcher.is_none()) others_go_on.emplace();
-  if (!given.output_gradient) return kernel::forward(problem, view_of(given.output), saved, context);
-  kernel::backward(problem, view_of(given.output), view_of(given.output_gradient), saved, gradients, context);
+  const nb::object scratch = allocate(sizes.scratch);
+  context.scratch = bytes_in(scratch);
+  nb::object saved = given["saved"];
+  if (nb::cast<bool>(given["saves"]) && sizes.usual_saved() > 0) saved = allocate(sizes.usual_saved());
+  const kernel::Bytes saved_bytes = bytes_in(saved);
+  {
+    std::optional<nb::gil_scoped_release> others_go_on;
+    if (call.attr("launcher").is_none()) others_go_on.emplace();
+    if (pass == kernel::Pass::forward) kernel::forward(problem, output, saved_bytes, context);
+    if (pass == kernel::Pass::backward)
+      kernel::backward(problem, output, output_gradient, saved_bytes, gradients, context);
+  }
+  return saved;
 }
 
-/// Defines `run`, whose arguments are the members of Arguments.
-inline void define_run(nb::module_& module, void (*body)(const Arguments&)) {
-  module.def("run", [body](const nb::args& all) {
-    std::size_t n = 0;
-    const auto next = [&]<class T>(T& to) { to = nb::cast<T>(all[n++]); };
-    Arguments a;
-    [&](auto&... members) { (next(members), ...); }(a.tensors, a.form, a.options, a.rules, a.lists, a.output,
-                                                    a.output_gradient, a.gradients, a.saved, a.threads,
-                                                    a.allocate, a.launcher);
+inline void define_run(nb::module_& module, nb::object (*body)(const nb::kwargs&)) {
+  module.def("run", [body](const nb::kwargs& given) {
     try {
-      body(a);
+      return body(given);
     } catch (const Error& error) {
       throw nb::value_error(error.what());
     }

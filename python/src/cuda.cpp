@@ -57,13 +57,14 @@ const char* Engine<Cuda<S>>::curve_tiles(bool backward, const gpu::TileLaunch& a
 
 NB_MODULE(_cuda, module) {
   using namespace attnpos;
-  python::define_run(module, [](const python::Arguments& given) {
+  python::define_run(module, [](const nanobind::kwargs& given) {
     constexpr const char* way_out =
         "; use the CPU, or backend=\"dense\", whose memory is quadratic in the tokens";
-    require(given.tensor(given.form[3]).type != kernel::Type::float64, "the CUDA kernel takes no float64",
-            way_out);
-    detail::gpu::launcher = &given.launcher;
-    python::run<Cuda<float>>(
+    require(!python::field<bool>(given["call"], "in_double"),
+            "the CUDA kernel takes no float64, among a rule's inputs either", way_out);
+    const nanobind::object launcher = given["call"].attr("launcher");
+    detail::gpu::launcher = &launcher;
+    return python::run<Cuda<float>>(
         given,
         [](kernel::ProblemOn<Cuda<float>>& problem) {
           if (problem.terms.empty()) return;

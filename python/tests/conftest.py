@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 DEVICES = [
     "cpu",
@@ -25,3 +26,12 @@ def error(ours, wanted):
 
 def noise(*shape, dtype=torch.float64, device="cpu"):
     return torch.randn(*shape, dtype=dtype).to(device).requires_grad_()
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps the arguments of our operator."""
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator is torch.ops.attnpos.attention.default:
+            self.arguments = arguments
+        return operator(*arguments, **options or {})

@@ -81,3 +81,22 @@ def test_the_rules_with_sums_match_their_formulas(backend):
 
 def test_the_shipped_rules_are_those_that_the_tracer_writes():
     assert shipped.header() == (ROOT / "python/src/shipped_rules.hpp").read_text()
+
+
+@pytest.mark.parametrize("backend", [None, "dense"])
+def test_a_causal_module_refuses_full_attention(backend):
+    q = torch.ones(1, 2, 3, 4)
+    terms = [module(q) for module in (nn.CoPE(4, 3), nn.StickBreaking(), nn.T5Bias(2), nn.Relative(4))]
+    for term, name in zip([*terms, nn.Forgetting(4, 2)(q[:, 0])], ["CoPE", "Stick", "T5", "Rel", "Forg"], strict=True):
+        with pytest.raises(ValueError, match=f"{name}.* causal attention only"):
+            attnpos.attention(q, q, q, term, causal=False, backend=backend)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_bias_that_is_made_on_the_meta_device_loads_whole(assign):
+    trained, q = nn.T5Bias(2), torch.randn(1, 2, 40, 4)
+    trained.table.data.normal_()
+    with torch.device("meta"):
+        loaded = nn.T5Bias(2)
+    (loaded if assign else loaded.to_empty(device="cpu")).load_state_dict(trained.state_dict(), assign=assign)
+    assert torch.equal(*(attnpos.attention(q, q, q, each(), causal=True) for each in (loaded, trained)))

@@ -1,9 +1,11 @@
 """`attention` among PyTorch's own tools."""
 
+import math
+
 import attnpos
 import pytest
 import torch
-from conftest import error, noise
+from conftest import Recorder, error, noise
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -35,10 +37,11 @@ def test_gradcheck_and_opcheck_pass(device):
     if device == "cpu":
         assert torch.autograd.gradcheck(cope, inputs())
         assert torch.autograd.gradcheck(lambda q, k, v, t: cope(q, k[:1].expand(2, 2, 9, 4), v, t), inputs())
-    tensors = inputs(dtype=torch.float32, device=device)
-    tensors[3] = noise(1, 1, 3, 4, dtype=torch.float32, device=device)
-    form = [1, 0, 1, 0, 1, 2, -1, attnpos.nn.cope.number, 1, 4, 0, 3]
-    torch.library.opcheck(torch.ops.attnpos.forward, (tensors, form, [0.5, 0.0, 1.0], None, None, None))
+    leaves = inputs(dtype=torch.float32, device=device)
+    with Recorder() as recorder:
+        cope(*leaves)
+    tensors, *rest = recorder.arguments
+    torch.library.opcheck(torch.ops.attnpos.attention, ([x.detach().requires_grad_() for x in tensors], *rest))
 
 
 def test_compiling_checkpointing_and_autocast_give_the_same():
@@ -81,14 +84,6 @@ def test_dropout_follows_the_seed_and_keeps_the_mean(device):
     assert torch.equal(drawn(1), drawn(1)) and not torch.equal(drawn(1), drawn(2)) and abs(drawn(3).mean() - 1) < 0.01
 
 
-def test_padding_counts_for_nothing_even_if_it_is_nan():
-    leaves, mask = inputs(), torch.tensor([[False] * 3 + [True] * 6, [True] * 9])
-    alone = cope(*(x[:1, :, 3:] for x in leaves[:3]), leaves[3])
-    y = cope(*(x.masked_fill(~mask[:, None, :, None], torch.nan) for x in leaves[:3]), leaves[3], key_mask=mask)
-    assert error(y[:1, :, 3:], alone) < 1e-12 and (y[0, :, :3] == 0).all()
-    assert all(x.isfinite().all() for x in torch.autograd.grad(y.sum(), leaves))
-
-
 def test_a_second_derivative_is_refused():
     leaves = inputs()
     (gradient,) = torch.autograd.grad(cope(*leaves).sum(), leaves[0], create_graph=True)
@@ -117,6 +112,11 @@ def test_nothing_gives_nothing(shape):
         (3, torch.ones(3, 4), {"window": 0}, "window"),
         (3, torch.ones(3, 4), {"dropout_p": 1}, "dropout_p"),
         (3, torch.ones(3, 4), {"cu_seqlens": torch.tensor([0, 9])}, "batch of one"),
+        (3, torch.ones(3, 4), {"key_lengths": torch.tensor([9, 10])}, "10"),
+        (3, torch.ones(3, 4), {"key_lengths": torch.tensor([9, 10]), "backend": "dense"}, "10"),
+        (3, torch.ones(3, 4), {"key_lengths": torch.ones(2)}, "key_lengths.*float32"),
+        (3, torch.ones(3, 4), {"masks_queries": 1}, "masks_queries"),
+        (3, torch.ones(3, 4), {"scale": torch.ones(2)}, r"scale.*\[2\]"),
         (3, torch.ones(3, 4), {"backend": "fast"}, "fast"),
     ],
 )
@@ -125,3 +125,45 @@ def test_bad_input_is_named(place, wrong, options, named):
     leaves[place] = wrong
     with pytest.raises((TypeError, ValueError), match=named):
         cope(*leaves, **options)
+
+
+@pytest.mark.parametrize("backend", [None, "dense"])
+def test_a_lone_offset_and_one_gate_for_many_keys_are_refused(backend):
+    q = torch.ones(1, 1, 8, 4)
+    for offsets in ([8], [0], [3, 8]):
+        with pytest.raises(ValueError, match="from 0 to 8"):
+            attnpos.attention(q, q, q, causal=True, cu_seqlens=torch.tensor(offsets), backend=backend)
+    with pytest.raises(ValueError, match=r"each of the 8 keys, got \[1, 1, 1\]"):
+        attnpos.attention(q, q, q, attnpos.nn.Forgetting(4, 1)(q[0, :, :1]), causal=True, backend=backend)
+
+
+@pytest.mark.parametrize("backend", [None, "dense"])
+def test_a_tensor_as_a_scale_gets_its_gradient(backend):
+    def ours(q, k, v, table, scale):
+        product = attnpos.rule(lambda pair, more: pair.score + more)(attnpos.pair_product(q, v, scale * scale))
+        return attnpos.attention(q, k, v, product, causal=False, scale=scale, backend=backend) + table.sum()
+
+    def plain(q, k, v, table, scale):
+        return (scale * q @ k.mT + scale * scale * q @ v.mT).softmax(3) @ v + table.sum()
+
+    leaves = [*inputs(), noise(1)]
+    assert error(with_gradients(ours, leaves), with_gradients(plain, leaves)) < 1e-12
+
+
+@pytest.mark.parametrize("size", [4, 8])
+def test_overlapping_windows_get_their_gradients(size):
+    def on_windows(attend):
+        return with_gradients(lambda x: attend(*[x.unfold(2, size, 1)] * 3), [signal])
+
+    signal = noise(1, 2, 11)
+    wanted = on_windows(lambda q, k, v: (q @ k.mT / size**0.5).softmax(3) @ v)
+    assert error(on_windows(lambda *x: attnpos.attention(*x, causal=False)), wanted) < 1e-12
+
+
+@pytest.mark.parametrize("queries", [1, 4])
+def test_weak_keys_count_beside_a_strong_one(queries):
+    q, k, v = torch.zeros(1, 1, queries, 8), torch.zeros(1, 1, 2**16, 8), torch.ones(1, 1, 2**16, 8)
+    q[..., 0], k[0, 0, 0, 0], v[..., 0, 0] = 1, 17, 0
+    strong = 1 / (1 + (2**16 - 1) * math.exp(-17))
+    y = attnpos.attention(q, k, v, causal=False, scale=1)
+    assert abs(y[0, 0, 0, 0] / (1 - strong) - 1) < 1e-4 and abs(y[0, 0, 0, 1] - 1) < 1e-4

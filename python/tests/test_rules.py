@@ -10,8 +10,8 @@ import sys
 import attnpos
 import pytest
 import torch
-from attnpos import cuda, expression, tracer
-from conftest import error, noise
+from attnpos import cuda, kernel, problem
+from conftest import Recorder, error, noise
 from torch.nn import functional as F
 
 UNARY = [
@@ -111,23 +111,82 @@ def test_drawn_rules_match_the_dense_backend(seed, device):
         assert error(ours, wanted) < (1e-9 if device == "cpu" else 1e-2)
 
 
-@pytest.mark.parametrize("function", UNARY)
-def test_every_function_has_torchs_value_and_slope_in_float(function):
-    # All share one compiled rule, which picks among them.
-    def all_of_them(pair, x, chosen):
-        return sum(torch.where(pair.offset * 0 + chosen == float(n), each(x), 0) for n, each in enumerate(UNARY))
+def call_of(attend):
+    """The kernel's Call for what `attend` does, and its tensors."""
+    with Recorder() as recorder:
+        attend()
+    tensors, numbers, *fields = recorder.arguments
+    return kernel.Call(problem.Problem(*fields), tensors, numbers.tolist()), tensors
 
-    x = (3 * torch.randn(1, 1, 100)).requires_grad_()
-    term = attnpos.rule(softmax=False)(all_of_them)(attnpos.per_query(x), UNARY.index(function))
-    ours = attnpos.attention(torch.ones(1, 1, 100, 1), *torch.ones(2, 1, 1, 1, 1), term, causal=False).log()[..., 0]
-    assert error(ours, function(x)) < 1e-5
-    assert error(*(torch.autograd.grad(y.sum(), x)[0] for y in (ours, function(x)))) < 1e-5
+
+def both_backends(function, leaves, *arguments, softmax=True, causal=False):
+    """The output and the gradients."""
+    for backend in (None, "dense"):
+        term = attnpos.rule(function, softmax=softmax)(*arguments)
+        y = attnpos.attention(*leaves[:3], term, causal=causal, backend=backend)
+        yield torch.cat([x.flatten() for x in (y, *torch.autograd.grad(y.sin().sum(), leaves, retain_graph=True))])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda s: torch.relu(s).log(),
+        lambda s: s.clamp(min=0).sqrt(),
+        lambda s: torch.where(s > 0, s, 0) ** 0.5,
+        lambda s: (torch.relu(s).log() * torch.relu(s).log()).tanh() - (1 / torch.relu(s)).clamp(max=3),
+    ],
+)
+def test_a_dead_branch_has_no_slope(function):
+    leaves = [noise(1, 1, 20, 4) for _ in range(3)]
+    assert error(*both_backends(lambda pair: function(pair.score), leaves, softmax=False)) < 1e-12
+
+
+@pytest.mark.parametrize("stride", [1, 0.5])
+@pytest.mark.parametrize("tokens", [9, 65])
+def test_a_curve_may_hide_pairs_by_minus_infinity(tokens, stride):
+    leaves = [*(noise(1, 1, tokens, 4) for _ in range(3)), torch.tensor([[0, 0.5, -math.inf]], requires_grad=True)]
+    bias = attnpos.head_curve(leaves[3])
+    ours, dense = both_backends(lambda pair, z: pair.score + z(pair.offset * stride), leaves, bias, causal=True)
+    offset = stride * (torch.arange(tokens)[:, None] - torch.arange(tokens))
+    scores = (leaves[0] @ leaves[1].mT / 2 + offset / 2).masked_fill((offset < 0) | (offset > 1), -math.inf)
+    assert error(ours, dense) < 1e-7 and error(ours[: 4 * tokens], (scores.softmax(3) @ leaves[2]).flatten()) < 1e-12
+
+
+def test_unnormalised_weights_reach_the_greatest_float():
+    zero, logs = torch.zeros(1, 1, 3, 1), torch.tensor([[[88.0, 88.7, 89.0]]])
+    term = attnpos.rule(lambda pair, x: x, softmax=False)(attnpos.per_query(logs))
+    y = attnpos.attention(zero, zero[:, :, :1], zero[:, :, :1] + 1, term, causal=False).flatten()
+    assert torch.allclose(y, logs.exp().flatten(), rtol=1e-5) and y[2] == math.inf
+
+
+@pytest.mark.parametrize("backend", [None, "dense"])
+def test_time_stamps_in_double_keep_their_digits_beside_float_queries(backend):
+    q, stamps = torch.randn(1, 1, 8, 4), 1.7e9 + torch.arange(8.0).double()[None, None]
+    fading = attnpos.rule(lambda pair, now, then: pair.score - (now - then))
+    y = attnpos.attention(
+        q, q, q, fading(attnpos.per_query(stamps), attnpos.per_key(stamps)), causal=True, backend=backend
+    )
+    wanted = attnpos.attention(q, q, q, attnpos.nn.alibi(attnpos.per_head(torch.ones(1))), causal=True)
+    assert y.dtype == torch.float32 and error(y, wanted) < 1e-6
+
+
+def test_a_rule_has_pythons_whole_numbers_and_torchs_assignments_and_doubles():
+    def function(pair, bands, flag):
+        assert type(bands) is int and flag is True
+        score = alias = pair.score * 1
+        for band in range(bands):
+            score += (pair.offset * 2.0**-band).cos()
+        return alias + ((pair.offset.double() + 1e9) % 3).float()
+
+    assert error(*both_backends(function, [noise(1, 1, 9, 4, dtype=torch.float32) for _ in range(3)], 3, True)) < 1e-5
 
 
 def test_saturation_is_proved_and_never_assumed():
     def bound(function):
-        traced = tracer.trace(attnpos.rule(function), [tracer.Argument("query_curve", 9)])
-        return traced.numbers[-1] if "saturation" in traced.source else None
+        q = torch.zeros(1, 1, 2, 2, device="meta")
+        term = attnpos.rule(function)(attnpos.query_curve(q, q.new_zeros(9, 2)))
+        (rule,) = call_of(lambda: attnpos.attention(q, q, q, term, causal=True))[0].rules
+        return rule.members[-1] if "saturation" in rule.source.code else None
 
     assert bound(lambda pair, z: z(pair.running_sum(3 * F.softplus(pair.content)))) == 8
     assert bound(lambda pair, z: pair.running_sum(pair.content > 0).clamp(max=4) + z(pair.offset)) == pytest.approx(
@@ -164,24 +223,39 @@ def test_a_closure_is_never_stale_and_a_new_value_compiles_nothing(compiled, mon
         (lambda pair: pair.distance, "offset"),
         (lambda pair: pair.running_sum(pair.running_sum(1)), "once"),
         (lambda pair: None, "NoneType"),
+        (lambda pair: pair.offset & 1, "`&` takes only conditions"),
+        (lambda pair: ~pair.offset, "`~`"),
+        (lambda pair: pair.score.max(3), "reduces"),
+        (lambda pair: pair.score.round(decimals=2), "decimals"),
         (lambda pair: attnpos.hide(pair.offset > 0, 1) + pair.score, "hide"),
     ],
 )
 def test_what_cannot_be_traced_says_what_to_write(function, advice):
-    with pytest.raises(expression.RuleError, match=advice):
+    with pytest.raises(attnpos.RuleError, match=advice):
         attnpos.attention(*torch.ones(3, 1, 1, 2, 2), attnpos.rule(function)(), causal=True)
 
 
-def test_processes_race_for_a_rule_and_one_with_no_compiler_is_told_what_to_install(tmp_path):
+def test_the_cache_survives_races_damage_and_the_loss_of_the_compiler(tmp_path):
     term = "attnpos.rule(lambda p: p.score.sin())()"
     program = f"import attnpos, torch; attnpos.attention(*torch.ones(3, 1, 1, 2, 2), {term}, causal=True)"
     command, environment = [sys.executable, "-c", program], os.environ | {"ATTNPOS_CACHE": str(tmp_path)}
+
+    def with_no_compiler():
+        return subprocess.run(command, env=environment | {"CXX": "absent"}, capture_output=True, text=True)
+
     racing = [subprocess.Popen(command, env=environment) for _ in range(2)]
-    assert [process.wait() for process in racing] == [0, 0] and len(list(tmp_path.iterdir())) == 1
-    assert (
-        "apt-get install g++"
-        in subprocess.run(command, env=environment | {"CXX": "absent"}, capture_output=True, text=True).stderr
-    )
+    assert [process.wait() for process in racing] == [0, 0] and with_no_compiler().returncode == 0
+    (library,) = tmp_path.iterdir()
+    size = library.stat().st_size
+    os.truncate(library, size // 3)
+    assert "apt-get install g++" in with_no_compiler().stderr
+    assert subprocess.run(command, env=environment).returncode == 0 and library.stat().st_size == size
+
+
+def test_rocm_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "6.0")
+    with pytest.raises(attnpos.RuleError, match=r"ROCm.*dense"):
+        cuda.Launcher(0, [])
 
 
 def test_nvrtc_compiles_every_kernel_that_a_cuda_call_names():
@@ -201,16 +275,25 @@ def test_nvrtc_compiles_every_kernel_that_a_cuda_call_names():
                 b"\x7fELF"
             )
 
-    q, table = torch.zeros(1, 1, 600, 64, dtype=torch.bfloat16), torch.zeros(1, 1, 9, 64)
-    form = [1, 0, 1, 0, 0, 0, -1, attnpos.nn.cope.number, 1, 4, 0, 1, attnpos.nn.soft_cap.number, 1, -1, -1, -1]
-    call = attnpos.kernel.Call([q, table], form, [1, 0, 1, 5])
-    call.launcher = Compiling(0, call.rules)
-    lists = torch.ones(600, dtype=torch.bool), None, None
-    call.backward([q, table], lists, q, call.run([q, table], lists, q, True), q, [True, True])
-    call.form = [1, 0, 1, 0, 2, 2, -1]
-    call.run([q[:, :, :1], table, q], [None] * 3, q[:, :, :1], False)
+    def planned(q, k, *terms, **options):
+        call, tensors = call_of(lambda: attnpos.attention(q, k, k, *terms, **options))
+        call.launcher = Compiling(0, [rule.source for rule in call.rules])
+        return call, tensors
+
+    @attnpos.rule
+    def exact(pair):
+        x = pair.score.abs()
+        return x.log2() + x.log10() + x.log1p() + x.exp2() + x.sinh() + x.tan() + x**1.5 + x % 3 + x.sqrt().log()
+
+    q, real = torch.zeros(1, 1, 600, 64, dtype=torch.bfloat16), torch.ones(1, 600, dtype=torch.bool)
+    cope = attnpos.nn.CoPE(64, 9).requires_grad_(False)
+    call, tensors = planned(q, q, cope(q), attnpos.nn.soft_cap(5), causal=True, key_mask=real)
+    call.backward(tensors, *call.forward(tensors, saves=True), q, [True, True, False])
+    call, tensors = planned(q[:, :, :1], q, exact(), causal=False)
+    call.forward(tensors, saves=False)
     assert all(
         any(part in name for name in names) for part in ("Forward", "Backward", "Curve", "Transfer", "Rank", "Merge")
     )
+    call, tensors = planned(q.double(), q.double(), causal=False)
     with pytest.raises(ValueError, match=r"float64.*dense"):
-        call.run([q.double()] * 3, [None] * 3, q, False)
+        call.forward(tensors, saves=False)

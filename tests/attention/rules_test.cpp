@@ -1,5 +1,9 @@
 // What score rules and the terms beside them refuse. support/cases.cpp has the rules that are compared with
 // the oracle.
+#include <bit>
+#include <numbers>
+#include <numeric>
+
 #include "attnpos/attnpos.hpp"
 #include "support/compare.hpp"
 #include "support/probe_rules.hpp"
@@ -35,7 +39,32 @@ struct ReadsTwice {
   static auto score(auto pair, auto z) { return z(pair.offset) + z(1); }
 };
 
+/// The weight of a query's one key is 2^bucket.
+struct Buckets {
+  static constexpr Weights weights = Weights::exp;
+  static auto score(auto /*pair*/, auto n) {
+    return (floor(n / n) + floor(log2(n)) + modulo(n, 3)) * std::numbers::ln2;
+  }
+};
+
 BOOST_AUTO_TEST_SUITE(rules)
+
+BOOST_AUTO_TEST_CASE(whole_quotients_logarithms_and_remainders_are_exact) {
+  constexpr Index count = 200;
+  std::vector<float> numbers(count), y(count);
+  std::iota(numbers.begin(), numbers.end(), 1.0F);
+  const float one = 1;
+  const kernel::View n(numbers.data(), {1, 1, count, 1}), key(&one, {1, 1, 1, 1});
+  const kernel::Problem problem{.queries = n,
+                                .keys = key,
+                                .values = key,
+                                .causal = false,
+                                .terms = {kernel::score_rule(Buckets{}, kernel::per_query(n))}};
+  std::vector<std::byte> scratch(kernel::plan(problem).scratch);
+  kernel::forward(problem, {y.data(), n.shape}, {}, {scratch});
+  for (unsigned i = 1; i <= count; ++i)
+    BOOST_REQUIRE(std::abs(y[i - 1] / static_cast<float>(1U << (std::bit_width(i) + i % 3)) - 1) < 1e-5);
+}
 
 BOOST_AUTO_TEST_CASE(an_input_of_the_wrong_shape_is_named) {
   BOOST_TEST(throws(running(Given{[](const In& in) {

@@ -138,6 +138,25 @@ BOOST_AUTO_TEST_CASE(a_rule_that_no_shortcut_fits_and_a_key_mask_keep_floats_acc
   }
 }
 
+BOOST_AUTO_TEST_CASE(queries_beside_padded_keys_and_a_curve_with_minus_infinity_match_the_cpu) {
+  for (const bool masks_queries : {true, false}) {
+    compare(bfloat16, 2e-2, [=](auto& c) {
+      c.start({2, 1, 140, 16}, 1, 150);
+      c.problem.causal = !masks_queries;
+      c.problem.masks_queries = masks_queries;
+      std::vector<char> mask(300);
+      for (std::size_t n = 0; n < mask.size(); ++n) mask[n] = static_cast<char>(n % 7 != 3 && n > 20);
+      c.problem.key_mask = {reinterpret_cast<const bool*>(c.place(mask)), 300};
+      std::vector<float> bias(40, 0.5F);
+      bias[0] = bias[9] = bias[39] = -std::numeric_limits<float>::infinity();
+      const auto [table, of_table] = c.input({1, 1, 12, 16}, 1.0 / 512);
+      c.problem.terms = {kernel::score_rule(Wild{}, kernel::query_curve(c.problem.queries, table),
+                                            kernel::head_curve({c.place(bias), {1, 1, 1, 40}}))};
+      c.gradients.terms = {{c.gradients.queries, of_table, {}}};
+    });
+  }
+}
+
 BOOST_AUTO_TEST_CASE(decoding_splits_the_keys_with_and_without_a_sum) {
   for (const Index rows : {0, 9, 400}) {
     compare(

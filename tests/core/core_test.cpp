@@ -84,10 +84,15 @@ BOOST_AUTO_TEST_CASE(parameters_go_by_name) {
   const Scope<Precise> scope(parameters, 1);
   auto first = scope.child("a").parameter("w", {1, 2}, init::normal(1));
   first.assign(matrix({{3, 4}}));
-  BOOST_TEST(scope.parameter("a.w", {1, 2}, init::constant(0)).value().to_vector() ==
+  BOOST_TEST(throws([&] { scope.parameter("a.w", {1, 2}, init::constant(0)); }, {"a.w", "scope.shared()"}));
+  BOOST_TEST(scope.shared().parameter("a.w", {1, 2}, init::constant(0)).value().to_vector() ==
              (std::vector<double>{3, 4}));
   BOOST_TEST(parameters.count() == 2);
-  BOOST_TEST(throws([&] { scope.parameter("a.w", {2, 2}, init::constant(0)); }, {"a.w", "1 x 2", "2 x 2"}));
+  BOOST_TEST(throws(
+      [&] {
+        scope.shared().parameter("a.w", {2, 2}, init::constant(0));
+      },
+      {"a.w", "1 x 2", "2 x 2"}));
   BOOST_TEST(throws([&] { parameters.at("b"); }, {"b", "a.w"}));
 }
 

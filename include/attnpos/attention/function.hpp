@@ -17,7 +17,8 @@ struct CallOptions {
   Batch batch = {};
   /// [keys, width], for the encodings that read it: Forgetting, and CoPE with separate gate keys.
   Tensor<Backend> layer_input = {};
-  /// Chooses dropout's masks. Absent: those of the tape, or else new ones in each call that records gradients.
+  /// Chooses dropout's masks. Absent: those of the tape, or else new ones in each call that records
+  /// gradients.
   std::optional<Index> dropout_step = {};
 };
 
@@ -143,7 +144,9 @@ class AttentionFunction {
   struct OwnDropout {
     Tape<Backend>& tape;
 
-    OwnDropout(Tape<Backend>& on, std::uint64_t seed, Index step) : tape(on) { tape.enable_dropout(seed, step); }
+    OwnDropout(Tape<Backend>& on, std::uint64_t seed, Index step) : tape(on) {
+      tape.enable_dropout(seed, step);
+    }
     OwnDropout(const OwnDropout&) = delete;
     ~OwnDropout() { tape.disable_dropout(); }
   };

@@ -321,7 +321,8 @@ class Checks {
     parts.reserve(2 * call_.uses.size() + 5);
     for (const OperandUse& use : call_.uses) {
       parts.push_back({"the input ", use.name, *use.operand, false});
-      if (use.operand->gradient) parts.push_back({"the gradient of ", use.name, use.operand->gradient, true, true});
+      if (use.operand->gradient)
+        parts.push_back({"the gradient of ", use.name, use.operand->gradient, true, true});
     }
     parts.push_back({"the ", "output", given.output, !call_.backward()});
     parts.push_back({"the ", "output's gradient", given.output_gradient, false});
@@ -334,9 +335,10 @@ class Checks {
       const Range own = extents.emplace_back(footprint(part.view));
       for (std::size_t n = 0; n + 1 < extents.size(); ++n) {
         const Part& other = parts[n];
-        if (!intersect(own, extents[n]) || !(part.written || other.written) || (part.adds && other.adds)) continue;
-        require(!may_overlap(part.view, other.view), "attention: ", part.prefix, part.name, " at ", part.view.data,
-                " may not overlap ", other.prefix, other.name, " at ", other.view.data);
+        if (!intersect(own, extents[n]) || !(part.written || other.written) || (part.adds && other.adds))
+          continue;
+        require(!may_overlap(part.view, other.view), "attention: ", part.prefix, part.name, " at ",
+                part.view.data, " may not overlap ", other.prefix, other.name, " at ", other.view.data);
       }
     }
   }

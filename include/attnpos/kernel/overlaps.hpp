@@ -19,7 +19,8 @@ inline Range footprint(const kernel::View& view, Index period = 0) {
   for (const auto axis : each_axis) {
     const Index step = view.strides.*axis * bytes_of(view.type);
     if (view.shape.*axis == 0) return {};
-    if (period == 0 || step % period != 0) (step < 0 ? bytes.begin : bytes.end) += step * (view.shape.*axis - 1);
+    if (period == 0 || step % period != 0)
+      (step < 0 ? bytes.begin : bytes.end) += step * (view.shape.*axis - 1);
   }
   return bytes;
 }

@@ -33,7 +33,7 @@ struct ProblemOn {
   Wholes places =
       {};  // for each query, where among its keys it stands. Absent: the queries are the last tokens
   List<double> query_positions = {}, key_positions = {};  // for a rule's `distance`. Absent: the places
-  List<bool> key_mask = {};   // false for padding, which counts for nothing, not even as a place
+  List<bool> key_mask = {};  // false for padding, which counts for nothing, not even as a place
   /// True: the queries are the last tokens, and those that are padding give zeros. False: each stands at the
   /// latest real key up to its own slot. Absent: as `causal`.
   std::optional<bool> masks_queries = {};

@@ -125,7 +125,7 @@ struct RankTokens {
   const bool* key_mask;
   Index *key_ranks, *key_lengths;
   Index *query_ranks = nullptr, *query_lengths = nullptr;  // if the queries are masked
-  Index* places = nullptr;  // if they are not
+  Index* places = nullptr;                                 // if they are not
 
   ATTNPOS_HOST_DEVICE void operator()(Index s, Index side) const {
     const Span keys = sequences.keys.of(s);

@@ -118,8 +118,10 @@ Floats<Bytes> power(const Floats<Bytes>& base, const Floats<Bytes>& exponent) {
   using Doubles = Vector<double, Bytes>;
   const auto raise = [](const Doubles& twos, const Doubles& fraction, const Doubles& times) {
     const Doubles z = fraction / (fraction + 2);
-    const Doubles series = polynomial(z * z, 2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13, 2.0 / 15);
-    return moderate_exp(minimum(maximum(times * multiply_add(twos, std::numbers::ln2, z * series), -110), 90));
+    const Doubles series =
+        polynomial(z * z, 2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13, 2.0 / 15);
+    return moderate_exp(
+        minimum(maximum(times * multiply_add(twos, std::numbers::ln2, z * series), -110), 90));
   };
   const Binade parts(magnitude(base));
   const Floats<Bytes> size =

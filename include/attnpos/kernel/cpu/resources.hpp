@@ -73,8 +73,8 @@ class Resources {
 
   Call<Cpu<S>>& call;
   const Index most_keys;
-  Index kept_rows = 0;   // of the worker that is being made
-  bool can_save = true;  // no term has a state outside its planes
+  Index kept_rows = 0;        // of the worker that is being made
+  bool can_save = true;       // no term has a state outside its planes
   bool saves_planes = false;  // or, backward, finds them saved
 
  private:

@@ -6,7 +6,8 @@
 #include "attnpos/kernel/cpu/resources.hpp"
 
 // Of short sequences the forward pass may save each strip's planes. Otherwise the backward pass computes them
-// again, which keeps memory linear. A stamp follows the planes, and ties them to the output that came of them.
+// again, which keeps memory linear. A stamp follows the planes, and ties them to the output that came of
+// them.
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
 using Stamp = std::uint64_t;

@@ -75,7 +75,8 @@ template <class S>
     V peak[Count];
     V total[Count];
     unrolled<Count>([&](Index v) { peak[v] = larger(lowest / 2, sink.logit); });
-    for_each_key<Count, S>(strip.keys, lane, [&](Index v, Index at) { peak[v] = maximum(peak[v], V::load(x + at)); });
+    for_each_key<Count, S>(strip.keys, lane,
+                           [&](Index v, Index at) { peak[v] = maximum(peak[v], V::load(x + at)); });
     unrolled<Count>([&](Index v) { total[v] = flushed_exp(V(sink.logit) - peak[v]); });
     add_over_keys(total, strip, lane, [&](Index v, Index at) {
       const V exponential = flushed_exp(V::load(x + at) - peak[v]);
@@ -88,7 +89,7 @@ template <class S>
       (flushed_exp(V(sink.logit) - peak[v]) * inverse[v]).store(&sink.weights[lane + v * V::size]);
     });
     for_each_key<Count, S>(strip.keys, lane,
-                        [&](Index v, Index at) { (V::load(x + at) * inverse[v]).store(x + at); });
+                           [&](Index v, Index at) { (V::load(x + at) * inverse[v]).store(x + at); });
   });
 }
 
@@ -120,8 +121,7 @@ template <class S>
   for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
     for (Index lane = 0; lane < strip.width; lane += V::size) {
       const V score = scores.load(key, lane);
-      flushed_exp(minimum(score, V(overflow_exponent<S>)))
-          .store(scores.at(key, lane));
+      flushed_exp(minimum(score, V(overflow_exponent<S>))).store(scores.at(key, lane));
     }
   }
 }

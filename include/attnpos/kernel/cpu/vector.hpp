@@ -191,8 +191,12 @@ class Vector {
   }
 
   /// A normal float's magnitude is 2^binary_exponent mantissa, with the mantissa from 3/4 to 3/2.
-  Vector binary_exponent() const { return {__builtin_convertvector(((Bits(numbers_) & 0x7fffffff) - three_quarters) >> 23, Numbers), {}}; }
-  Vector mantissa() const { return {Numbers((((Bits(numbers_) & 0x7fffffff) - three_quarters) & 0x7fffff) + three_quarters), {}}; }
+  Vector binary_exponent() const {
+    return {__builtin_convertvector(((Bits(numbers_) & 0x7fffffff) - three_quarters) >> 23, Numbers), {}};
+  }
+  Vector mantissa() const {
+    return {Numbers((((Bits(numbers_) & 0x7fffffff) - three_quarters) & 0x7fffff) + three_quarters), {}};
+  }
 
   /// exp(x) from least_exponent to overflow_exponent, and anything outside.
   friend Vector moderate_exp(const Vector& x) {
@@ -209,8 +213,8 @@ class Vector {
     }
   }
 
-  /// 2^(x factor) = 2^(n - 1) 2^(r + 1) in float, by the polynomial of least relative error (1e-7) in Estrin's
-  /// scheme.
+  /// 2^(x factor) = 2^(n - 1) 2^(r + 1) in float, by the polynomial of least relative error (1e-7) in
+  /// Estrin's scheme.
   friend Vector moderate_exp2(const Vector& x, S factor) {
     const auto [minus_n, half_scale] = nearest_power(x, factor);
     const Vector r = multiply_add(x, factor, minus_n);
@@ -295,7 +299,7 @@ class Vector {
       Vector minus_n, half_scale;
     };
     return Power{{bias - __builtin_convertvector(exponent, Numbers), {}},
-            {Numbers(__builtin_convertvector(exponent, Bits) << (single ? 23 : 52)), {}}};
+                 {Numbers(__builtin_convertvector(exponent, Bits) << (single ? 23 : 52)), {}}};
   }
 
   Numbers numbers_;

@@ -83,19 +83,13 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator==(const A& a, const B&
 }
 
 template <class A, class B>
-requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>(const A& a, const B& b) {
-  return b < a;
-}
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>(const A& a, const B& b) { return b < a; }
 
 template <class A, class B>
-requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>=(const A& a, const B& b) {
-  return b <= a;
-}
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator>=(const A& a, const B& b) { return b <= a; }
 
 template <class A, class B>
-requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator!=(const A& a, const B& b) {
-  return !(a == b);
-}
+requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator!=(const A& a, const B& b) { return !(a == b); }
 
 /// `value` is a's or b's, and is NaN if a's is; the result is NaN if b's is too. The slopes are b's where
 /// `takes_b` holds.

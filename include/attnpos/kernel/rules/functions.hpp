@@ -69,7 +69,9 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto pow(const A& left, const B& rig
   const auto b = lift<V>(right);
   const V value = power(a.value, b.value);
   const V by_base = if_equal(b.value, V(0), V(0), b.value * power(a.value, b.value - V(1)));
-  return chain(value, a, by_base, b, if_equal(a.value, V(0), V(0), value * logarithm(a.value)));
+  const V by_exponent = value * logarithm(a.value);
+  return chain(value, a, by_base, b,
+               if_equal(a.value, V(0), if_less(b.value, V(0), by_exponent, V(0)), by_exponent));
 }
 
 /// Remembers its argument, so that its logarithm is finite and exact at any x.
@@ -140,19 +142,18 @@ ATTNPOS_HOST_DEVICE Dual<V, A> tanh(const Dual<V, A>& x) {
   return chain(value, x, V(1) - value * value);
 }
 
-/// With g = exp(|x| / 2), neither overflows before its value does.
+/// From half the argument, so that neither loses digits near 0, or overflows before its value does.
 template <class V>
 struct Hyperbolic {
   V sine, cosine;
 
   ATTNPOS_HOST_DEVICE explicit Hyperbolic(const V& x) {
     const V less_one = exponential_less_one(magnitude(x) * V(0.5F));
-    const V g = less_one + V(1);
-    const V falling = V(0.5F) / (g * g);
-    // sinh|x| = (g - 1) (g + 1) (1 + 1 / g^2) / 2 keeps its digits near 0.
-    const V size = less_one * (V(0.5F) + falling) * (g + V(1));
+    const V falling = V(1) / (less_one + V(1));
+    const V half_sine = less_one * (V(1) + falling) * V(0.5F);  // sinh(|x| / 2)
+    const V size = half_sine * (less_one + V(1) + falling);
     sine = if_less(x, V(0), -size, size);
-    cosine = g * V(0.5F) * g + falling;
+    cosine = V(1) + half_sine * V(2) * half_sine;
   }
 };
 

@@ -9,9 +9,9 @@
 ATTNPOS_BEGIN_INLINED
 namespace attnpos::detail {
 
-#define ATTNPOS_BY_LANE(name, standard)                                               \
-  template <class V>                                                                  \
-  ATTNPOS_HOST_DEVICE V name(const V& x) {                                            \
+#define ATTNPOS_BY_LANE(name, standard)                                                 \
+  template <class V>                                                                    \
+  ATTNPOS_HOST_DEVICE V name(const V& x) {                                              \
     return x.lane_by_lane([](typename V::Scalar lane) { return std::standard(lane); }); \
   }
 ATTNPOS_BY_LANE(round_down, floor)

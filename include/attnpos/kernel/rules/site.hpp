@@ -188,8 +188,8 @@ class SweepSite {
     const CurvePlace<V> place(position, last(input));
     state.row = place.row;
     state.share = place.share;
-    return between_rows(V::gather(input.values, place.row, 1, 0), V::gather(input.values + 1, place.row, 1, 0),
-                        place.share);
+    return between_rows(V::gather(input.values, place.row, 1, 0),
+                        V::gather(input.values + 1, place.row, 1, 0), place.share);
   }
 
   ATTNPOS_HOST_DEVICE void send_to_table(const Input& input, const State& state, const V& lower,

@@ -29,8 +29,7 @@ struct Softmax {
     }
     q.at(sink_weights, 0) = flushed_exp(logit - peak) / total;
     for (Index key = q.keys.begin; key < q.keys.end; ++key) {
-      const S weight = q.at(scores, key) =
-          flushed_exp(q.at(scores, key) - peak) / total;
+      const S weight = q.at(scores, key) = flushed_exp(q.at(scores, key) - peak) / total;
       if (dropout)
         q.at(kept, key) = weight * dropout.factor(dropout.hash(dropout.row_keys[q.own.number], q.head), key);
       if (revealed) q.row<S>(revealed)[key] = weight;

@@ -196,8 +196,9 @@ class RuleOnTiles {
       const float share_or_nan = if_at_most(position, position, readings.shares[N], position).value;
       const V below = load_constant(curves[N] + row), above = load_constant(curves[N] + row + 1);
       const rules::CurvePoint<V> point =
-          Kind == InputKind::head_curve ? rules::between_rows(below, above, V(share_or_nan))
-                                        : rules::CurvePoint<V>{below + share_or_nan * (above - below), above - below};
+          Kind == InputKind::head_curve
+              ? rules::between_rows(below, above, V(share_or_nan))
+              : rules::CurvePoint<V>{below + share_or_nan * (above - below), above - below};
       return {point.value, if_less(V(within), V(numbers[N]), point.rise, V(0))};
     }
   };

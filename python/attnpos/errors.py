@@ -1,0 +1,2 @@
+class RuleError(ValueError):
+    """A rule that cannot be traced or compiled."""
