@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
+
+from attnpos.values import NUMBERS
 
 KINDS = ("per_head", "per_query", "per_key", "pair_product", "query_curve", "head_curve")
 PRODUCTS = ("pair_product", "query_curve")  # they have two tensors and a scale
@@ -30,7 +31,7 @@ def checked(name: str, tensor: Tensor, *axes: str) -> Tensor:
 def scaled(x: Tensor, scale: float | Tensor) -> tuple[Tensor, float]:
     """A factor of a product, and a plain number as its scale. A tensor goes into the factor, and so gets a gradient."""
     if not isinstance(scale, Tensor):
-        return x, scale if isinstance(scale, (float, torch.SymInt, torch.SymFloat)) else torch.sym_float(scale)
+        return x, scale if isinstance(scale, NUMBERS) else float(scale)
     if scale.numel() != 1:
         raise ValueError(f"a scale must be one number, got a tensor of {list(scale.shape)}; multiply the queries by it")
     return x * scale.reshape(()), 1.0

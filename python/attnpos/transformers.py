@@ -41,6 +41,9 @@ class Mask:
     starts: Tensor | None = None  # [batch, tokens]: true where a packed sequence begins
     ndim = 4  # with a static cache, generate() makes the mask and hands it to the model as a finished one
 
+    def contiguous(self) -> "Mask":
+        return self
+
 
 def describe_mask(
     batch_size: int,

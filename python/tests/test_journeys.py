@@ -178,6 +178,7 @@ def test_what_the_kernel_lacks_names_the_dense_backend(attempt):
         attempt(Layer(), torch.randn(1, 1, 3, 4))
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 11), reason="this PyTorch compiles again")
 def test_new_numbers_lengths_and_layers_compile_no_new_graph():
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(

@@ -1,11 +1,13 @@
 """`attention` among PyTorch's own tools."""
 
+import importlib.metadata
 import math
 
 import attnpos
 import pytest
 import torch
 from conftest import Recorder, error, noise
+from packaging.requirements import Requirement
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -167,3 +169,8 @@ def test_weak_keys_count_beside_a_strong_one(queries):
     strong = 1 / (1 + (2**16 - 1) * math.exp(-17))
     y = attnpos.attention(q, k, v, causal=False, scale=1)
     assert abs(y[0, 0, 0, 0] / (1 - strong) - 1) < 1e-4 and abs(y[0, 0, 0, 1] - 1) < 1e-4
+
+
+def test_the_declared_versions_can_be_had_on_python_3_10():
+    declared = {x.name: x.specifier for x in map(Requirement, importlib.metadata.requires("attnpos"))}
+    assert "5.20.2" in declared["transformers"] and "2.14.1" in declared["torch"]
