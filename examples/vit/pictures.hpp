@@ -60,7 +60,8 @@ inline Json distance_functions(Classifier& model, const Variant& variant) {
   Json panels = Json::array();
   for (Index l = 0; l < o.layers; ++l) {
     const std::string name = to_text("block.", l, ".", variant.encoding);
-    Tensor<Backend> values = function(Scope<Backend>(model.parameters(), 0).child(name), shape, inputs, at);
+    Tensor<Backend> values =
+        function(Scope<Backend>(model.parameters(), 0).child(name).shared(), shape, inputs, at);
     if (!vector) values = softplus(model.parameters().at(name + ".gain").value()) * values;
     const HostMatrix<float> table = values.to_matrix();
     const Index channels = vector ? shape.channels : table.cols();

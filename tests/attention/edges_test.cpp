@@ -67,8 +67,8 @@ BOOST_AUTO_TEST_CASE(layers_of_one_scope_count_themselves) {
   Parameters<B> all;
   const Scope<B> scope(all, 1);
   for (const std::string name : {"a", "b", "c", "d", "b"}) {
-    const Attention<Any> layer(scope.child(name), {.width = 4}, EveryKth<CoPE<>>{});
-    const CrossAttention<Any> cross(scope.child("cross" + name), {.width = 4}, NoEncoding{});
+    const Attention<Any> layer(scope.child(name).shared(), {.width = 4}, EveryKth<CoPE<>>{});
+    const CrossAttention<Any> cross(scope.child("cross" + name).shared(), {.width = 4}, NoEncoding{});
     BOOST_TEST(layer.options().layer == name[0] - 'a');
     BOOST_TEST(all.contains(name + ".cope.table") == (name == "b" || name == "d"));
   }

@@ -87,7 +87,7 @@ BOOST_AUTO_TEST_CASE(padded_keys_mask_the_queries_only_in_causal_attention_or_if
   for (const auto& [found, wanted] : {output(false, {}), output(true, false)})
     BOOST_TEST(relative_error(found, wanted) < 1e-12);
   for (const auto& [found, wanted] : {output(true, {}), output(false, true)})
-    BOOST_TEST((relative_error(found.row(0), wanted.row(0)) < 1e-12 && found.bottomRows(2).isZero(0)));
+    BOOST_TEST((found.row(0).isApprox(wanted.row(0)) && found.bottomRows(2).isZero(0)));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -70,12 +70,12 @@ BOOST_AUTO_TEST_CASE(a_rules_exponential_and_logarithm_are_exact_to_a_float) {
   using V = detail::cpu::Vector<float, 32>;
   for (int n = -399; n < 880; ++n) {
     const float x = static_cast<float>(n) / 10;
-    BOOST_TEST(std::abs(exponential(V(x)).least() / std::exp(double{x}) - 1) < 6e-6);
+    BOOST_TEST(std::abs(detail::exponential(V(x)).least() / std::exp(double{x}) - 1) < 6e-6);
   }
   for (const float x : {1e-42F, 1e-30F, 0.3F, 0.749F, 0.75F, 0.9999F, 1.0001F, 1.499F, 1.5F, 7.0F, 3e38F})
     BOOST_TEST(std::abs(logarithm(V(x)).least() / std::log(double{x}) - 1) < 1e-6);
   constexpr float infinity = std::numeric_limits<float>::infinity();
-  BOOST_TEST(exponential(V(-infinity)).least() == 0);
+  BOOST_TEST(detail::exponential(V(-infinity)).least() == 0);
   BOOST_TEST(logarithm(V(0)).least() == -infinity);
   BOOST_TEST(logarithm(V(infinity)).least() == infinity);
   BOOST_TEST((std::isnan(logarithm(V(-1)).least()) && std::isnan(logarithm(V(std::nanf(""))).least())));

@@ -56,7 +56,8 @@ class Decoder {
                   .with_those_of(o),
               encoding),
         embedding_(scope.child("embedding"), o.vocabulary, o.width),
-        unembedding_(scope.child(o.tied_embeddings ? "embedding" : "unembedding"), o.vocabulary, o.width) {
+        unembedding_(o.tied_embeddings ? scope.child("embedding").shared() : scope.child("unembedding"),
+                     o.vocabulary, o.width) {
     scope.describe(
         {{"model", "decoder"}, {"vocabulary", o.vocabulary}, {"tied_embeddings", o.tied_embeddings}});
   }

@@ -73,8 +73,9 @@ class EncodingProperties {
   }
 
   void gradients_of(const Layer& layer, Parameters<Backend>& parameters) {
-    Parameter<Backend> input =
-        Scope<Backend>(parameters, 0).parameter("the input", {x_.rows(), x_.cols()}, init::constant(0));
+    Parameter<Backend> input = Scope<Backend>(parameters, 0)
+                                   .shared()
+                                   .parameter("the input", {x_.rows(), x_.cols()}, init::constant(0));
     input.assign(x_);
     const Tensor<Backend> direction(noise(x_.rows()));
     const GradientCheck check = check_gradients(parameters, [&](Tape<Backend>& tape) {

@@ -93,7 +93,7 @@ class BestWeights : public TrainingCallback {
 
   /// Takes the model's present weights as the best.
   void keep(double score, Index step) {
-    const Scope<Backend> scope(best_, 0);
+    const auto scope = Scope<Backend>(best_, 0).shared();
     for (const auto& [name, parameter] : model_) scope.parameter(name, parameter.shape(), init::constant(0));
     scope.describe(model_.settings());
     best_.copy_from(model_);
