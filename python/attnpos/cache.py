@@ -15,17 +15,21 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
+def seal(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
 def is_whole(file: Path) -> bool:
     """Loading a library that was cut short would kill the process."""
     try:
         content = file.read_bytes()
     except OSError:
         return False
-    return hashlib.sha256(content[:-SEAL_BYTES]).digest() == content[-SEAL_BYTES:]
+    return seal(file.name, content[:-SEAL_BYTES]) == content[-SEAL_BYTES:]
 
 
 def cached_file(name: str, make: Callable[[Path], None]) -> Path:
-    """What `make` wrote, and then its SHA-256. A file appears at once, so processes may race for it."""
+    """What `make` wrote, and then its seal. A file appears at once, so processes may race for it."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = Path(os.environ.get("ATTNPOS_CACHE") or home / "attnpos/rules").absolute()
     if is_whole(folder / name):
@@ -39,6 +43,6 @@ def cached_file(name: str, make: Callable[[Path], None]) -> Path:
         made = Path(work.name) / name
         make(made)
         content = made.read_bytes()
-        made.write_bytes(content + hashlib.sha256(content).digest())
+        made.write_bytes(content + seal(name, content))
         os.replace(made, folder / name)
     return folder / name

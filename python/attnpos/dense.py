@@ -75,7 +75,7 @@ def layout(q: Tensor, k: Tensor, o: Options) -> tuple[Tensor, Tensor, Tensor, Te
     slots = lengths[:, None] - queries + torch.arange(queries, device=device)
     padded_slots = slots.clamp(min=-1) + 1
     places = torch.where(slots < 0, slots, F.pad(real, (1, 0)).cumsum(1).gather(1, padded_slots) - 1)
-    asks = F.pad(real, (1, 0), value=True).gather(1, padded_slots) | (not o.masks_queries)
+    asks = F.pad(real if o.masks_queries else torch.ones_like(real), (1, 0), value=True).gather(1, padded_slots)
     offset = (places[:, :, None] - (real.cumsum(1) - 1)[:, None, :])[:, None]
     seen = (asks[:, :, None] & real[:, None, :])[:, None]
     seen = seen & (offset >= 0 if o.causal else True) & (offset.abs() < o.window if o.window else True)
@@ -114,7 +114,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, s
         seen = seen.expand(score.shape)
         for term in terms:
             pair = Pair(only_where(seen, content), only_where(seen, score), offset.expand(score.shape).to(dtype), seen)
-            result = term.rule.function(pair, *map(argument, term.arguments))
+            result = term.evaluate(pair, [argument(x) for x in term.arguments])
             if isinstance(result, Hidden):
                 seen, result = seen & ~torch.as_tensor(result.condition, device=q.device).bool(), result.score
             score = torch.as_tensor(result, dtype=dtype, device=q.device).expand(score.shape)

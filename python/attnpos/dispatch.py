@@ -14,10 +14,6 @@ from attnpos.problem import Problem
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def is_transformed() -> bool:
-    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
-
-
 def is_unobserved(tensors: Sequence[Tensor]) -> bool:
     """No compiler, tracer, mode, transform, tangent or subclass is at work."""
     return not (
@@ -25,7 +21,8 @@ def is_unobserved(tensors: Sequence[Tensor]) -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._is_tracing()
-        or is_transformed()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
         or any(type(x) not in PLAIN_TYPES or x.is_meta for x in tensors)
     )
 
@@ -36,50 +33,6 @@ def as_tensor(numbers: Sequence[float]) -> Tensor:
         one = torch.ones((), dtype=torch.float64, device="cpu")
         return torch.stack([one * x for x in numbers])
     return torch.tensor(numbers, dtype=torch.float64, device="cpu")
-
-
-class Gradients(torch.autograd.Function):
-    """The backward operator, in the form that torch.func asks for."""
-
-    generate_vmap_rule = True
-    backward = jvp = staticmethod(operators.refuse_second_derivative)
-
-    @staticmethod
-    def forward(problem: Problem, wanted: list[bool], *all_tensors: Any) -> tuple[Tensor, ...]:
-        numbers, output, saved, output_gradient, *tensors = all_tensors
-        return tuple(operators.backward(tensors, numbers, output, saved, output_gradient, wanted, *problem))
-
-    @staticmethod
-    def setup_context(*_: Any) -> None:
-        pass
-
-
-def observed_gradients(ctx: Any, numbers: Tensor, kept: Sequence[Tensor], output_gradient: Tensor) -> Any:
-    output, saved, *tensors = kept
-    wanted = list(ctx.needs_input_grad[2:])
-    found = Gradients.apply(ctx.problem, wanted, numbers, output, saved, output_gradient, *tensors)
-    return None, None, *operators.with_gaps(found, wanted)
-
-
-class Transformed(torch.autograd.Function):
-    """Likewise the forward operator."""
-
-    generate_vmap_rule = True
-    jvp = staticmethod(operators.refuse_tangents)
-
-    @staticmethod
-    def forward(problem: Problem, numbers: Tensor, *tensors: Tensor) -> Any:
-        return operators.forward(list(tensors), numbers, *problem)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.problem, numbers, *tensors = inputs
-        ctx.save_for_backward(numbers, *output, *tensors)
-
-    @staticmethod
-    def backward(ctx: Any, output_gradient: Tensor, _: Any) -> Any:
-        numbers, *kept = ctx.saved_tensors
-        return observed_gradients(ctx, numbers, kept, output_gradient)
 
 
 class Direct(torch.autograd.Function):
@@ -95,13 +48,11 @@ class Direct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, output_gradient: Tensor) -> Any:
         output, saved, *tensors = kept = ctx.saved_tensors
-        if torch._C._functorch.is_legacy_batchedtensor(output_gradient):
-            raise RuntimeError(
-                'attnpos.attention takes no `is_grads_batched` or `vectorize`; torch.func.jacrev and backend="dense" do'
-            )
-        if torch.is_grad_enabled() or not is_unobserved([output_gradient]):
-            return observed_gradients(ctx, as_tensor(ctx.numbers), kept, output_gradient)
-        return None, None, *ctx.call.backward(tensors, output, saved, output_gradient, ctx.needs_input_grad[2:])
+        wanted, batched = ctx.needs_input_grad[2:], torch._C._functorch.is_legacy_batchedtensor(output_gradient)
+        if torch.is_grad_enabled() or batched or not is_unobserved([output_gradient]):
+            numbers = as_tensor(ctx.numbers)
+            return None, None, *operators.gradients_of(kept, numbers, output_gradient, wanted, ctx.problem)
+        return None, None, *ctx.call.backward(tensors, output, saved, output_gradient, wanted)
 
 
 def attend(problem: Problem, tensors: list[Tensor], numbers: list[float]) -> Tensor:
@@ -112,8 +63,6 @@ def attend(problem: Problem, tensors: list[Tensor], numbers: list[float]) -> Ten
             output = Direct.apply(problem, numbers, *tensors)
         else:
             output = Call(problem, tensors, numbers).forward(tensors, saves=False)[0]
-    elif not torch.compiler.is_compiling() and is_transformed():
-        output = Transformed.apply(problem, as_tensor(numbers), *tensors)[0]
     else:
         output = operators.forward(tensors, as_tensor(numbers), *problem)[0]
     return output

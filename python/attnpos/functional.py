@@ -12,6 +12,7 @@ from attnpos.options import Options
 from attnpos.problem import Problem
 from attnpos.rules import Term
 from attnpos.tracer import trace
+from attnpos.values import plain
 
 TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
@@ -41,7 +42,7 @@ def attention(
     `backend="dense"` calls the rules on dense tensors.
     """
     masks_queries = causal if masks_queries is None else masks_queries
-    options = Options(causal, masks_queries, window, scale, dropout_p, key_mask, key_lengths, cu_seqlens)
+    options = Options(causal, masks_queries, plain(window), scale, dropout_p, key_mask, key_lengths, cu_seqlens)
     return attend(q, k, v, terms, options, backend)
 
 

@@ -71,7 +71,7 @@ def compiled_rule(
             inputs.append(RuleInput(kind, last := next(places)))
         if kind in CURVES:
             rows[n] = tensors[last].shape[2 if kind in PRODUCTS else 3]
-    constants = {n: numbers[expression.numbers[n]] for n in expression.constants}
+    constants = {n: float(numbers[expression.numbers[n]]) for n in expression.constants}
     bound = saturation(expression, constants, rows)
     source = source_of(expression, bound is not None)
     members = [*(constants.values() or [0.0]), *([] if bound is None else [bound])]

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, overload
@@ -9,7 +10,7 @@ from typing import Any, overload
 import torch
 
 from attnpos.inputs import MOST_INPUTS, Input
-from attnpos.values import NUMBERS
+from attnpos.values import NUMBERS, plain
 
 Function = Callable[..., Any]
 
@@ -18,7 +19,15 @@ Function = Callable[..., Any]
 class Term:
     rule: "Rule"
     arguments: tuple[Input | float, ...]
+    keywords: tuple[str, ...] = ()  # the names of the last arguments
     causal_only: str = ""  # the name of its encoding, if that is defined for causal attention only
+
+    def evaluate(self, pair: Any, arguments: list[Any]) -> Any:
+        """Calls the function with what a backend has made of the arguments."""
+        if not self.keywords:
+            return self.rule.function(pair, *arguments)
+        first = len(arguments) - len(self.keywords)
+        return self.rule.function(pair, *arguments[:first], **dict(zip(self.keywords, arguments[first:], strict=True)))
 
 
 class Rule:
@@ -41,18 +50,24 @@ class Rule:
             found = getattr(found, part, None)
         return name if found is self else (Rule, (self.function, self.softmax))
 
-    def __call__(self, *arguments: Input | float) -> Term:
-        inputs = 0
-        for place, argument in enumerate(arguments):
-            inputs += isinstance(argument, Input)
+    def __get__(self, instance: object, owner: type | None = None) -> "Rule":
+        """A decorated method gets its `self`."""
+        is_function = isinstance(self.function, types.FunctionType)
+        if instance is None or not is_function or self.function.__code__.co_varnames[:1] != ("self",):
+            return self
+        return Rule(self.function.__get__(instance), self.softmax)
+
+    def __call__(self, *arguments: Input | float, **named: Input | float) -> Term:
+        given = [plain(x) for x in (*arguments, *named.values())]
+        for place, argument in enumerate(given):
             if not isinstance(argument, (Input, *NUMBERS)):
                 raise TypeError(
                     f"{self.name}: argument {place + 1} is a {type(argument).__name__}; give a Python number, or a "
                     "tensor through per_head, per_query, per_key, pair_product, query_curve or head_curve"
                 )
-        if inputs > MOST_INPUTS:
+        if (inputs := sum([isinstance(x, Input) for x in given])) > MOST_INPUTS:
             raise ValueError(f"{self.name}: a rule takes at most {MOST_INPUTS} inputs besides numbers, got {inputs}")
-        return Term(self, arguments)
+        return Term(self, tuple(given), tuple(named))
 
 
 @overload

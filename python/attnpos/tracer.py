@@ -4,25 +4,54 @@ From there on the rule is plain data. So a value from a closure is the one that 
 compiles nothing.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
+import torch
+
+from attnpos.dynamo import mend_comparisons
 from attnpos.errors import RuleError
 from attnpos.inputs import CURVES, PRODUCTS, Input
 from attnpos.rules import Term
 from attnpos.values import Tape, Value
 
 
-@dataclass
-class Hidden:
-    condition: Any
-    score: Any
+class NoNumber:
+    """Refuses arithmetic with its `advice`."""
+
+    advice: ClassVar[str]
 
     def refuse(self, *_: Any) -> NoReturn:
-        raise RuleError("what `hide` gives can only be returned, or hidden further")
+        raise RuleError(self.advice)
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __neg__ = refuse
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
+        raise RuleError(cls.advice)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self.refuse()
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = refuse
+    __neg__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = __float__ = refuse
+
+
+class Hidden(NoNumber):
+    advice = "what `hide` gives can only be returned, or hidden further"
+
+    def __init__(self, condition: Any, score: Any) -> None:
+        self.condition, self.score = condition, score
+
+
+class Curve(NoNumber):
+    advice = "a curve is a function; call it with a position, as in z(pair.offset)"
+
+    def __init__(self, line: Value) -> None:
+        self._line = line
+
+    def __call__(self, position: Any) -> Value:
+        tape = self._line.tape
+        return tape.write("read", (self._line, tape.number(position)))
 
 
 def hide(condition: Any, score: Any) -> Hidden:
@@ -44,19 +73,21 @@ class Pair:
         raise RuleError(f"a pair has content, score, offset and running_sum, but no `{name}`")
 
 
-def declared(tape: Tape, given: Input) -> Value | Callable[[Any], Value]:
+def declared(tape: Tape, given: Input) -> Value | Curve:
     value = tape.write(given.kind)
     if given.kind in PRODUCTS:
         tape.numbers.append(given.scale)
-    return (lambda position: tape.write("read", (value, tape.number(position)))) if given.kind in CURVES else value
+    return Curve(value) if given.kind in CURVES else value
 
 
 def trace(term: Term) -> tuple[str, list[float]]:
+    if torch.compiler.is_dynamo_compiling():
+        mend_comparisons()
     tape = Tape()
     pair = Pair(tape)
     arguments = [declared(tape, x) if isinstance(x, Input) else x for x in term.arguments]
     try:
-        returned = term.rule.function(pair, *arguments)
+        returned = term.evaluate(pair, arguments)
         if isinstance(returned, Hidden):
             result = tape.write("hide", (tape.condition(returned.condition), tape.number(returned.score)))
         else:

@@ -14,6 +14,11 @@ from attnpos.functions import FUNCTIONS, SPELLINGS
 NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
+def plain(x: Any) -> Any:
+    """NumPy's scalars as Python's."""
+    return x.item() if type(x).__module__ == "numpy" and x.ndim == 0 else x
+
+
 class Tape:
     """The lines of one rule's expression, and the numbers that they read: see expression.py."""
 
@@ -41,9 +46,7 @@ class Tape:
         if isinstance(x, int) and (x == 0 or x == 1):
             return self.write("0" if x == 0 else "1")
         if not isinstance(x, NUMBERS) and not hasattr(x, "__float__"):
-            raise RuleError(
-                f"a rule computes with numbers, got {type(x).__name__}; what `hide` gives can only be returned"
-            )
+            raise RuleError(f"a rule computes with numbers, got {type(x).__name__}")
         self.numbers.append(x if isinstance(x, NUMBERS) else float(x))
         return self.write("number")
 
@@ -160,7 +163,9 @@ def bitwise(sign: str, name: str) -> Callable[..., Value]:
 
 
 def add(input: Any, other: Any, alpha: Any = None) -> Value:
-    return either_or_sum(input, other if alpha is None else other * alpha)
+    if alpha is not None:
+        other = other * (bool(alpha) if is_condition(input) and is_condition(other) else alpha)
+    return either_or_sum(input, other)
 
 
 def sub(input: Any, other: Any, alpha: Any = None) -> Value:
@@ -230,6 +235,7 @@ FORMS: dict[str, Callable[..., Value]] = {
     "bitwise_or": bitwise("|", "logical_or"),
     "bitwise_xor": bitwise("^", "logical_xor"),
     "bitwise_not": bitwise("~", "logical_not"),
+    "sign": lambda input: input if input.is_condition else apply("sign", input),
     "bool": lambda input: input.tape.condition(input),
     "float": lambda input: input.tape.number(input),
     "double": lambda input: input.tape.number(input) if input.is_condition else apply("double", input),

@@ -64,6 +64,7 @@ CASES = {name: from_the_table(name) for name in FUNCTIONS} | {
     "bitwise_or": lambda a, b: torch.bitwise_or(a > 1, b > 1) | False,
     "bitwise_xor": lambda a, b: (a > 1) ^ (b > 1),
     "bitwise_not": lambda a: ~(a > 1),
+    "sign bools": lambda a: (a > 1).sign() + torch.add(a > 2, a > 3, alpha=2),
     "bool": lambda a: a.bool(),
     "float": lambda a: (a > 1).float() + (a > 2).float(),
     "full_like": lambda a: torch.full_like(a, 2.5),

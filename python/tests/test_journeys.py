@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import operator
 import subprocess
 import sys
 
@@ -156,6 +157,38 @@ def test_torch_func_gives_each_example_its_gradients_and_a_jacobian():
     assert error(per_example(Layer()), per_example(ByHand())) < 1e-5
 
 
+@pytest.mark.parametrize("how", ["compiled", "exported", "functionalised"])
+def test_torch_func_goes_with_the_other_tools(how):
+    def gradient(layer):
+        return torch.func.grad(lambda x: layer(x).sin().sum())
+
+    x = tokens().detach()
+    ours = {
+        "compiled": lambda: torch.compile(gradient(Layer().requires_grad_(False)), fullgraph=True, backend="aot_eager"),
+        "exported": lambda: gradient(torch.export.export(Layer(), (x,)).module()),
+        "functionalised": lambda: torch.func.functionalize(gradient(Layer())),
+    }[how]()
+    assert error(ours(x), gradient(ByHand())(x)) < 1e-5
+    assert torch.vmap(Layer())(x[None][:0]).shape == (0, *x.shape)
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_a_compiled_rule_compares_with_a_number_that_changes(kind):
+    class Banded:
+        @attnpos.rule
+        def term(self, pair, width):
+            here = (pair.offset == width) + 2.0 * (width != pair.offset) + 4 * operator.lt(self.width, pair.offset)
+            return attnpos.hide((pair.offset > width + 1) | (-width >= pair.offset), pair.score + here / 4)
+
+    def attend(x, width, backend=None):
+        return attnpos.attention(x, x, x, banded.term(width=width), causal=False, backend=backend)
+
+    banded, x = Banded(), tokens()
+    compiled = torch.compile(attend, fullgraph=True, dynamic=True, backend="aot_eager")
+    for banded.width in map(kind, (2, 3, 5)):
+        assert error(compiled(x, banded.width), attend(x, banded.width, "dense")) < 1e-5
+
+
 def with_tangent(function, x):
     with forward_ad.dual_level():
         return function(forward_ad.make_dual(x, torch.ones_like(x)))
@@ -168,6 +201,10 @@ def with_tangent(function, x):
         lambda layer, x: with_tangent(layer.requires_grad_(False), x),
         lambda layer, x: with_tangent(torch.export.export(layer, (x,)).module().requires_grad_(False), x),
         lambda layer, x: torch.func.jvp(layer, (x,), (x,)),
+        lambda layer, x: torch.func.jvp(torch.vmap(layer), (x[None],), (x[None],)),
+        lambda layer, x: torch.func.jvp(torch.export.export(layer, (x,)).module(), (x,), (x,)),
+        lambda layer, x: torch.compile(torch.func.jacfwd(layer), backend="aot_eager")(x),
+        lambda layer, x: torch.compile(with_tangent, backend="aot_eager")(layer, x),
         lambda layer, x: torch.func.hessian(lambda x: layer(x).sum())(x),
         lambda layer, x: torch.func.grad(lambda x: torch.func.grad(lambda x: layer(x).sum())(x).sum())(x),
         lambda layer, x: torch.autograd.functional.jacobian(layer, x, vectorize=True),

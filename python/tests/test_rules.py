@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import attnpos
+import numpy as np
 import pytest
 import torch
 from attnpos import cuda, kernel, problem
@@ -178,7 +179,10 @@ def test_a_rule_has_pythons_whole_numbers_and_torchs_assignments_and_doubles():
             score += (pair.offset * 2.0**-band).cos()
         return alias + ((pair.offset.double() + 1e9) % 3).float()
 
-    assert error(*both_backends(function, [noise(1, 1, 9, 4, dtype=torch.float32) for _ in range(3)], 3, True)) < 1e-5
+    assert (
+        error(*both_backends(function, [noise(1, 1, 9, 4, dtype=torch.float32) for _ in range(3)], np.int64(3), True))
+        < 1e-5
+    )
 
 
 def test_saturation_is_proved_and_never_assumed():
@@ -223,6 +227,8 @@ def test_a_closure_is_never_stale_and_a_new_value_compiles_nothing(compiled, mon
         (lambda pair: pair.distance, "offset"),
         (lambda pair: pair.running_sum(pair.running_sum(1)), "once"),
         (lambda pair: None, "NoneType"),
+        (lambda pair: attnpos.hide(pair.offset > 0, 1).exp(), "hide"),
+        (lambda pair: torch.maximum(pair.score, attnpos.hide(pair.offset > 0, 1)), "hide"),
         (lambda pair: pair.offset & 1, "`&` takes only conditions"),
         (lambda pair: ~pair.offset, "`~`"),
         (lambda pair: pair.score.max(3), "reduces"),

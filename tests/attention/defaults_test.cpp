@@ -25,6 +25,9 @@ BOOST_AUTO_TEST_CASE(a_function_drops_out_anew_whenever_it_records_gradients) {
     return attend.forward(tape, tape.variable(zeros), tape.constant(zeros), tape.constant(ones)).to_matrix();
   };
   BOOST_TEST((on_tape() != on_tape() && !tape.dropout_stream()));
+  const auto x = tape.constant(zeros);
+  attend.forward(tape, x, x, x, {.dropout_step = 3});
+  BOOST_TEST(!tape.dropout_stream());
   tape.enable_dropout(0, 0);
   BOOST_TEST((on_tape() == first));
 }

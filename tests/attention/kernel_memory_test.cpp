@@ -51,7 +51,7 @@ BOOST_AUTO_TEST_CASE(backward_computes_again_what_this_forward_pass_did_not_save
   const kernel::Sizes sizes = kernel::plan(problem);
   std::vector<std::byte> scratch(sizes.scratch), zeros(sizes.most_saved), earlier(sizes.most_saved);
   kernel::forward(problem, part_of(y, 0), earlier, {scratch});
-  x *= 2;
+  x(1, 16) += 1;
   kernel::forward(problem, part_of(y, 0), {}, {scratch});
   const auto gradient = [&](kernel::Bytes saved) {
     Matrix dx = Matrix::Zero(8, 20);

@@ -143,21 +143,21 @@ class AttentionFunction {
   /// Dropout for one call, which leaves the caller's tape as it was.
   struct OwnDropout {
     Tape<Backend>& tape;
+    std::optional<Random> before = tape.dropout_stream();
 
     OwnDropout(Tape<Backend>& on, std::uint64_t seed, Index step) : tape(on) {
       tape.enable_dropout(seed, step);
     }
     OwnDropout(const OwnDropout&) = delete;
-    ~OwnDropout() { tape.disable_dropout(); }
+    ~OwnDropout() { detail_set_dropout(tape, before); }
   };
 
   Tensor<Backend> attend(Tape<Backend>& tape, const Tensor<Backend>& q, const Tensor<Backend>& k,
                          const Tensor<Backend>& v, const CallOptions<Backend>& call,
                          std::vector<detail::Seen<Backend>>* seen) const {
-    if (call.dropout_step) tape.enable_dropout(options().seed, *call.dropout_step);
     std::optional<OwnDropout> own;
-    if (options().dropout > 0 && tape.records() && !tape.dropout_stream())
-      own.emplace(tape, options().seed, (*dropout_steps_)++);
+    if (call.dropout_step || (options().dropout > 0 && tape.records() && !tape.dropout_stream()))
+      own.emplace(tape, options().seed, call.dropout_step ? *call.dropout_step : (*dropout_steps_)++);
     const auto& rows = detail_state(call.batch);
     require(rows.layout || !options().causal || q.rows() <= k.rows(), "causal attention takes its ", q.rows(),
             " queries as the last of the keys, but there are only ", k.rows(),

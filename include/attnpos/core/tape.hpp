@@ -123,7 +123,7 @@ class Tape {
   void enable_dropout(std::uint64_t seed, Index step) {
     dropout_ = Random(seed).fork("dropout").fork(static_cast<std::uint64_t>(step));
   }
-  void disable_dropout() { dropout_.reset(); }
+  friend void detail_set_dropout(Tape& tape, const std::optional<Random>& stream) { tape.dropout_ = stream; }
   const std::optional<Random>& dropout_stream() const { return dropout_; }
 
   /// Forgets operations and gradients and turns dropout off. The memory stays for the next step.
@@ -137,7 +137,7 @@ class Tape {
     std::erase_if(used_,
                   [&](const auto& entry) { return drop_gradient(detail_state(entry.second).gradient); });
     std::erase_if(variables_, [&](const auto& weak) { return drop_gradient(weak.lock()); });
-    disable_dropout();
+    dropout_.reset();
     recording_->workspace.settle();
   }
 

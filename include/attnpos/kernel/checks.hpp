@@ -101,7 +101,7 @@ class Checks {
     require(!p_.sink || call.weights == Weights::softmax,
             "a sink (sink_logit) needs a softmax, but a rule has Weights::exp");
     check_results();
-    if (!call.given.only_plans) check_apart();
+    if (!call.given.only_plans) check_apart(call);
   }
 
  private:
@@ -304,43 +304,6 @@ class Checks {
     require(reinterpret_cast<std::uintptr_t>(given.saved.data()) % 16 == 0,
             "attention: `saved` must be aligned to 16 bytes, got ",
             static_cast<const void*>(given.saved.data()));
-  }
-
-  /// What a pass writes may not lie over what it still reads. Only gradients may share memory, as they add.
-  [[gnu::cold]] void check_apart() const {
-    const Arguments& given = call_.given;
-    const auto as_view = [](std::span<const std::byte> room) {
-      return kernel::View(room.data(), kernel::Type::float16, {1, 1, 1, std::ssize(room) / 2}, {0, 0, 0, 1});
-    };
-    struct Part {
-      const char *prefix, *name;
-      kernel::View view;
-      bool written, adds = false;
-    };
-    std::vector<Part> parts;
-    parts.reserve(2 * call_.uses.size() + 5);
-    for (const OperandUse& use : call_.uses) {
-      parts.push_back({"the input ", use.name, *use.operand, false});
-      if (use.operand->gradient)
-        parts.push_back({"the gradient of ", use.name, use.operand->gradient, true, true});
-    }
-    parts.push_back({"the ", "output", given.output, !call_.backward()});
-    parts.push_back({"the ", "output's gradient", given.output_gradient, false});
-    parts.push_back({"the ", "weights", p_.weights, true});
-    parts.push_back({"the ", "saved bytes", as_view(given.saved), !call_.backward()});
-    parts.push_back({"the ", "scratch", as_view(given.context.scratch), true});
-    std::vector<Range> extents;
-    extents.reserve(parts.size());
-    for (const Part& part : parts) {
-      const Range own = extents.emplace_back(footprint(part.view));
-      for (std::size_t n = 0; n + 1 < extents.size(); ++n) {
-        const Part& other = parts[n];
-        if (!intersect(own, extents[n]) || !(part.written || other.written) || (part.adds && other.adds))
-          continue;
-        require(!may_overlap(part.view, other.view), "attention: ", part.prefix, part.name, " at ",
-                part.view.data, " may not overlap ", other.prefix, other.name, " at ", other.view.data);
-      }
-    }
   }
 
   Call<Backend>& call_;

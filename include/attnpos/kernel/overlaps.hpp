@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <vector>
 
-#include "attnpos/kernel/view.hpp"
+#include "attnpos/core/error.hpp"
+#include "attnpos/kernel/call.hpp"
 
 // Whether views share memory.
 namespace attnpos::detail {
@@ -53,6 +55,58 @@ inline bool may_overlap_itself(const kernel::View& view) {
     if (view.shape.*axis > 1 && std::abs(view.strides.*axis) <= below) return true;
   }
   return false;
+}
+
+/// What a pass writes may not lie over what it still reads. Only gradients may share memory, as they add.
+template <class Backend>
+[[gnu::cold]] void check_apart(const Call<Backend>& call) {
+  const kernel::ProblemOn<Backend>& problem = call.problem;
+  const Arguments& given = call.given;
+  const auto as_view = [](std::span<const std::byte> room) {
+    return kernel::View(room.data(), kernel::Type::float16, {1, 1, 1, std::ssize(room) / 2}, {0, 0, 0, 1});
+  };
+  struct Part {
+    const char *prefix, *name;
+    kernel::View view;
+    bool written, adds = false;
+  };
+  std::vector<Part> parts;
+  parts.reserve(2 * call.uses.size() + 5);
+  for (const OperandUse& use : call.uses) {
+    parts.push_back({"the input ", use.name, *use.operand, false});
+    if (use.operand->gradient)
+      parts.push_back({"the gradient of ", use.name, use.operand->gradient, true, true});
+  }
+  parts.push_back({"the ", "output", given.output, !call.backward()});
+  parts.push_back({"the ", "output's gradient", given.output_gradient, false});
+  parts.push_back({"the ", "weights", problem.weights, true});
+  parts.push_back({"the ", "saved bytes", as_view(given.saved), !call.backward()});
+  parts.push_back({"the ", "scratch", as_view(given.context.scratch), true});
+  const auto add_list = [&](const char* name, const void* data, Index count, std::size_t each) {
+    if (data != nullptr)
+      parts.push_back({"the ", name,
+                       as_view({static_cast<const std::byte*>(data), static_cast<std::size_t>(count) * each}),
+                       false});
+  };
+  for (const kernel::Wholes& list : {problem.query_lengths, problem.key_lengths, problem.query_offsets,
+                                     problem.key_offsets, problem.places})
+    add_list("lengths, offsets or places", list.data, list.size, list.wide ? 8 : 4);
+  for (const kernel::List<double>& list : {problem.query_positions, problem.key_positions})
+    add_list("positions", list.data, list.size, sizeof(double));
+  add_list("key_mask", problem.key_mask.data, problem.key_mask.size, sizeof(bool));
+  add_list("dropout's keys", problem.dropout.keys.data, problem.dropout.keys.size, sizeof(std::uint32_t));
+  std::vector<Range> extents;
+  extents.reserve(parts.size());
+  for (const Part& part : parts) {
+    const Range own = extents.emplace_back(footprint(part.view));
+    for (std::size_t n = 0; n + 1 < extents.size(); ++n) {
+      const Part& other = parts[n];
+      if (!intersect(own, extents[n]) || !(part.written || other.written) || (part.adds && other.adds))
+        continue;
+      require(!may_overlap(part.view, other.view), "attention: ", part.prefix, part.name, " at ",
+              part.view.data, " may not overlap ", other.prefix, other.name, " at ", other.view.data);
+    }
+  }
 }
 
 }  // namespace attnpos::detail

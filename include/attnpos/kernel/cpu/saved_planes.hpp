@@ -20,19 +20,22 @@ std::size_t most_saved(const Call<Cpu<S>>& call, const Resources<S>& resources) 
   return static_cast<std::size_t>(strips * resources.kept_rows * strip_lanes) * sizeof(S) + sizeof(Stamp);
 }
 
-/// Hashes the room that is taken, and the first number of a few rows in each head of the output.
+/// Hashes the room that is taken, and the first number of each row of the output.
 template <class S>
 Stamp stamp_of(const Call<Cpu<S>>& call) {
   const kernel::View& output = call.given.output;
   const Index bytes = bytes_of(output.type);
   Stamp hash = call.sizes.most_saved;
+  Stamp factor = 1;
   for (Index head = 0; head < output.shape.batch * output.shape.heads; ++head) {
     const Index first =
         head / output.shape.heads * output.strides.batch + head % output.shape.heads * output.strides.heads;
-    for (Index rows = output.shape.tokens; rows > 0; rows /= 2) {
+    for (Index row = 0; row < output.shape.tokens; ++row) {
       const char* const number =
-          static_cast<const char*>(output.data) + (first + (rows - 1) * output.strides.tokens) * bytes;
-      for (Index n = 0; n < bytes; ++n) hash = (hash ^ static_cast<unsigned char>(number[n])) * 0x100000001b3;
+          static_cast<const char*>(output.data) + (first + row * output.strides.tokens) * bytes;
+      std::uint32_t bits = 0;
+      bytes == 2 ? std::memcpy(&bits, number, 2) : std::memcpy(&bits, number + bytes - 4, 4);
+      hash += (factor += 0x9e3779b97f4a7c16) * (bits + Stamp{1});
     }
   }
   return hash;
