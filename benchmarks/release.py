@@ -38,7 +38,7 @@ def build(source: Path, folder: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run release", description=__doc__)
-    parser.add_argument("commit", nargs="?", default="583e0c2")
+    parser.add_argument("commit", nargs="?", default="3ae1273")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N", default=9)
     parser.add_argument("--folder", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

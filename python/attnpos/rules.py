@@ -55,7 +55,7 @@ class Rule:
         is_function = isinstance(self.function, types.FunctionType)
         if instance is None or not is_function or self.function.__code__.co_varnames[:1] != ("self",):
             return self
-        return Rule(self.function.__get__(instance), self.softmax)
+        return Rule(functools.partial(self.function, instance), self.softmax)
 
     def __call__(self, *arguments: Input | float, **named: Input | float) -> Term:
         given = [plain(x) for x in (*arguments, *named.values())]

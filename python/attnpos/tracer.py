@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 
-from attnpos.dynamo import mend_comparisons
+from attnpos.dynamo import mend_compiler
 from attnpos.errors import RuleError
 from attnpos.inputs import CURVES, PRODUCTS, Input
 from attnpos.rules import Term
@@ -82,7 +82,7 @@ def declared(tape: Tape, given: Input) -> Value | Curve:
 
 def trace(term: Term) -> tuple[str, list[float]]:
     if torch.compiler.is_dynamo_compiling():
-        mend_comparisons()
+        mend_compiler()
     tape = Tape()
     pair = Pair(tape)
     arguments = [declared(tape, x) if isinstance(x, Input) else x for x in term.arguments]

@@ -14,6 +14,7 @@ from conftest import Recorder, error
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional as F
 from torch.utils import checkpoint
 
 
@@ -178,7 +179,7 @@ def test_a_compiled_rule_compares_with_a_number_that_changes(kind):
         @attnpos.rule
         def term(self, pair, width):
             here = (pair.offset == width) + 2.0 * (width != pair.offset) + 4 * operator.lt(self.width, pair.offset)
-            return attnpos.hide((pair.offset > width + 1) | (-width >= pair.offset), pair.score + here / 4)
+            return attnpos.hide((pair.offset > width + 1) | (-width >= pair.offset), F.tanh(pair.score) + F.sigmoid(here))
 
     def attend(x, width, backend=None):
         return attnpos.attention(x, x, x, banded.term(width=width), causal=False, backend=backend)
