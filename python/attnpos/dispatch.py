@@ -15,16 +15,17 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def is_unobserved(tensors: Sequence[Tensor]) -> bool:
-    """No compiler, tracer, mode, transform, tangent or subclass is at work."""
-    return not (
+    """No compiler, tracer, mode, transform, tangent, subclass or lazy negation is at work."""
+    if (
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or any(type(x) not in PLAIN_TYPES or x.is_meta for x in tensors)
-    )
+    ):
+        return False
+    return not [x for x in tensors if type(x) not in PLAIN_TYPES or x.is_meta or x.is_neg()]
 
 
 def as_tensor(numbers: Sequence[float]) -> Tensor:
@@ -58,8 +59,7 @@ class Direct(torch.autograd.Function):
 def attend(problem: Problem, tensors: list[Tensor], numbers: list[float]) -> Tensor:
     output: Tensor
     if is_unobserved(tensors):
-        tensors = [x.resolve_neg() for x in tensors]
-        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
             output = Direct.apply(problem, numbers, *tensors)
         else:
             output = Call(problem, tensors, numbers).forward(tensors, saves=False)[0]

@@ -50,7 +50,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, b
     check(q, k, v, terms, o)
     if backend not in (None, "dense"):
         raise ValueError(f'backend must be None or "dense", got {backend!r}')
-    device = q.device.type
+    device = "cpu" if q.is_cpu else q.device.type
     autocast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device) and q.dtype != torch.float64
     dtype = torch.get_autocast_dtype(device) if autocast else q.dtype
     if dtype not in TYPES or not (autocast or q.dtype == k.dtype == v.dtype):
@@ -62,7 +62,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, b
         return dense.attend(q, k, v, terms, o, scale).to(dtype)
     if device not in ("cpu", "cuda", "meta"):
         raise ValueError(f'the kernel runs on the CPU and on CUDA, but q is on {device}; backend="dense" runs anywhere')
-    return on_kernel(q, k, v, terms, o, scale, dtype)
+    return on_kernel(q, k, v, terms, o, scale, dtype if autocast else None)
 
 
 class Tensors:
@@ -82,7 +82,7 @@ class Tensors:
                 f"q is on {self.device}, but a {x.layout} tensor of {list(x.shape)} and {x.dtype} is on {x.device}"
             )
         self.given.append(x)
-        self.passed.append(x if dtype is None or dtype == x.dtype else x.to(dtype))
+        self.passed.append(x if dtype is None else x.to(dtype))
         return len(self.passed) - 1
 
     def wholes(self, x: Tensor | None) -> int | None:
@@ -94,7 +94,7 @@ class Tensors:
 
 
 def on_kernel(
-    q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float, dtype: torch.dtype
+    q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float, dtype: torch.dtype | None
 ) -> Tensor:
     tensors, expressions, numbers = Tensors(q.device), [], [scale]
     for term in terms:

@@ -50,8 +50,8 @@ def new_output(q: Tensor, v: Tensor) -> Tensor:
 
 def new_gradient(x: Tensor) -> Tensor:
     """Laid out like `x` where that leaves its channels contiguous."""
-    gradient = torch.empty_like(x)
-    return gradient.zero_() if gradient.stride(3) == 1 else x.new_zeros(x.shape)
+    gradient = torch.zeros_like(x)
+    return gradient if gradient.stride(3) == 1 else x.new_zeros(x.shape)
 
 
 def compiled_rule(
@@ -83,27 +83,30 @@ class Call:
     """A problem with its rules compiled. It holds no tensor, so autograd alone decides what stays in memory."""
 
     def __init__(self, problem: Problem, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
-        expressions = [parse(text) for text in problem.rules.splitlines()]
-        self.check(problem, expressions, numbers)
         q = tensors[problem.queries]
         self.problem, self.scale, self.threads = problem, numbers[0], torch.get_num_threads()
-        self.in_double = any(x.dtype == torch.float64 for x in tensors) or any(x.asks_for_double for x in expressions)
-        scalar = None if q.is_cuda else "double" if self.in_double else "float"
-        self.rules: list[CompiledRule] = []
-        places, first = iter(problem.inputs), 1
-        for expression in expressions:
-            self.rules.append(compiled_rule(expression, numbers[first:], places, tensors, scalar))
-            first += len(expression.numbers)
+        self.in_double = torch.float64 in [x.dtype for x in tensors]
+        self.rules = self.compile(tensors, numbers, q.is_cuda) if problem.rules else []
         self.launcher = cuda.Launcher(q.device.index, [rule.source for rule in self.rules]) if q.is_cuda else None
 
-    @staticmethod
-    def check(problem: Problem, expressions: Sequence[Expression], numbers: Sequence[float]) -> None:
-        wanted = (1 + sum(len(x.numbers) for x in expressions), sum(x.tensors for x in expressions))
-        if wanted != (len(numbers), len(problem.inputs)):
+    def compile(self, tensors: Sequence[Tensor], numbers: Sequence[float], on_gpu: bool) -> list[CompiledRule]:
+        expressions = [parse(text) for text in self.problem.rules.split("\n")]
+        wanted_numbers, wanted_tensors = 1, 0
+        for expression in expressions:
+            wanted_numbers += len(expression.numbers)
+            wanted_tensors += expression.tensors
+            self.in_double |= expression.asks_for_double
+        if (wanted_numbers, wanted_tensors) != (len(numbers), len(self.problem.inputs)):
             raise RuleError(
-                f"stored rules need {wanted[0]} numbers and {wanted[1]} tensors, but have {len(numbers)} and "
-                f"{len(problem.inputs)}"
+                f"stored rules need {wanted_numbers} numbers and {wanted_tensors} tensors, but have {len(numbers)} "
+                f"and {len(self.problem.inputs)}"
             )
+        scalar = None if on_gpu else "double" if self.in_double else "float"
+        rules, places, first = [], iter(self.problem.inputs), 1
+        for expression in expressions:
+            rules.append(compiled_rule(expression, numbers[first:], places, tensors, scalar))
+            first += len(expression.numbers)
+        return rules
 
     def forward(self, tensors: Sequence[Tensor], saves: bool) -> tuple[Tensor, Tensor | None]:
         """The output, and what is saved for the backward pass."""
@@ -126,9 +129,7 @@ class Call:
         ]
         if output_gradient.stride(3) != 1:
             output_gradient = output_gradient.contiguous()
-        if output.stride(3) != 1:
-            output = output.contiguous()
-        self.run(tensors, output, saved, output_gradient=output_gradient.resolve_neg(), gradients=gradients)
+        self.run(tensors, output, saved, output_gradient=output_gradient, gradients=gradients)
         return gradients
 
     def run(

@@ -15,9 +15,9 @@ namespace attnpos::python {
 /// The tensors of a call, and their gradients, by their places.
 class Tensors {
  public:
-  explicit Tensors(const nb::kwargs& given) : tensors_(given["tensors"]) {
+  explicit Tensors(const nb::kwargs& given) : tensors_(given["tensors"_name]) {
     for (const nb::handle tensor : tensors_) views_.push_back(view_of(tensor));
-    for (const nb::handle gradient : given["gradients"]) gradients_.push_back(view_of(gradient));
+    for (const nb::handle gradient : given["gradients"_name]) gradients_.push_back(view_of(gradient));
     gradients_.resize(views_.size());
   }
 
@@ -44,7 +44,7 @@ class Tensors {
     return place.is_none() ? kernel::MutableView{} : all.at(nb::cast<std::size_t>(place));
   }
   Entries keep(nb::handle place) {
-    return entries_of(contiguous_.emplace_back(tensors_[place].attr("contiguous")()));
+    return entries_of(contiguous_.emplace_back(tensors_[place].attr("contiguous"_name)()));
   }
 
   nb::object tensors_;
@@ -63,23 +63,24 @@ template <class Backend>
 void add_rule(nb::handle rule, const Tensors& tensors, kernel::ProblemOn<Backend>& problem,
               kernel::Gradients& gradients) {
   using S = detail::ScalarOf<Backend>;
-  const auto numbers = field<std::vector<double>>(rule, "members");
+  const auto numbers = field<std::vector<double>>(rule, "members"_name);
   const auto members = std::make_shared<std::vector<S>>(numbers.begin(), numbers.end());
   kernel::Term<Backend>& term = problem.terms.emplace_back();
   term.kind = detail::TermKind::rule;
   term.code = detail::Engine<Backend>::template code<detail::TermKind::rule>();
-  term.rule = {.rule = {members, members->data()},
-               .bytes = members->size() * sizeof(S),
-               .sums = field<bool>(rule, "sums"),
-               .weights = field<bool>(rule, "softmax") ? Weights::softmax : Weights::exp,
-               .sweep = at<void(const void*, const detail::RuleCalls<S>&)>(field<Address>(rule, "sweep"))};
+  term.rule = {
+      .rule = {members, members->data()},
+      .bytes = members->size() * sizeof(S),
+      .sums = field<bool>(rule, "sums"_name),
+      .weights = field<bool>(rule, "softmax"_name) ? Weights::softmax : Weights::exp,
+      .sweep = at<void(const void*, const detail::RuleCalls<S>&)>(field<Address>(rule, "sweep"_name))};
   std::vector<kernel::MutableView>& own = gradients.terms.emplace_back();
-  for (const nb::handle input : rule.attr("inputs")) {
-    const nb::object first = input.attr("first"), second = input.attr("second");
-    term.inputs.push_back({.kind = kind_named(field<std::string_view>(input, "kind")),
+  for (const nb::handle input : rule.attr("inputs"_name)) {
+    const nb::object first = input.attr("first"_name), second = input.attr("second"_name);
+    term.inputs.push_back({.kind = kind_named(field<std::string_view>(input, "kind"_name)),
                            .first = tensors.value(first),
                            .second = tensors.value(second),
-                           .scale = field<double>(input, "scale")});
+                           .scale = field<double>(input, "scale"_name)});
     own.push_back(tensors.gradient(first));
     if (!second.is_none()) own.push_back(tensors.gradient(second));
   }
@@ -87,30 +88,30 @@ void add_rule(nb::handle rule, const Tensors& tensors, kernel::ProblemOn<Backend
 
 template <class Backend>
 kernel::ProblemOn<Backend> problem_of(nb::handle call, Tensors& tensors, kernel::Gradients& gradients) {
-  const nb::object given = call.attr("problem");
-  const nb::object queries = given.attr("queries"), keys = given.attr("keys"), values = given.attr("values"),
-                   sink = given.attr("sink");
-  const kernel::Wholes offsets = tensors.wholes(given.attr("cu_seqlens"), "cu_seqlens");
+  const nb::object given = call.attr("problem"_name);
+  const nb::object queries = given.attr("queries"_name), keys = given.attr("keys"_name),
+                   values = given.attr("values"_name), sink = given.attr("sink"_name);
+  const kernel::Wholes offsets = tensors.wholes(given.attr("cu_seqlens"_name), "cu_seqlens");
   kernel::ProblemOn<Backend> problem{
       .queries = tensors.value(queries),
       .keys = tensors.value(keys),
       .values = tensors.value(values),
-      .causal = field<bool>(given, "causal"),
-      .window = field<std::optional<Index>>(given, "window").value_or(0),
-      .scale = field<double>(call, "scale"),
-      .key_lengths = tensors.wholes(given.attr("key_lengths"), "key_lengths"),
+      .causal = field<bool>(given, "causal"_name),
+      .window = field<std::optional<Index>>(given, "window"_name).value_or(0),
+      .scale = field<double>(call, "scale"_name),
+      .key_lengths = tensors.wholes(given.attr("key_lengths"_name), "key_lengths"),
       .query_offsets = offsets,
       .key_offsets = offsets,
-      .key_mask = tensors.list<bool>(given.attr("key_mask"), "key_mask"),
-      .masks_queries = field<bool>(given, "masks_queries"),
-      .dropout = {.rate = field<double>(given, "dropout_p"),
-                  .keys = tensors.list<std::uint32_t>(given.attr("dropout_keys"), "dropout_keys")},
+      .key_mask = tensors.list<bool>(given.attr("key_mask"_name), "key_mask"),
+      .masks_queries = field<bool>(given, "masks_queries"_name),
+      .dropout = {.rate = field<double>(given, "dropout_p"_name),
+                  .keys = tensors.list<std::uint32_t>(given.attr("dropout_keys"_name), "dropout_keys")},
       .sink = tensors.value(sink)};
   gradients = {.queries = tensors.gradient(queries),
                .keys = tensors.gradient(keys),
                .values = tensors.gradient(values),
                .sink = tensors.gradient(sink)};
-  for (const nb::handle rule : call.attr("rules")) add_rule(rule, tensors, problem, gradients);
+  for (const nb::handle rule : call.attr("rules"_name)) add_rule(rule, tensors, problem, gradients);
   return problem;
 }
 
@@ -118,26 +119,26 @@ kernel::ProblemOn<Backend> problem_of(nb::handle call, Tensors& tensors, kernel:
 /// None.
 template <class Backend>
 nb::object run(const nb::kwargs& given, const auto& prepare, const auto& approve) {
-  const nb::object call = given["call"], allocate = given["allocate"];
+  const nb::object call = given["call"_name], allocate = given["allocate"_name];
   Tensors tensors(given);
   kernel::Gradients gradients;
   kernel::ProblemOn<Backend> problem = problem_of<Backend>(call, tensors, gradients);
   prepare(problem);
-  const kernel::MutableView output = view_of(given["output"]),
-                            output_gradient = view_of(given["output_gradient"]);
+  const kernel::MutableView output = view_of(given["output"_name]),
+                            output_gradient = view_of(given["output_gradient"_name]);
   const kernel::Pass pass = output_gradient ? kernel::Pass::backward : kernel::Pass::forward;
-  kernel::Context context{.threads = field<int>(call, "threads")};
+  kernel::Context context{.threads = field<int>(call, "threads"_name)};
   const kernel::Sizes sizes = kernel::plan(problem, context, pass);
   approve(sizes);
 
   const nb::object scratch = allocate(sizes.scratch);
   context.scratch = bytes_in(scratch);
-  nb::object saved = given["saved"];
-  if (nb::cast<bool>(given["saves"]) && sizes.usual_saved() > 0) saved = allocate(sizes.usual_saved());
+  nb::object saved = given["saved"_name];
+  if (nb::cast<bool>(given["saves"_name]) && sizes.usual_saved() > 0) saved = allocate(sizes.usual_saved());
   const kernel::Bytes saved_bytes = bytes_in(saved);
   {
     std::optional<nb::gil_scoped_release> others_go_on;
-    if (call.attr("launcher").is_none()) others_go_on.emplace();
+    if (call.attr("launcher"_name).is_none()) others_go_on.emplace();
     if (pass == kernel::Pass::forward) kernel::forward(problem, output, saved_bytes, context);
     if (pass == kernel::Pass::backward)
       kernel::backward(problem, output, output_gradient, saved_bytes, gradients, context);

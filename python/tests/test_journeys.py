@@ -173,13 +173,16 @@ def test_torch_func_goes_with_the_other_tools(how):
     assert torch.vmap(Layer())(x[None][:0]).shape == (0, *x.shape)
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 11), reason="this PyTorch cannot follow `|`")
 @pytest.mark.parametrize("kind", [int, float])
 def test_a_compiled_rule_compares_with_a_number_that_changes(kind):
     class Banded:
         @attnpos.rule
         def term(self, pair, width):
             here = (pair.offset == width) + 2.0 * (width != pair.offset) + 4 * operator.lt(self.width, pair.offset)
-            return attnpos.hide((pair.offset > width + 1) | (-width >= pair.offset), F.tanh(pair.score) + F.sigmoid(here))
+            return attnpos.hide(
+                (pair.offset > width + 1) | (-width >= pair.offset), F.tanh(pair.score) + F.sigmoid(here)
+            )
 
     def attend(x, width, backend=None):
         return attnpos.attention(x, x, x, banded.term(width=width), causal=False, backend=backend)

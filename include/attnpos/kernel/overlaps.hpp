@@ -88,11 +88,12 @@ template <class Backend>
                        as_view({static_cast<const std::byte*>(data), static_cast<std::size_t>(count) * each}),
                        false});
   };
-  for (const kernel::Wholes& list : {problem.query_lengths, problem.key_lengths, problem.query_offsets,
-                                     problem.key_offsets, problem.places})
+  const kernel::Wholes wholes[] = {problem.query_lengths, problem.key_lengths, problem.query_offsets,
+                                   problem.key_offsets, problem.places};
+  for (const kernel::Wholes& list : wholes)
     add_list("lengths, offsets or places", list.data, list.size, list.wide ? 8 : 4);
-  for (const kernel::List<double>& list : {problem.query_positions, problem.key_positions})
-    add_list("positions", list.data, list.size, sizeof(double));
+  add_list("query_positions", problem.query_positions.data, problem.query_positions.size, sizeof(double));
+  add_list("key_positions", problem.key_positions.data, problem.key_positions.size, sizeof(double));
   add_list("key_mask", problem.key_mask.data, problem.key_mask.size, sizeof(bool));
   add_list("dropout's keys", problem.dropout.keys.data, problem.dropout.keys.size, sizeof(std::uint32_t));
   std::vector<Range> extents;
