@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 
@@ -24,20 +25,25 @@ std::size_t most_saved(const Call<Cpu<S>>& call, const Resources<S>& resources) 
 template <class S>
 Stamp stamp_of(const Call<Cpu<S>>& call) {
   const kernel::View& output = call.given.output;
+  const kernel::Axes n = output.shape, step = output.strides;
   const Index bytes = bytes_of(output.type);
-  Stamp hash = call.sizes.most_saved;
-  Stamp factor = 1;
-  for (Index head = 0; head < output.shape.batch * output.shape.heads; ++head) {
-    const Index first =
-        head / output.shape.heads * output.strides.batch + head % output.shape.heads * output.strides.heads;
-    for (Index row = 0; row < output.shape.tokens; ++row) {
-      const char* const number =
-          static_cast<const char*>(output.data) + (first + row * output.strides.tokens) * bytes;
-      std::uint32_t bits = 0;
-      bytes == 2 ? std::memcpy(&bits, number, 2) : std::memcpy(&bits, number + bytes - 4, 4);
-      hash += (factor += 0x9e3779b97f4a7c16) * (bits + Stamp{1});
+  std::atomic<Stamp> hash = call.sizes.most_saved;
+  share_range(n.batch, 10 * n.heads * n.tokens, threads_within(call.given.context.threads), [&](Range mine) {
+    Stamp sum = 0;
+    auto factor = static_cast<Stamp>(2 * mine.begin * n.tokens * n.heads + 1);  // odd, and each row's own
+    for (Index batch = mine.begin; batch < mine.end; ++batch) {
+      const char* const first = static_cast<const char*>(output.data) + batch * step.batch * bytes;
+      for (Index token = 0; token < n.tokens; ++token) {
+        for (Index head = 0; head < n.heads; ++head, factor += 2) {
+          const char* const number = first + (token * step.tokens + head * step.heads) * bytes;
+          std::uint32_t bits = 0;
+          bytes == 2 ? std::memcpy(&bits, number, 2) : std::memcpy(&bits, number + bytes - 4, 4);
+          sum += factor * (bits + Stamp{1});
+        }
+      }
     }
-  }
+    hash += sum;
+  });
   return hash;
 }
 
