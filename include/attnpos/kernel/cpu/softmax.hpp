@@ -18,7 +18,7 @@ template <Index Count, class S, class Body>
 /// A sum of vectors that is kept in double.
 template <class V>
 class LongSum {
-  static constexpr int halves = sizeof(double) / sizeof(typename V::Scalar);
+  static constexpr Index halves = V::size / Vector<double>::size;
 
  public:
   void add(const V& x) {
