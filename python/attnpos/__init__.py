@@ -1,5 +1,10 @@
 """Fused attention with any position encoding that is a function of a pair and of a running sum."""
 
+import importlib
+import sys
+
+import torch
+
 from attnpos import nn
 from attnpos.errors import RuleError
 from attnpos.functional import attention
@@ -22,3 +27,13 @@ __all__ = [
     "query_curve",
     "rule",
 ]
+
+
+def _on_new_child(layer: torch.nn.Module, name: str, child: torch.nn.Module | None) -> None:
+    """A transformers model must not ignore an encoding, even if `attnpos.transformers` was never imported."""
+    of_transformers = type(layer).__module__.startswith("transformers.")
+    if name == "position_encoding" and (of_transformers or "attnpos.transformers" in sys.modules):
+        importlib.import_module("attnpos.transformers.layers").on_new_child(layer, child)
+
+
+torch.nn.modules.module.register_module_module_registration_hook(_on_new_child)

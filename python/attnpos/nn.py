@@ -44,7 +44,17 @@ def soft_cap(pair: Any, cap: float) -> Any:
     return float(cap) * torch.tanh(pair.score * (1 / cap))
 
 
+@rule
+def within_slots(pair: Any, query_slot: Any, key_slot: Any, window: float) -> Any:
+    return hide(abs(query_slot - key_slot) >= float(window), pair.score)
+
+
 class Encoding(torch.nn.Module):
+    """A transformers model gives it the queries before their rotation, unless it is `rotated`."""
+
+    rotated = False
+    reads_queries = True
+
     def __init__(self, **settings: int) -> None:
         super().__init__()
         for name, value in settings.items():
@@ -65,8 +75,9 @@ class Encoding(torch.nn.Module):
 class CoPE(Encoding):
     """Contextual Position Encoding (Golovneva et al. 2024), for causal attention. It starts at zero."""
 
-    def __init__(self, head_size: int, positions: int) -> None:
+    def __init__(self, head_size: int, positions: int, rotated: bool = False) -> None:
         super().__init__(head_size=head_size, positions=positions)
+        self.rotated = rotated
         self.table = torch.nn.Parameter(torch.zeros(positions, head_size))
 
     def forward(self, q: Tensor) -> Term:
@@ -88,12 +99,16 @@ class Forgetting(Encoding):
 class StickBreaking(Encoding):
     """Stick-breaking attention (Tan et al. 2024), for causal attention."""
 
+    reads_queries = False
+
     def forward(self, q: Tensor | None = None) -> Term:
         return self.for_causal(stick_breaking())
 
 
 class ALiBi(Encoding):
     """A fixed slope for each head (Press et al. 2022)."""
+
+    reads_queries = False
 
     def __init__(self, heads: int) -> None:
         super().__init__(heads=heads)
@@ -108,6 +123,8 @@ class ALiBi(Encoding):
 
 class T5Bias(Encoding):
     """A learned number for each head and bucket of offsets (Raffel et al. 2020). It starts at zero."""
+
+    reads_queries = False
 
     def __init__(self, heads: int, buckets: int = 32, max_distance: int = 128, causal: bool = True) -> None:
         super().__init__(heads=heads, buckets=buckets, max_distance=max_distance, causal=causal)
@@ -138,8 +155,9 @@ class T5Bias(Encoding):
 class Relative(Encoding):
     """A vector for each offset up to `max_distance` (Shaw et al. 2018), on the keys' side. It starts at zero."""
 
-    def __init__(self, head_size: int, max_distance: int = 63, causal: bool = True) -> None:
+    def __init__(self, head_size: int, max_distance: int = 63, causal: bool = True, rotated: bool = False) -> None:
         super().__init__(head_size=head_size, max_distance=max_distance, causal=causal)
+        self.rotated = rotated
         self.middle = 0 if causal else max_distance
         self.table = torch.nn.Parameter(torch.zeros(self.middle + max_distance + 1, head_size))
 

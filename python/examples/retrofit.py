@@ -39,6 +39,8 @@ def main() -> None:
         model(piece, labels=piece).loss.backward()
         optimizer.step()
     print(f"after {arguments.steps} steps: {model(held_out, labels=held_out).loss.item():.4f}")
+    shifted = model(held_out, labels=held_out, position_ids=torch.arange(length)[None] + 1000)
+    print(f"with all positions shifted by 1,000: {shifted.loss.item():.4f}")
 
     model.save_pretrained(arguments.folder)
     tokenizer.save_pretrained(arguments.folder)

@@ -55,6 +55,21 @@ template <class S>
 using Ruleea55932a6bf0d77c8c7c6df5c4b152de = attnpos::detail::rules::BoundRule<Ruleea55932a6bf0d77c8c7c6df5c4b152deStruct<S>, false>;
 
 template <class S>
+struct Ruledde86d9380c37849f875a7bb6ea891fbStruct {
+  ATTNPOS_HOST_DEVICE auto score(auto pair, [[maybe_unused]] auto in0, [[maybe_unused]] auto in1) const {
+    [[maybe_unused]] const auto number = [](S x) { return decltype(pair.offset)(x); };
+    const auto v1 = in0 - in1;
+    const auto v2 = abs(v1);
+    const auto v3 = v2 >= number(constants[0]);
+    const auto v4 = hide(v3, pair.score);
+    return v4;
+  }
+  S constants[1];
+};
+template <class S>
+using Ruledde86d9380c37849f875a7bb6ea891fb = attnpos::detail::rules::BoundRule<Ruledde86d9380c37849f875a7bb6ea891fbStruct<S>, false, attnpos::kernel::InputKind::per_query, attnpos::kernel::InputKind::per_key>;
+
+template <class S>
 struct Ruled2fee1a98fcbccbd08b9aecbe964d818Struct {
   ATTNPOS_HOST_DEVICE auto step(auto pair) const {
     [[maybe_unused]] const auto number = [](S x) { return decltype(pair.offset)(x); };
@@ -126,6 +141,7 @@ using Rulef0daca5ea647bb5c9cfa6b2ab9268ab7 = attnpos::detail::rules::BoundRule<R
   X(Rule33c26729bb80348d531456b8bf4947d3) \
   X(Rule0469cc21d0411dafe8fd81ba43029c84) \
   X(Ruleea55932a6bf0d77c8c7c6df5c4b152de) \
+  X(Ruledde86d9380c37849f875a7bb6ea891fb) \
   X(Ruled2fee1a98fcbccbd08b9aecbe964d818) \
   X(Ruleeb36e2cfeb10d899d991cafcdf98e771) \
   X(Ruleb52fbe06f9cf748f4a7a1d1dd974d818) \

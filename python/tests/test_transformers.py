@@ -1,40 +1,20 @@
+import copy
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import attnpos.transformers
+import families
 import pytest
+import tiny_models
 import torch
 import transformers
+from attnpos import nn
 from conftest import error
+from small_models import PADDING, TOKENS, small, with_cope
 
 ROOT = Path(__file__).resolve().parents[2]
-SIZES = dict(
-    vocab_size=50,
-    hidden_size=32,
-    intermediate_size=32,
-    num_hidden_layers=2,
-    num_attention_heads=4,
-    num_key_value_heads=2,
-    head_dim=8,
-    initializer_range=0.3,
-    pad_token_id=0,
-)
-TOKENS = torch.arange(24).view(2, 12) * 7 % 49 + 1
-PADDING = torch.tensor([[0] * 4 + [1] * 8, [1] * 9 + [0] * 3])
-
-
-def small(family="llama", **settings):
-    config = transformers.AutoConfig.for_model(family, **SIZES, **settings)
-    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="attnpos").eval()
-
-
-def with_cope(model):
-    for layer in model.model.layers:
-        layer.self_attn.position_encoding = attnpos.nn.CoPE(8, 6)
-        layer.self_attn.position_encoding.table.data.normal_()
-    return model
 
 
 @pytest.mark.parametrize(
@@ -72,13 +52,157 @@ def test_with_cope_packed_and_padded_sequences_are_as_alone(use_cache):
     assert torch.equal(*(model.generate(TOKENS, max_new_tokens=6, use_cache=cached) for cached in (True, False)))
 
 
-def test_saved_encodings_are_restored_and_never_dropped_in_silence(tmp_path):
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_an_encoder_with_an_encoding_is_the_same_padded_and_alone(side):
+    model = small("modernbert", transformers.AutoModel, local_attention=4)
+    for layer in model.layers:
+        layer.attn.position_encoding = nn.Relative(8, 5, causal=False)
+        layer.attn.position_encoding.table.data.normal_()
+    real = PADDING[["left", "right"].index(side)].bool()
+    assert error(model(TOKENS, attention_mask=real.expand(2, -1))[0][:, real], model(TOKENS[:, real])[0]) < 1e-4
+
+
+@pytest.mark.parametrize(("family", "kind"), [("mistral", "AutoModelForCausalLM"), ("modernbert", "AutoModel")])
+def test_a_window_counts_the_slots_of_holes(family, kind, monkeypatch):
+    monkeypatch.setenv("CXX", "absent")
+    real = torch.tensor([[1] * 5 + [0] * 3 + [1] * 4, [0, 1] * 6])
+    settings = {"sliding_window": 4} if family == "mistral" else {"local_attention": 6}
+    model, results = small(family, getattr(transformers, kind), **settings), []
+    for name in ("attnpos", "eager"):
+        model.set_attn_implementation(name)
+        results.append(model(TOKENS, attention_mask=real)[0][real.bool()])
+    assert error(*results) < 1e-5
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_positions_that_start_again_split_a_row_whatever_the_others_hold(padded):
     model = with_cope(small())
-    model.model.layers[1].self_attn.position_encoding = attnpos.nn.T5Bias(4, buckets=8)
-    model.save_pretrained(tmp_path, max_shard_size="20KB")
-    assert torch.equal(attnpos.transformers.load(tmp_path)(TOKENS).logits, model(TOKENS).logits)
-    with pytest.raises(ValueError, match=r"CoPE.*attnpos\.transformers\.load"):
-        transformers.AutoModelForCausalLM.from_pretrained(tmp_path, attn_implementation="attnpos")(TOKENS)
+    positions = torch.tensor([[0, 0, 1, 2, 3, 4, 2, 3, 4, 0, 1, 2]] * 2)
+    mask = torch.stack([torch.ones(12), PADDING[1]]) if padded else None
+    whole = model(TOKENS, position_ids=positions, attention_mask=mask, use_cache=True).logits[:1]
+    for part in (slice(0, 1), slice(1, 9), slice(9, 12)):
+        alone = model(TOKENS[:1, part], position_ids=positions[:1, part], use_cache=True).logits
+        assert error(whole[:, part], alone) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"), [("llama", {}), ("qwen3", {}), ("phi", {}), ("gpt_neox", {"rotary_pct": 0.5})]
+)
+def test_tables_read_the_queries_before_their_rotation(family, settings):
+    def shift(**options):
+        model, places = with_cope(small(family, **settings), **options), torch.arange(12)[None]
+        return error(*(model(TOKENS, position_ids=places + n).logits for n in (0, 100)))
+
+    assert shift() < 1e-4 and shift(rotated=True) > 1e-2
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_the_gradient_reaches_the_projection_through_a_table(checkpointed):
+    model = with_cope(small("phi")).double().train()
+    if checkpointed:
+        model.gradient_checkpointing_enable()
+    weight = model.model.layers[0].self_attn.q_proj.weight
+    direction = torch.randn_like(weight)
+
+    def loss(step):
+        weight.data += step * direction
+        result = model(TOKENS, use_cache=False).logits.sin().sum()
+        weight.data -= step * direction
+        return result
+
+    loss(0).backward()
+    assert error((weight.grad * direction).sum(), (loss(1e-6) - loss(-1e-6)) / 2e-6) < 1e-3
+
+
+def test_queries_that_change_after_their_rotation_are_refused_only_to_a_table():
+    model = small("nanochat")
+    model.model.layers[0].self_attn.position_encoding = [nn.ALiBi(4), nn.CoPE(8, 6, rotated=True)]
+    assert model(TOKENS).logits.isfinite().all()
+    with pytest.raises(ValueError, match=r"NanoChatAttention.*before their rotation"):
+        with_cope(model)(TOKENS)
+
+
+def test_a_list_of_encodings_applies_in_its_order_and_its_tables_are_parameters():
+    model, cope = small(), nn.CoPE(8, 6)
+    cope.table.data.normal_()
+    layer, results = model.model.layers[0].self_attn, []
+    by_hand = attnpos.rule(lambda p, z: (p.score + z(p.running_sum(p.content.sigmoid()))).tanh())
+    for layer.position_encoding in (
+        lambda q: by_hand(attnpos.query_curve(q, cope.table, 8**-0.5)),
+        [cope, lambda q: nn.soft_cap(1)],
+    ):
+        results.append(model(TOKENS).logits)
+    assert error(*results) < 1e-5 and any(x is cope.table for x in model.parameters())
+
+
+@pytest.mark.parametrize("encoding", [nn.ALiBi(4), [nn.ALiBi(4)], lambda q: nn.soft_cap(1)])
+def test_an_encoding_takes_effect_or_there_is_an_error(encoding):
+    model = small()
+    before = model(TOKENS).logits
+    for wrong in (model, model.model.layers, model.model.layers[0], model.model.layers[0].self_attn.q_proj):
+        with pytest.raises(ValueError, match=f"{type(wrong).__name__} does not call"):
+            wrong.position_encoding = encoding
+    model.model.layers[0].self_attn.position_encoding = encoding
+    assert error(model(TOKENS).logits, before) > 1e-3
+    for name in ("sdpa", "eager"):
+        model.set_attn_implementation(name)
+        with pytest.raises(ValueError, match=f'did not use.*"{name}".*set_attn_implementation'):
+            copy.deepcopy(model)(TOKENS)
+    model.model.layers[0].self_attn.position_encoding = None
+    assert error(model(TOKENS).logits, before) < 1e-5
+
+
+def test_an_encoding_is_noticed_after_compiling():
+    model = small()
+    model.set_attn_implementation("sdpa")
+    compiled = torch.compile(model, backend="eager")
+    compiled(TOKENS)
+    with_cope(model)
+    with pytest.raises(ValueError, match="did not use"):
+        compiled(TOKENS)
+
+
+def test_cross_attention_has_no_offsets():
+    model = tiny_models.build("bart", "attnpos", tiny_models.Form())
+    layer = model.decoder.layers[0].encoder_attn
+    layer.position_encoding = lambda q: nn.soft_cap(1)
+    assert model(TOKENS, decoder_input_ids=TOKENS[:, :5])[0].isfinite().all()
+    layer.position_encoding = nn.ALiBi(4)
+    with pytest.raises(ValueError, match="self-attention only"):
+        model(TOKENS, decoder_input_ids=TOKENS[:, :5])
+
+
+def test_it_is_an_error_too_if_the_integration_was_never_imported():
+    program = (
+        "import attnpos, transformers as t;"
+        "m = t.LlamaModel(t.LlamaConfig(vocab_size=9, hidden_size=32, intermediate_size=8, num_hidden_layers=1));"
+        "m.layers[0].self_attn.position_encoding = attnpos.nn.ALiBi(32); m(m.dummy_inputs['input_ids'])"
+    )
+    assert "did not use" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+
+
+def test_other_modules_keep_their_own_position_encoding():
+    class Mine(transformers.LlamaPreTrainedModel):
+        def __init__(self, config):
+            super().__init__(config)
+            self.position_encoding = torch.nn.Embedding(3, 4)
+
+    plain, given = torch.nn.Module(), [1, 2]
+    plain.position_encoding = given
+    assert plain.position_encoding is given and Mine(small().config).position_encoding.num_embeddings == 3
+
+
+@pytest.mark.parametrize(
+    ("family", "result"),
+    [
+        *((x, "right") for x in ("llama", "gpt2", "bert", "modernbert", "bart", "vit", "dinov3_vit", "clip", "gemma3")),
+        *((x, "right") for x in ("qwen2_moe", "deepseek_v3", "jamba", "qwen3_vl_vision", "bridgetower")),
+        *((x, "refused") for x in ("bloom", "doge", "git", "t5")),
+    ],
+)
+def test_a_family_is_right_or_refused_by_name(family, result):
+    found, why = families.verdict(family)
+    assert found == result and (not why or family in why.lower()), why
 
 
 def test_what_it_cannot_honour_is_refused_by_name():
@@ -108,13 +232,14 @@ def test_smollm2_has_transformers_own_logits_and_text_and_takes_cope(tmp_path):
             )
         )
     assert (results[0][0] - results[1][0]).abs().max() < 1e-3 and torch.equal(results[0][1], results[1][1])
-    subprocess.run(
-        [sys.executable, ROOT / "python/examples/retrofit.py", ROOT / "LICENSE", tmp_path, "--steps", "2"], check=True
-    )
+    command = [sys.executable, ROOT / "python/examples/retrofit.py", ROOT / "LICENSE", tmp_path, "--steps", "2"]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    before, after, shifted, reloaded = (float(line.split()[-1]) for line in printed.splitlines())
+    assert after != before and abs(shifted - after) < 2e-4 and reloaded == after
 
 
 def test_the_docs_python_runs_and_so_does_the_counting_example(tmp_path):
-    for page in ("README.md", "docs/pytorch.md"):
+    for page in ("README.md", "docs/pytorch.md", "docs/transformers.md"):
         code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
         assert code
         subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
