@@ -16,7 +16,10 @@ struct SoftCap {
   static constexpr Positions takes = Positions::unused;
   Settings settings() const { return {{"cap", cap}}; }
 
-  ATTNPOS_HOST_DEVICE auto score(auto pair) const { return cap * tanh(pair.score * (1 / cap)); }
+  ATTNPOS_HOST_DEVICE auto score(auto pair) const {
+    const auto inverse = 1 / decltype(pair.offset)(cap);  // in the rule's precision, and once for all pairs
+    return cap * tanh(pair.score * inverse);
+  }
 
   template <class Backend>
   struct Layer {

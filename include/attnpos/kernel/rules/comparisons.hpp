@@ -114,7 +114,7 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto minimum(const A& a, const B& b)
 
 template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, A> abs(const Dual<V, A>& x) {
-  return chain(magnitude(x.value), x, if_less(x.value, V(0), V(-1), V(1)));
+  return finite_chain(magnitude(x.value), x, if_less(x.value, V(0), V(-1), V(1)));
 }
 
 }  // namespace attnpos::detail::rules

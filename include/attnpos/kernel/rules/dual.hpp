@@ -124,6 +124,12 @@ ATTNPOS_HOST_DEVICE Dual<V, A> chain(V value, const Dual<V, A>& x, V slope) {
                            [&](auto n) { return through(slope, x.template slope<decltype(n)::value>()); });
 }
 
+/// Likewise for a derivative that is finite, which takes no test.
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> finite_chain(V value, const Dual<V, A>& x, V slope) {
+  return with_slopes<V, A>(value, [&](auto n) { return slope * x.template slope<decltype(n)::value>(); });
+}
+
 /// `value` with the sum of a's and b's slopes.
 template <class V, unsigned A, unsigned B>
 ATTNPOS_HOST_DEVICE Dual<V, A | B> joined(V value, const Dual<V, A>& a, const Dual<V, B>& b) {
@@ -143,7 +149,7 @@ ATTNPOS_HOST_DEVICE Dual<V, A | B> chain(V value, const Dual<V, A>& a, V by_a, c
 
 template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, A> operator-(const Dual<V, A>& x) {
-  return with_slopes<V, A>(-x.value, [&](auto n) { return -x.template slope<decltype(n)::value>(); });
+  return finite_chain(-x.value, x, V(-1));
 }
 
 template <class A, class B>
@@ -167,7 +173,11 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto operator*(const A& left, const 
   using V = LanesOf<A, B>;
   const auto a = lift<V>(left);
   const auto b = lift<V>(right);
-  return chain(a.value * b.value, a, b.value, b, a.value);
+  const V value = a.value * b.value;
+  // An infinite constant factor would spoil the value too.
+  if constexpr (decltype(a)::by == 0 || decltype(b)::by == 0)
+    return joined(value, finite_chain(value, a, b.value), finite_chain(value, b, a.value));
+  return chain(value, a, b.value, b, a.value);
 }
 
 /// A true division: times its inverse, 41 / 41 would fall short of 1.

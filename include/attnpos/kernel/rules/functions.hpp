@@ -85,14 +85,14 @@ ATTNPOS_HOST_DEVICE Sigmoid<V, A> sigmoid(const Dual<V, A>& x) {
   using S = typename V::Scalar;
   const V odds = exponential(minimum(-x.value, V(overflow_exponent<S> - 1)));  // against it, and finite
   const V value = chance_against(odds);
-  return {chain(value, x, odds * value * value), x};
+  return {finite_chain(value, x, odds * value * value), x};
 }
 
 template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, A> softplus(const Dual<V, A>& x) {
   const V tail = falling_exp(x.value);
-  return chain(maximum(x.value, V(0)) + log_of_one_plus_fraction(tail), x,
-               if_less(x.value, V(0), tail, V(1)) * inverse(V(1) + tail));
+  return finite_chain(maximum(x.value, V(0)) + log_of_one_plus_fraction(tail), x,
+                      if_less(x.value, V(0), tail, V(1)) * inverse(V(1) + tail));
 }
 
 template <class V, unsigned A>
@@ -139,7 +139,7 @@ requires Operands<A, B> ATTNPOS_HOST_DEVICE auto logaddexp(const A& left, const 
 template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, A> tanh(const Dual<V, A>& x) {
   const V value = hyperbolic_tangent(x.value);
-  return chain(value, x, V(1) - value * value);
+  return finite_chain(value, x, V(1) - value * value);
 }
 
 /// From half the argument, so that neither loses digits near 0, or overflows before its value does.
