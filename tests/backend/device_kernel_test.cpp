@@ -157,6 +157,14 @@ BOOST_AUTO_TEST_CASE(queries_beside_padded_keys_and_a_curve_with_minus_infinity_
   }
 }
 
+BOOST_AUTO_TEST_CASE(saved_bytes_that_forward_did_not_fill_give_nan_and_not_zeros) {
+  KernelCase<Cuda<float>> c;
+  c.start({1, 1, 20, 16}, 1, 20);
+  c.forgets_to_save = true;
+  const std::vector<Matrix> found = c.run();
+  BOOST_TEST((found[0].allFinite() && found[1].array().isNaN().all()));
+}
+
 BOOST_AUTO_TEST_CASE(decoding_splits_the_keys_with_and_without_a_sum) {
   for (const Index rows : {0, 9, 400}) {
     compare(

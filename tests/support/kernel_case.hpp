@@ -16,6 +16,7 @@ struct KernelCase {
   kernel::Sizes sizes;
   std::vector<Matrix> inputs;  // a row for each token
   Matrix direction;
+  bool forgets_to_save = false;  // backward then gets zeros
 
   template <class T>
   T* place(const std::vector<T>& host) {
@@ -41,10 +42,11 @@ struct KernelCase {
     const kernel::Axes shape = problem.queries.shape;
     const kernel::MutableView output = view(lattice(shape, 1), shape);
     sizes = kernel::plan(problem, context);
-    const kernel::Bytes saved(place(std::vector<std::byte>(sizes.saved, std::byte{0xff})),
-                              backward ? sizes.saved : 0);
+    const kernel::Bytes saved(
+        place(std::vector<std::byte>(sizes.saved, forgets_to_save ? std::byte{0} : std::byte{0xff})),
+        backward ? sizes.saved : 0);
     context.scratch = {place(std::vector<std::byte>(sizes.scratch, std::byte{0xff})), sizes.scratch};
-    kernel::forward(problem, output, saved, context);
+    kernel::forward(problem, output, forgets_to_save ? kernel::Bytes{} : saved, context);
     std::vector<Matrix> found{read(output)};
     if (!backward) return found;
     kernel::backward(problem, output, view(direction = lattice(shape, 1.0 / 32), shape), saved, gradients,
