@@ -162,6 +162,15 @@ def test_an_encoding_is_noticed_after_compiling():
         compiled(TOKENS)
 
 
+def test_a_compiled_model_keeps_its_encodings_and_leaves_other_models_one_graph():
+    model, plain = with_cope(small()), small()
+    assert error(torch.compile(model, backend="aot_eager")(TOKENS).logits, model(TOKENS).logits) < 1e-5
+    torch.compiler.reset()
+    plain.set_attn_implementation("sdpa")
+    compiled = torch.compile(plain, backend="eager", fullgraph=True)
+    assert error(compiled(TOKENS, use_cache=False).logits, plain(TOKENS).logits) < 1e-5
+
+
 def test_cross_attention_has_no_offsets():
     model = tiny_models.build("bart", "attnpos", tiny_models.Form())
     layer = model.decoder.layers[0].encoder_attn

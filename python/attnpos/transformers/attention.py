@@ -39,6 +39,7 @@ def usable_mask(layer: Any, attention_mask: Any, given: dict[str, Any]) -> Mask:
     return attention_mask
 
 
+@torch.compiler.disable
 def queries_for(layer: Any, encodings: list[Any], query: Tensor) -> list[Tensor]:
     """For each encoding, the queries before or after their rotation."""
     if not encodings:

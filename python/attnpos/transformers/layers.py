@@ -1,6 +1,5 @@
 """A layer's `position_encoding`: what it may be, and the checks that it takes effect."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -100,7 +99,7 @@ def on_new_child(layer: Module, child: Module | None) -> None:
         raise ValueError("Forgetting reads the layer's input, which transformers' attention interface does not pass")
     # From here on the layers say which encodings there are, and not a saved config that they were built from.
     vars(getattr(layer, "config", layer)).pop(RECORD, None)
-    if child is not None and guard(layer) and "torch._dynamo" in sys.modules:
+    if child is not None and guard(layer):
         torch.compiler.reset()  # what is compiled does not notice new hooks
 
 

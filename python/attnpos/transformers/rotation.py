@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from attnpos.transformers import visits
 from attnpos.transformers.classes import methods, once_per_class
-from attnpos.transformers.visits import current
 
 ROTARY = re.compile(r"rotary|rotate|(^|_)rope($|_)")
 ANGLES = ("cos", "freqs", "freqs_cis", "sinusoidal_pos")
@@ -23,7 +23,7 @@ class Rotary(NamedTuple):
 
 
 def note(_: Any, arguments: tuple[Any, ...], options: dict[str, Any], result: Any) -> None:
-    if (visit := current()) is not None:
+    if visits.under_way and (visit := visits.current()) is not None:
         results = result if isinstance(result, tuple) else (result,)
         visit.rotations += zip([*arguments, *options.values()], results, strict=False)
 

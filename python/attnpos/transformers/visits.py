@@ -1,11 +1,13 @@
-"""What happens while a layer with an encoding runs, on each thread."""
+"""What happens while a layer with an encoding runs, on each thread. torch.compile cannot trace a thread's state."""
 
 import threading
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 
-@dataclass
+
+@dataclass(eq=False)
 class Visit:
     outer: "Visit | None"
     used_encoding: bool = False
@@ -17,17 +19,23 @@ class Thread(threading.local):
 
 
 _thread = Thread()
+under_way: list[None] = []  # one for each visit on any thread. While there is none, a graph need not break to ask
 
 
+@torch.compiler.disable
 def current() -> Visit | None:
     return _thread.visit
 
 
+@torch.compiler.disable
 def begin() -> None:
+    under_way.append(None)
     _thread.visit = Visit(outer=_thread.visit)
 
 
+@torch.compiler.disable
 def end() -> Visit | None:
-    visit = _thread.visit
-    _thread.visit = None if visit is None else visit.outer
+    if (visit := _thread.visit) is not None:
+        under_way.pop()
+        _thread.visit = visit.outer
     return visit
