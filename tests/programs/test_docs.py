@@ -86,6 +86,7 @@ def test_every_block_is_of_a_kind_that_is_tested():
     assert {pair for pair in kinds if pair[0] not in ("cpp", "sh")} == {
         ("python", "README.md"),
         ("python", "pytorch.md"),
+        ("python", "transformers.md"),
         ("cmake", "README.md"),
         ("cuda", "kernel.md"),
     }
