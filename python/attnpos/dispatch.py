@@ -41,7 +41,7 @@ class Direct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, problem: Problem, numbers: list[float], *tensors: Tensor) -> Tensor:
-        ctx.problem, ctx.numbers, ctx.call = problem, numbers, Call(problem, tensors, numbers)
+        ctx.numbers, ctx.call = numbers, Call(problem, tensors, numbers)
         output, saved = ctx.call.forward(tensors, saves=True)
         ctx.save_for_backward(output, saved, *tensors)
         return output
@@ -52,7 +52,7 @@ class Direct(torch.autograd.Function):
         wanted, batched = ctx.needs_input_grad[2:], torch._C._functorch.is_legacy_batchedtensor(output_gradient)
         if torch.is_grad_enabled() or batched or not is_unobserved([output_gradient]):
             numbers = as_tensor(ctx.numbers)
-            return None, None, *operators.gradients_of(kept, numbers, output_gradient, wanted, ctx.problem)
+            return None, None, *operators.gradients_of(kept, numbers, output_gradient, wanted, ctx.call.problem)
         return None, None, *ctx.call.backward(tensors, output, saved, output_gradient, wanted)
 
 

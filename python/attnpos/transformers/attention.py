@@ -39,16 +39,17 @@ def usable_mask(layer: Any, attention_mask: Any, given: dict[str, Any]) -> Mask:
     return attention_mask
 
 
+def refuse_lost_encodings(layer: Any) -> None:
+    if records.names_layer(getattr(getattr(layer, "config", None), RECORD, None), layer):
+        raise ValueError(
+            f"{type(layer).__name__} was built from the config of a model that was saved with encodings. Open that "
+            f"with attnpos.transformers.load or from_pretrained, or set a layer's {ATTRIBUTE}, if only to None"
+        )
+
+
 @torch.compiler.disable
 def queries_for(layer: Any, encodings: list[Any], query: Tensor) -> list[Tensor]:
     """For each encoding, the queries before or after their rotation."""
-    if not encodings:
-        if records.names_layer(getattr(getattr(layer, "config", None), RECORD, None), layer):
-            raise ValueError(
-                f"{type(layer).__name__} was built from the config of a model that was saved with encodings. Open that "
-                f"with attnpos.transformers.load or from_pretrained, or set a layer's {ATTRIBUTE}, if only to None"
-            )
-        return []
     if (visit := visits.current()) is None:
         raise ValueError(f"{type(layer).__name__} has a {ATTRIBUTE}, so call the layer itself, and not its `forward`")
     visit.used_encoding = True
@@ -93,7 +94,9 @@ def attention_forward(
     **given: Any,
 ) -> tuple[Tensor, None]:
     mask, encodings = usable_mask(module, attention_mask, given), encodings_of(module)
-    read = queries_for(module, encodings, query)
+    if not encodings:
+        refuse_lost_encodings(module)
+    read = queries_for(module, encodings, query) if encodings else []
     layer_causal = given["is_causal"] if given.get("is_causal") is not None else getattr(module, "is_causal", True)
     causal = bool(layer_causal if mask.causal is None else mask.causal)
     key, value = key[:, :, : mask.keys], value[:, :, : mask.keys]
