@@ -50,8 +50,8 @@ def new_output(q: Tensor, v: Tensor) -> Tensor:
 
 def new_gradient(x: Tensor) -> Tensor:
     """Laid out like `x` where that leaves its channels contiguous."""
-    gradient = torch.zeros_like(x)
-    return gradient if gradient.stride(3) == 1 else x.new_zeros(x.shape)
+    gradient = torch.empty_like(x)
+    return gradient if gradient.stride(3) == 1 else x.new_empty(x.shape)
 
 
 def compiled_rule(

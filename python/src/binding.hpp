@@ -110,7 +110,8 @@ kernel::ProblemOn<Backend> problem_of(nb::handle call, Tensors& tensors, kernel:
   gradients = {.queries = tensors.gradient(queries),
                .keys = tensors.gradient(keys),
                .values = tensors.gradient(values),
-               .sink = tensors.gradient(sink)};
+               .sink = tensors.gradient(sink),
+               .overwrite = true};
   for (const nb::handle rule : call.attr("rules"_name)) add_rule(rule, tensors, problem, gradients);
   return problem;
 }
@@ -128,7 +129,8 @@ nb::object run(const nb::kwargs& given, const auto& prepare, const auto& approve
                             output_gradient = view_of(given["output_gradient"_name]);
   const kernel::Pass pass = output_gradient ? kernel::Pass::backward : kernel::Pass::forward;
   kernel::Context context{.threads = field<int>(call, "threads"_name)};
-  const kernel::Sizes sizes = kernel::plan(problem, context, pass);
+  const detail::Plan<Backend> plan(problem);
+  const kernel::Sizes sizes = plan.sizes_of(pass, context);
   approve(sizes);
 
   const nb::object scratch = allocate(sizes.scratch);
@@ -139,9 +141,9 @@ nb::object run(const nb::kwargs& given, const auto& prepare, const auto& approve
   {
     std::optional<nb::gil_scoped_release> others_go_on;
     if (call.attr("launcher"_name).is_none()) others_go_on.emplace();
-    if (pass == kernel::Pass::forward) kernel::forward(problem, output, saved_bytes, context);
+    if (pass == kernel::Pass::forward) plan.forward(output, saved_bytes, context);
     if (pass == kernel::Pass::backward)
-      kernel::backward(problem, output, output_gradient, saved_bytes, gradients, context);
+      plan.backward(output, output_gradient, saved_bytes, gradients, context);
   }
   return saved;
 }

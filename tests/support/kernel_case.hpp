@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attnpos/attnpos.hpp"
-#include "attnpos/kernel/transfers.hpp"
+#include "attnpos/kernel/cuda/transfers.hpp"
 #include "support/compare.hpp"
 
 namespace attnpos::testing {

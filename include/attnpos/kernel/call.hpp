@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <vector>
 
-#include "attnpos/kernel/problem.hpp"
+#include "attnpos/core/error.hpp"
+#include "attnpos/kernel/operands.hpp"
 #include "attnpos/kernel/sequences.hpp"
 
 namespace attnpos::detail {
 
-/// Hands out the host's scratch. Where that is too small, as in a plan, it only counts, and nothing may be
-/// written.
+/// Hands out the host's scratch. Where that is too small, or there is none, it only counts.
 class Arena {
  public:
   static constexpr std::size_t alignment = 128;
@@ -23,68 +23,31 @@ class Arena {
     const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(room_.data()) % alignment;
     const std::size_t at = used_ - alignment + skipped;
     used_ += static_cast<std::size_t>(round_up(count * Index{sizeof(T)}, alignment));
-    return reinterpret_cast<T*>(real() ? room_.data() + at : nowhere());
+    return reinterpret_cast<T*>(used_ <= room_.size() ? room_.data() + at : nowhere());
   }
-  bool real() const { return used_ <= room_.size(); }
   std::size_t used() const { return used_; }
 
+ private:
   /// An address that is not null, and never read.
   static std::byte* nowhere() {
     alignas(alignment) static std::byte place;
     return &place;
   }
 
- private:
   kernel::Bytes room_;
   std::size_t used_ = alignment;
 };
 
-/// What the rows of an operand stand for.
-enum class Per { query, key, table };
-
-struct OperandUse {
-  Operand* operand;
-  const char* name;
-  Per per;
-  bool factor;  // of a matrix product
-};
-
-/// The arguments of plan, forward and backward.
-struct Arguments {
-  kernel::Pass pass;
-  bool only_plans;
-  kernel::Context context;
-  kernel::View output = {}, output_gradient = {};
-  std::span<const std::byte> saved = {};
-  const kernel::Gradients* gradients = nullptr;
-};
-
-/// One pass over a problem that has been checked. Its views are broadcast by strides of 0, and after staging
-/// are those that the backend reads in place.
+/// A problem that has been checked, from which each pass starts. Its views are broadcast by strides of 0.
 template <class Backend>
-struct Call {
-  using S = ScalarOf<Backend>;
-
+struct CheckedProblem {
   kernel::ProblemOn<Backend> problem;
-  Arguments given;
-  Arena arena{given.context.scratch};
-  std::vector<OperandUse> uses = {};
-
   Index heads = 0;
-  S scale = 1;
+  kernel::Axes output_shape = {};
+  ScalarOf<Backend> scale = 1;
   Sequences sequences = {};
   Weights weights = Weights::softmax;
-  DropoutMask<S> dropout = {};
-  const S* query_positions[2] = {};  // each rounded, and then what the rounding lost
-  const S* key_positions[2] = {};
-  kernel::MutableView output = {};
-  Operand output_gradient = {};
-  kernel::Sizes sizes = {};
-
-  bool backward() const { return given.pass == kernel::Pass::backward; }
-  std::byte* saved() const { return const_cast<std::byte*>(given.saved.data()); }
-  /// False if the call only finds its sizes.
-  bool runs() const { return arena.real() && !given.only_plans; }
+  DropoutMask<ScalarOf<Backend>> dropout = {};
 
   /// The walk comes first.
   template <class Visit>
@@ -92,6 +55,53 @@ struct Call {
     if (!problem.walk.inputs.empty()) visit(problem.walk);
     for (const kernel::Term<Backend>& term : problem.terms) visit(term);
   }
+};
+
+/// What forward and backward get besides the problem.
+struct Arguments {
+  kernel::Pass pass;
+  kernel::Context context;
+  kernel::View output = {}, output_gradient = {};
+  std::span<const std::byte> saved = {};
+  const kernel::Gradients* gradients = nullptr;
+};
+
+/// One pass over a problem. A backend first lays it out in the arena, which writes nothing and gives its
+/// sizes. To run it, it also needs `bind_arguments`.
+template <class Backend>
+struct Call : CheckedProblem<Backend> {
+  Call(const CheckedProblem<Backend>& checked, const Arguments& arguments)
+      : CheckedProblem<Backend>(checked),
+        given(arguments),
+        arena(arguments.context.scratch),
+        uses(operands_of(this->problem)),
+        output(const_cast<void*>(given.output.data), this->problem.values.type, this->output_shape,
+               given.output.strides),
+        output_gradient(given.output_gradient.data, output.type, output.shape,
+                        given.output_gradient.strides) {
+    const kernel::Context& context = given.context;
+    require(context.threads >= 0 && context.score_block_bytes > 0, "attention: the context has ",
+            context.threads, " threads and blocks of ", context.score_block_bytes, " bytes");
+  }
+  Call(const Call&) = delete;  // `uses` points into it
+  Call& operator=(const Call&) = delete;
+
+  Arguments given;
+  Arena arena;
+  std::vector<OperandUse> uses;
+  kernel::MutableView output;
+  Operand output_gradient;
+  const ScalarOf<Backend>* query_positions[2] = {};  // on a GPU: each rounded, and what the rounding lost
+  const ScalarOf<Backend>* key_positions[2] = {};
+  kernel::Sizes sizes = {};
+
+  bool backward() const { return given.pass == kernel::Pass::backward; }
+  bool overwrites() const { return given.gradients != nullptr && given.gradients->overwrite; }
+  /// While the gradients are unknown, each input may get one.
+  bool differentiates(const OperandUse& use) const {
+    return backward() && (given.gradients == nullptr || use.operand->gradient);
+  }
+  std::byte* saved() const { return const_cast<std::byte*>(given.saved.data()); }
 };
 
 }  // namespace attnpos::detail

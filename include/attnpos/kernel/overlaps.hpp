@@ -79,7 +79,7 @@ template <class Backend>
   }
   parts.push_back({"the ", "output", given.output, !call.backward()});
   parts.push_back({"the ", "output's gradient", given.output_gradient, false});
-  parts.push_back({"the ", "weights", problem.weights, true});
+  if (!call.backward()) parts.push_back({"the ", "weights", problem.weights, true});
   parts.push_back({"the ", "saved bytes", as_view(given.saved), !call.backward()});
   parts.push_back({"the ", "scratch", as_view(given.context.scratch), true});
   const auto add_list = [&](const char* name, const void* data, Index count, std::size_t each) {

@@ -53,6 +53,7 @@ struct Gradients {
   std::vector<std::vector<MutableView>> terms = {};  // for each term, one for each view that it was given
   std::vector<MutableView> walk = {};
   MutableView sink = {}, leftover = {};
+  bool overwrite = false;  // they then start from zero, whatever they hold
 };
 
 using Bytes = std::span<std::byte>;

@@ -59,6 +59,17 @@ struct Sequences {
     return places ? clamped(places[own_queries.number + query], -longest_sequence, Index{longest_sequence})
                   : own_keys.count - own_queries.count + query;
   }
+
+  /// From the least to the greatest place of some queries.
+  Range places_of(const Span& own_queries, const Span& own_keys, Range some) const {
+    const Index first = place(own_queries, own_keys, some.begin);
+    Range found{first, first + (places ? 1 : some.size())};
+    for (Index query = some.begin + 1; places && query < some.end; ++query) {
+      const Index own = place(own_queries, own_keys, query);
+      found = {smaller(found.begin, own), larger(found.end, own + 1)};
+    }
+    return found;
+  }
 };
 
 /// Which of `groups` groups serves `head`.
@@ -72,6 +83,14 @@ ATTNPOS_HOST_DEVICE T* start_of(const kernel::ViewOf<Void>& view, const Span& sp
   if (view.data == nullptr) return nullptr;
   return static_cast<T*>(view.data) + span.batch * view.strides.batch + span.first * view.strides.tokens +
          group_of(head, heads, view.shape.heads) * view.strides.heads;
+}
+
+/// A position in two parts, so that the difference of two large ones keeps its digits.
+template <class S>
+ATTNPOS_HOST_DEVICE void split_position(double position, S& rounded, S& lost) {
+  const volatile S close = static_cast<S>(position);  // -ffast-math may not undo the rounding
+  rounded = close;
+  lost = static_cast<S>(position - static_cast<double>(close));
 }
 
 /// Dropout as a pure function of a row's key and a coordinate, so masks are never stored.

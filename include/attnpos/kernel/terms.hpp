@@ -46,6 +46,13 @@ constexpr const char* name_of(kernel::InputKind kind) {
   return names[static_cast<int>(kind)];
 }
 
+/// A look-up's table goes by the look-up's name.
+constexpr const char* name_of(TermKind term, kernel::InputKind kind) {
+  if (term == TermKind::pair_table) return "pair_table";
+  return term == TermKind::query_table && kind == kernel::InputKind::query_curve ? "query_table"
+                                                                                 : name_of(kind);
+}
+
 }  // namespace detail
 
 namespace kernel {

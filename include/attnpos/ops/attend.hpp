@@ -43,13 +43,13 @@ struct FusedAttention {
     if (seen != nullptr) reveal(lowered, workspace, *seen);
 
     const kernel::Context context = Backend::kernel_context();
-    const kernel::Sizes sizes = kernel::plan(
-        lowered.problem, context, output.tracked() ? kernel::Pass::backward : kernel::Pass::forward);
+    const Plan<Backend> plan(lowered.problem);
+    const kernel::Sizes sizes =
+        plan.sizes(context, output.tracked() ? kernel::Pass::backward : kernel::Pass::forward);
     Backend::note_plan(sizes);
     const Room saved(workspace, output.tracked() ? sizes.usual_saved() : 0);
     const Room scratch(workspace, sizes.scratch);
-    kernel::forward(lowered.problem, lowered.by_token(write(output), head_size), saved.bytes(),
-                    scratch.in(context));
+    plan.forward(lowered.by_token(write(output), head_size), saved.bytes(), scratch.in(context));
     if (seen != nullptr) cap_positions(lowered.problem, *seen);
 
     on_backward(output, [call = std::move(*this), y = detail_state(output).values, workspace, context, saved,

@@ -15,6 +15,8 @@ using S = ATTNPOS_SCALAR;
 extern "C" void ATTNPOS_ENTRY(KernelTable<S>* table) {
   *table = {ATTNPOS_NAME_OF(ATTNPOS_ISA),
             {ATTNPOS_VECTOR_BYTES,
+             check_problem<Cpu<S>>,
+             measure<S>,
              attend<S>,
              {code_of<S, TermKind::pair_table>(), code_of<S, TermKind::query_table>(),
               code_of<S, TermKind::key_table>(), code_of<S, TermKind::rule>(), code_of<S, TermKind::walk>()}},

@@ -4,15 +4,16 @@
 #include <tuple>
 #include <vector>
 
+#include "attnpos/kernel/arguments.hpp"
 #include "attnpos/kernel/cpu/key_term.hpp"
 #include "attnpos/kernel/cpu/pair_term.hpp"
 #include "attnpos/kernel/cpu/query_term.hpp"
+#include "attnpos/kernel/cpu/row_worker.hpp"
 #include "attnpos/kernel/cpu/rule_term.hpp"
 #include "attnpos/kernel/cpu/saved_planes.hpp"
 #include "attnpos/kernel/cpu/schedule.hpp"
+#include "attnpos/kernel/cpu/strip_worker.hpp"
 #include "attnpos/kernel/cpu/walk_term.hpp"
-#include "attnpos/kernel/cpu/worker.hpp"
-#include "attnpos/kernel/staging.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
@@ -25,84 +26,130 @@ const TermCode<Cpu<S>>* code_of() {
   return &code;
 }
 
-struct OnThreads {
-  static constexpr bool on_device = false;
-  Index threads;
-
-  template <class Element>
-  void operator()(Index rows, Index cols, const Element& element) const {
-    share_range(rows, 100 * cols, threads, [&](Range mine) {
-      const Element local = element;  // so that the compiler sees that no store changes it
-      for (Index r = mine.begin; r < mine.end; ++r) {
-        for (Index c = 0; c < cols; ++c) local(r, c);
-      }
-    });
+/// One pass. Making it lays out the scratch, and writes nothing.
+template <class S>
+class Execution {
+ public:
+  explicit Execution(Call<Cpu<S>>& call)
+      : call_(call),
+        threads_(threads_within(call.given.context.threads)),
+        by_rows_(!call.backward() && RowWorker<S>::serves(call)),
+        schedule_(call, threads_, by_rows_),
+        resources_(call, schedule_, threads_),
+        tokens_(call) {
+    const std::size_t shared = call.arena.used();
+    add_worker();
+    // More threads may be able to start later than now, so there is room for all.
+    const auto most_workers =
+        static_cast<std::size_t>(clamped<Index>(std::ssize(schedule_.chunks), 1, threads_));
+    call.sizes = {0, RowWorker<S>::serves(call) || schedule_.segments > 1 ? 0 : most_saved(call, resources_),
+                  shared + most_workers * (call.arena.used() - shared)};
   }
+
+  void run() {
+    const Index chunks = std::ssize(schedule_.chunks);
+    const bool alone = schedule_.rounds > 1 && sides_share_gradients(call_);
+    const Index count = alone ? 1 : workers_for(chunks, schedule_.cycles, threads_);
+    while (std::ssize(workers_) < count) add_worker();
+    resources_.saves_planes = uses_saved_planes(call_);
+    tokens_.find();
+    resources_.gradients.start();
+    const std::vector<Index> order = schedule_.order(count);
+    for (Index round = 0; round < schedule_.rounds; ++round)
+      share_tasks(chunks, count,
+                  [&](Index worker, Index n) { run_chunk(round, order[n], *workers_[worker]); });
+    resources_.gradients.finish();
+    if (resources_.saves_planes && !call_.backward()) stamp_saved_planes(call_);
+  }
+
+ private:
+  void add_worker() {
+    if (by_rows_) {
+      workers_.push_back(std::make_unique<RowWorker<S>>(resources_, call_.heads / schedule_.groups));
+    } else {
+      workers_.push_back(std::make_unique<StripWorker<S>>(resources_));
+    }
+  }
+
+  void run_chunk(Index round, Index chunk, Worker& worker) const {
+    const Range tasks = schedule_.chunks[chunk].tasks;
+    Head next = first_head(schedule_.task(round, tasks.begin), chunk);
+    for (Index number = tasks.begin; number < tasks.end; ++number) {
+      const Schedule::Task task = schedule_.task(round, number);
+      const Head head = std::exchange(next, first_head(schedule_.task(round, number + 1), chunk));
+      if (call_.backward()) resources_.gradients.start(head, task.heads);
+      if (!call_.backward() && task.segment == 0 && task.part == 0) clear_padding(head, task.heads);
+      if (head.query_rows.size() > 0) worker.run(head, task.heads, schedule_.parts, next);
+    }
+  }
+
+  Head first_head(const Schedule::Task& task, Index chunk) const {
+    const Sequences& all = call_.sequences;
+    if (task.sequence == all.count) return {.of = call_.heads};
+    Head head{task.sequence, task.heads.begin, call_.heads, tokens_.queries(task.sequence),
+              tokens_.keys(task.sequence)};
+    head.chunk = chunk;
+    head.part = task.part;
+    head.query_rows = {first_query(head, task.segment), first_query(head, task.segment + 1)};
+    if (head.query_rows.size() == 0) return head;
+    const Range places = all.places_of(head.queries, head.keys, head.query_rows);
+    const Range reach{all.mask.first_key(places.begin), all.mask.end_key(places.end - 1, head.keys.count)};
+    if (reach.size() > 0) head.reach = reach;
+    return head;
+  }
+
+  /// Where there are segments, places never fall, and rise by one at most.
+  Index first_query(const Head& head, Index segment) const {
+    if (segment == 0 || head.queries.count == 0) return 0;
+    if (segment >= schedule_.segments) return head.queries.count;
+    const auto place = [&](Index query) { return call_.sequences.place(head.queries, head.keys, query); };
+    const Index wanted = place(0) + segment * schedule_.segment_places;
+    Range open{0, head.queries.count};
+    while (open.size() > 0) {
+      const Index middle = open.begin + open.size() / 2;
+      open = place(middle) < wanted ? Range{middle + 1, open.end} : Range{open.begin, middle};
+    }
+    return open.begin;
+  }
+
+  /// Queries that are padding give zeros.
+  void clear_padding(const Head& first, Range heads) const {
+    const Tokens& queries = first.queries;
+    for (Index head = heads.begin; queries.count < queries.room && head < heads.end; ++head) {
+      const HostRows<S> slots(call_.output, queries.all_slots(), head, call_.heads);
+      Index free = 0;
+      for (Index n = 0; n < queries.count; ++n) {
+        slots.clear({free, queries.slot(n)});
+        free = queries.slot(n) + 1;
+      }
+      slots.clear({free, queries.room});
+    }
+  }
+
+  Call<Cpu<S>>& call_;
+  Index threads_;
+  bool by_rows_;
+  Schedule schedule_;
+  Resources<S> resources_;
+  RealTokens tokens_;
+  std::vector<std::unique_ptr<Worker>> workers_;
 };
 
 template <class S>
-void run_chunk(const Call<Cpu<S>>& call, const Schedule& schedule, Index chunk, StripWorker<S>& worker) {
-  const Sequences& all = call.sequences;
-  const auto head_at = [&](Index sequence, Index number, Index part) {
-    if (sequence == all.count) return Head{};
-    return Head{sequence,
-                number,
-                call.heads,
-                all.queries.of(sequence),
-                all.keys.of(sequence),
-                chunk,
-                part,
-                call.problem.keys.strides.tokens <= 64};
-  };
-  for (Index task = schedule.chunks[chunk].tasks.begin; task < schedule.chunks[chunk].tasks.end; ++task) {
-    const Index part = task % schedule.parts;
-    const Index sequence = task / (schedule.parts * schedule.groups);
-    const Range heads = share(call.heads, schedule.groups, task / schedule.parts % schedule.groups);
-    for (Index number = heads.begin; number < heads.end; ++number) {
-      const Head head = head_at(sequence, number, part);
-      if (head.queries.count == 0) break;
-      const Head next = head_at(sequence + (number + 1) / call.heads, (number + 1) % call.heads, part);
-      worker.begin(head);
-      for (Index n = part; n < head.strips(); n += schedule.parts) {
-        const bool last = n + schedule.parts >= head.strips();
-        worker.run(head, n, last ? NextStrip{next, part} : NextStrip{head, n + schedule.parts});
-      }
-      worker.end();
-    }
-  }
+kernel::Sizes measure(const CheckedProblem<Cpu<S>>& checked, kernel::Pass pass,
+                      const kernel::Context& context) {
+  Call<Cpu<S>> call(checked, {pass, context});
+  const Execution<S> laid_out(call);
+  return call.sizes;
 }
 
-/// Runs one pass if the scratch has room for it, and gives what it needs.
 template <class S>
-kernel::Sizes attend(const kernel::ProblemOn<Cpu<S>>& problem, const Arguments& given) {
-  Call<Cpu<S>> call{problem, given};
-  const Checks<Cpu<S>> checks(call, true);
-  const Index threads = threads_within(given.context.threads);
-  const Schedule schedule(call, threads);
-  const Index chunks = std::ssize(schedule.chunks);
-  const Index count = workers_for(chunks, schedule.cycles, threads);
-
-  const Staging<Cpu<S>, OnThreads> staging(call, {threads});
-  Resources<S> resources(call, chunks, schedule.parts, threads);
-  const std::size_t shared = call.arena.used();
-  std::vector<std::unique_ptr<StripWorker<S>>> workers;
-  workers.push_back(std::make_unique<StripWorker<S>>(resources));
-  // A plan may be made where fewer threads can start than later, so it counts all.
-  const Index counted = given.only_plans ? clamped<Index>(chunks, 1, threads) : count;
-  call.sizes = {0, most_saved(call, resources),
-                shared + static_cast<std::size_t>(counted) * (call.arena.used() - shared)};
-  while (call.runs() && std::ssize(workers) < count)
-    workers.push_back(std::make_unique<StripWorker<S>>(resources));
-  if (!call.runs()) return call.sizes;
-
-  resources.saves_planes = uses_saved_planes(call);
-  const std::vector<Index> order = schedule.order(count);
-  share_tasks(chunks, count,
-              [&](Index worker, Index n) { run_chunk(call, schedule, order[n], *workers[worker]); });
-  resources.finish();
-  staging.finish();
-  if (resources.saves_planes && !call.backward()) stamp_saved_planes(call);
-  return call.sizes;
+void attend(const CheckedProblem<Cpu<S>>& checked, const Arguments& given) {
+  Call<Cpu<S>> call(checked, given);
+  bind_arguments(call);
+  Execution<S> execution(call);
+  check_room(call);
+  execution.run();
 }
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -14,7 +14,9 @@ namespace attnpos::detail {
 template <class S>
 struct AttentionKernels {
   int vector_bytes;
-  kernel::Sizes (*attend)(const kernel::ProblemOn<Cpu<S>>&, const Arguments&);
+  CheckedProblem<Cpu<S>> (*check)(const kernel::ProblemOn<Cpu<S>>&, bool readable);
+  kernel::Sizes (*measure)(const CheckedProblem<Cpu<S>>&, kernel::Pass, const kernel::Context&);
+  void (*attend)(const CheckedProblem<Cpu<S>>&, const Arguments&);
   const TermCode<Cpu<S>>* codes[5];  // by TermKind
 };
 
@@ -31,24 +33,32 @@ struct Engine<Cpu<S>> {
   static constexpr bool has_tiles = false;
 
 #ifdef ATTNPOS_KERNELS
-  static int vector_bytes() { return chosen_attention<S>().vector_bytes; }
-  static kernel::Sizes run(const kernel::ProblemOn<Cpu<S>>& problem, const Arguments& given) {
-    return chosen_attention<S>().attend(problem, given);
-  }
+  static const AttentionKernels<S>& kernels() { return chosen_attention<S>(); }
   template <TermKind Kind>
   static const TermCode<Cpu<S>>* code() {
-    return chosen_attention<S>().codes[static_cast<int>(Kind)];
+    return kernels().codes[static_cast<int>(Kind)];
   }
 #else
-  static int vector_bytes() { return cpu::own_vector_bytes; }
-  static kernel::Sizes run(const kernel::ProblemOn<Cpu<S>>& problem, const Arguments& given) {
-    return cpu::attend<S>(problem, given);
+  static AttentionKernels<S> kernels() {
+    return {cpu::own_vector_bytes, check_problem<Cpu<S>>, cpu::measure<S>, cpu::attend<S>, {}};
   }
   template <TermKind Kind>
   static const TermCode<Cpu<S>>* code() {
     return cpu::code_of<S, Kind>();
   }
 #endif
+
+  static int vector_bytes() { return kernels().vector_bytes; }
+  static CheckedProblem<Cpu<S>> check(const kernel::ProblemOn<Cpu<S>>& problem) {
+    return kernels().check(problem, true);
+  }
+  static kernel::Sizes measure(const CheckedProblem<Cpu<S>>& checked, kernel::Pass pass,
+                               const kernel::Context& context) {
+    return kernels().measure(checked, pass, context);
+  }
+  static void run(const CheckedProblem<Cpu<S>>& checked, const Arguments& given) {
+    kernels().attend(checked, given);
+  }
 
   template <class Bound>
   static void sweep(const void* rule, const RuleCalls<S>& calls);

@@ -9,25 +9,29 @@ template <class S>
 class KeyStrips final : public StripTerm<S> {
  public:
   explicit KeyStrips(const TermStart<S>& from)
-      : resources_(from.resources), source_(from.term.inputs[0].first), codes_(from.term.codes) {}
+      : table_(from.resources, from.term.inputs[0].first, Per::key, Access::at_once),
+        gradient_(from.resources, from.term.inputs[0].first, Per::key, from.term.inputs[0].first.shape.size),
+        codes_(from.term.codes) {}
 
   void begin(const Head& head) override {
-    table_ = head.rows<S>(source_, head.keys);
-    gradient_ = resources_.gradient(source_, head, Per::key);
+    table_.begin(head);
+    gradient_.begin(head);
   }
 
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
-    for_each_pair(strip, [=, table = table_](Index key, Index lane, Index row) {
+    for_each_pair(strip, [=, table = table_.get(strip.key_places())](Index key, Index lane, Index row) {
       *scores.at(key, lane) += table(key, row);
     });
   }
 
   void add_scores_backward(const Strip<S>& strip, Lanes<S> gradient) override {
     if (!gradient_) return;
-    for_each_pair(strip, [=, sums = gradient_](Index key, Index lane, Index row) {
+    for_each_pair(strip, [=, sums = gradient_.get(strip.key_places())](Index key, Index lane, Index row) {
       sums(key, row) += *gradient.at(key, lane);
     });
   }
+
+  void end() override { gradient_.end(); }
 
  private:
   /// A few keys at a time: neighbouring queries often share a row, and with one key each sum would wait for
@@ -49,11 +53,9 @@ class KeyStrips final : public StripTerm<S> {
     for (; key < strip.keys.end; ++key) some_keys.template operator()<1>(key);
   }
 
-  const Resources<S>& resources_;
-  const Operand& source_;
+  RowReader<S> table_;
+  RowGradient<S> gradient_;
   const kernel::PairCodes& codes_;
-  ConstRows<S> table_;
-  Rows<S> gradient_;
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

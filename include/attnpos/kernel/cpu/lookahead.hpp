@@ -12,24 +12,33 @@ inline constexpr Index cache_line_bytes = 64;
 /// so that waiting for memory overlaps with arithmetic; all at once it would only queue.
 class Lookahead {
  public:
+  struct Region {
+    const std::byte* data;
+    Index rows, row_bytes, stride;
+  };
+
+  void add(const Region& region) {
+    if (region.data == nullptr || region.rows <= 0 || region.row_bytes <= 0 || count_ == std::ssize(regions_))
+      return;
+    regions_[count_++] = region;
+    lines_ += region.rows * divide_up(region.row_bytes, cache_line_bytes);
+  }
   template <class S>
   void add(ConstRows<S> m) {
-    if (!m || m.rows <= 0 || m.cols <= 0 || count_ == std::ssize(regions_)) return;
     constexpr Index bytes = sizeof(S);
-    regions_[count_++] = {reinterpret_cast<const char*>(m.data), m.rows, m.cols * bytes, m.stride * bytes};
-    lines_ += m.rows * divide_up(m.cols * bytes, cache_line_bytes);
+    add({reinterpret_cast<const std::byte*>(m.data), m.rows, m.cols * bytes, m.stride * bytes});
   }
 
   /// The work will call `step` about `steps` times. What does not fit in them is left to the processor.
-  void spread_over(Index steps) {
-    constexpr Index most = 16;  // more prefetches at once than a core has fill buffers stall the work
+  /// More than 16 prefetches at once, which a core has fill buffers for, stall the work.
+  void spread_over(Index steps, Index most = 16) {
     per_step_ = smaller(divide_up(lines_, larger<Index>(steps, 1)), most);
   }
 
   void step() {
     for (Index wanted = per_step_; wanted > 0 && done_ < count_;) {
       const Region& region = regions_[done_];
-      const char* const row = region.data + row_ * region.stride;
+      const std::byte* const row = region.data + row_ * region.stride;
       Index at = offset_;
       for (; at < region.row_bytes && wanted > 0; at += cache_line_bytes, --wanted)
         __builtin_prefetch(row + at);
@@ -42,11 +51,6 @@ class Lookahead {
   }
 
  private:
-  struct Region {
-    const char* data;
-    Index rows, row_bytes, stride;
-  };
-
   std::array<Region, 10> regions_;  // further ones are ignored
   Index count_ = 0;
   Index lines_ = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnpos/kernel/cpu/resources.hpp"
+#include "attnpos/kernel/cpu/row_buffers.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
@@ -16,26 +16,25 @@ template <class S>
 Lookahead look_ahead(const Call<Cpu<S>>& call, const Strip<S>& strip, NextStrip next) {
   const Head& head = strip.head;
   Lookahead ahead;
-  const auto fetch = [&](const kernel::View& view, const Head& of, const Span& span, Index first,
-                         Index count) {
-    if (view.data != nullptr && first < span.count)
-      ahead.add(of.rows<S>(view, span).row_range({first, smaller(first + count, span.count)}));
-  };
   const auto fetch_queries = [&](const kernel::View& view) {
-    fetch(view, next.head, next.head.queries, next.number * strip_lanes, strip_lanes);
+    next.head.rows<S>(view, Per::query).fetch(ahead, next.head.strip_rows(next.number));
   };
   fetch_queries(call.problem.queries);
   fetch_queries(call.output_gradient);
   fetch_queries(call.backward() ? call.problem.queries.gradient : call.output);
-  const Range keys =
-      &next.head == &head ? Range{strip.keys.end, strip.keys.end + strip_lanes} : Range{0, 2 * strip_lanes};
-  const Range part = share(head.keys.count, head.strips(), strip.number);
+  const Index first = &next.head == &head ? strip.key_places().end : next.head.reach.begin;
+  const Range keys{first, smaller(first + (&next.head == &head ? 1 : 2) * strip_lanes, next.head.reach.end)};
+  const Range part = share(head.reach.size(), head.strips(), strip.number);
   for (const Operand* source : {&call.problem.keys, &call.problem.values}) {
-    fetch(*source, next.head, next.head.keys, keys.begin, keys.size());
-    if (head.in_place() || source->gradient.strides.tokens == source->shape.size) {
-      fetch(source->gradient, next.head, next.head.keys, keys.begin, keys.size());
+    next.head.rows<S>(*source, Per::key).fetch(ahead, keys);
+    if (!call.backward()) continue;
+    const kernel::View gradient = source->gradient;
+    const bool together = gradient.strides.tokens == gradient.shape.size;
+    if (gradient.type == kernel::type_of<S> && (together || !repays_a_copy(head.strips(), gradient))) {
+      next.head.rows<S>(gradient, Per::key).fetch(ahead, keys);
     } else {
-      fetch(source->gradient, head, head.keys, part.begin, part.size());
+      head.rows<S>(gradient, Per::key)
+          .fetch(ahead, {head.reach.begin + part.begin, head.reach.begin + part.end});
     }
   }
   return ahead;

@@ -10,11 +10,15 @@ class PairStrips final : public StripTerm<S> {
 
  public:
   explicit PairStrips(const TermStart<S>& from)
-      : resources_(from.resources), source_(from.term.inputs[0].first), codes_(from.term.codes) {}
+      : gradients_(from.resources.gradients),
+        source_(from.term.inputs[0].first),
+        reader_(from.resources, source_, Per::table, Access::at_once),
+        codes_(from.term.codes) {}
 
   void begin(const Head& head) override {
-    table_ = head.rows<S>(source_).data;
-    gradient_ = resources_.gradient(source_, head, Per::table).data;
+    reader_.begin(head);
+    table_ = reader_.get({0, 1}).data;
+    gradient_ = gradients_.of(source_, head, Per::table).in_place().data;
   }
 
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
@@ -56,8 +60,9 @@ class PairStrips final : public StripTerm<S> {
     }
   }
 
-  const Resources<S>& resources_;
+  const GradientSlots<S>& gradients_;
   const Operand& source_;
+  RowReader<S> reader_;
   const kernel::PairCodes& codes_;
   const S* table_ = nullptr;
   S* gradient_ = nullptr;

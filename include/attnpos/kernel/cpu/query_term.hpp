@@ -33,8 +33,6 @@ class QueryStrips final : public StripTerm<S> {
   void read_content(const Strip<S>& strip, Lanes<S>) override {
     queries_.load(strip);
     lookup_.begin(strip);
-    key_table_.reach(lookup_.used());
-    if (value_table_) value_table_->reach(lookup_.used());
   }
 
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {

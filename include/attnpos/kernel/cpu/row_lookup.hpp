@@ -20,12 +20,9 @@ class RowLookup {
 
   RowLookup(Resources<S>& resources, const kernel::PairCodes& codes)
       : codes_(codes), run_ends_(resources.call.arena.template take<Index>(codes.rows.size)) {
-    const kernel::List<Index> rows = codes.rows;
-    for (Index code = resources.call.runs() ? rows.size - 1 : -1; code >= 0; --code)
-      run_ends_[code] = code + 1 < rows.size && rows[code + 1] == rows[code] ? run_ends_[code + 1] : code;
     // Short sequences, such as images, repeat the same few strips.
     constexpr Index most_strips_kept = 8;
-    const Index strips = divide_up(resources.most_keys, strip_lanes);
+    const Index strips = divide_up(resources.call.sequences.keys.most, strip_lanes);
     maps_.resize(strips <= most_strips_kept ? larger<Index>(strips, 1) : 1);
     for (Map& map : maps_) {
       map.common_rows = resources.call.arena.template take<Index>(resources.most_keys);
@@ -34,6 +31,7 @@ class RowLookup {
   }
 
   void begin(const Strip<S>& strip) {
+    if (map_ == nullptr) find_runs();
     const Index* const key_codes = strip.key_codes(codes_);
     ahead_ = &strip.ahead;
     map_ = &maps_[strip.number % std::ssize(maps_)];
@@ -89,6 +87,12 @@ class RowLookup {
         nullptr;              // by key: the row that all queries share, as beyond a clipping distance, or -1
     Place* places = nullptr;  // [key][query], for the other keys
   };
+
+  void find_runs() const {
+    const kernel::List<Index> rows = codes_.rows;
+    for (Index code = rows.size - 1; code >= 0; --code)
+      run_ends_[code] = code + 1 < rows.size && rows[code + 1] == rows[code] ? run_ends_[code + 1] : code;
+  }
 
   void fill(Map& map) const {
     const Index least = *std::min_element(map.query_codes.begin(), map.query_codes.end());

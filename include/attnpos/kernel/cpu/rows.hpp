@@ -20,6 +20,12 @@ template <class V>
   return if_less(x, V(-exponent_limit<typename V::Scalar>), V(0), moderate_exp(x));
 }
 
+/// For Weights::exp.
+template <class V>
+[[gnu::always_inline]] inline V unnormalised_weight(const V& score) {
+  return flushed_exp(minimum(score, V(overflow_exponent<typename V::Scalar>)));
+}
+
 template <class Body, Index... Is>
 [[gnu::always_inline]] inline void for_each_of(const Body& body, std::integer_sequence<Index, Is...>) {
   (body(Is), ...);
@@ -40,6 +46,13 @@ template <class S, class Body>
     if (c + 8 <= count) body(Vector<S, 32>(0), std::exchange(c, c + 8));
   }
   for (; c < count; ++c) body(OneLane<S>(0), c);
+}
+
+/// Calls `body` on consecutive parts of `all`, each of at most `most`.
+template <class Body>
+void for_each_run(Range all, Index most, const Body& body) {
+  for (Index first = all.begin; first < all.end; first += most)
+    body(Range{first, smaller(first + most, all.end)});
 }
 
 /// The sum of `body(V{}, c)` over a sweep.
@@ -112,6 +125,13 @@ void add_rows(Rows<S> to, ConstRows<S> from, S scale = 1) {
     const S* source = from.row(r);
     sweep<S>(to.cols, [=]<class V>(V, Index c) { (V::load(source + c) * scale).add_to(target + c); });
   }
+}
+
+template <class S>
+void scale_rows(Rows<S> to, S scale) {
+  for (Index r = 0; r < to.rows; ++r)
+    sweep<S>(to.cols,
+             [row = to.row(r), scale]<class V>(V, Index c) { (V::load(row + c) * scale).store(row + c); });
 }
 
 template <class S>

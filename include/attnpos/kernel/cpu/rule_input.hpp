@@ -30,7 +30,12 @@ class RuleInput {
       sums_ = r.scratch(gradients, skewed_rows() + curve_margin).data;
       return;
     }
-    values_ = kind_ == per_key ? Lanes<S>{r.scratch(1, r.most_keys).data} : r.lanes(lane_rows);
+    if (kind_ == per_key) {
+      key_numbers_.emplace(r, input.first, Per::key, Access::without_gaps);
+      key_gradient_.emplace(r, input.first, Per::key, 1);
+    } else {
+      values_ = r.lanes(lane_rows);
+    }
     gradient_ = r.lanes(gradients * lane_rows);
     if (kind_ == query_curve) rises_ = r.plane();
     if (!input.second) return;
@@ -40,28 +45,28 @@ class RuleInput {
 
   void begin(const Head& head) {
     if (panel_) return panel_->begin(head);
-    const bool table = kind_ == per_head || kind_ == head_curve;
-    const Span& span = kind_ == per_key ? head.keys : head.queries;
-    source_ = table ? head.rows<S>(input_.first) : head.rows<S>(input_.first, span);
-    target_ = kind_ == per_query ? head.rows<S>(input_.first.gradient, span)
-                                 : resources_.gradient(input_.first, head, table ? Per::table : Per::key);
-    if (kind_ == per_head) std::fill_n(values_.data, strip_lanes, source_[0]);
-    for (Index key = 0; kind_ == per_key && key < head.keys.count; ++key) values_.data[key] = source_(key, 0);
+    if (key_numbers_ && key_gradient_) {
+      key_numbers_->begin(head);
+      return key_gradient_->begin(head);
+    }
+    if (kind_ == head_curve) store_curve_gradient();
+    const Per per = kind_ == per_query ? Per::query : Per::table;
+    source_ = head.rows<S>(input_.first, per);
+    target_ = resources_.gradients.of(input_.first, head, per);
+    if (kind_ == per_head) std::fill_n(values_.data, strip_lanes, source_.number(0));
     if (kind_ != head_curve) return;
-    std::fill_n(values_.data, curve_margin, source_[0]);
-    std::fill_n(std::copy_n(source_.data, rows_, values_.data + curve_margin), curve_margin,
-                source_[rows_ - 1]);
+    std::fill_n(values_.data, curve_margin, source_.number(0));
+    source_.read({values_.data + curve_margin, 1, rows_, 0}, {0, 1});
+    std::fill_n(values_.data + curve_margin + rows_, curve_margin, source_.number(0, rows_ - 1));
     if (resources_.call.backward()) std::fill_n(gradient_.data, skewed_rows() * curve_margin, S{0});
   }
 
   typename RuleCall<S>::Input load(const Strip<S>& strip) {
     if (queries_) queries_->load(strip);
-    if (panel_ && queries_ && kind_ == pair_product) {
-      panel_->reach(strip.keys);
-      panel_->dot(values_, strip.with_keys(), *queries_);
-    }
+    if (panel_ && queries_ && kind_ == pair_product) panel_->dot(values_, strip.with_keys(), *queries_);
+    if (key_numbers_) return {key_numbers_->get(strip.key_places()).data, gradient_.data};
     for (Index lane = 0; kind_ == per_query && lane < strip_lanes; ++lane)
-      values_.data[lane] = source_(strip.query_row(lane), 0);
+      values_.data[lane] = source_.number(strip.query_row(lane));
     if (kind_ == head_curve) return {values_.data + curve_margin, gradient_.data, rows_, curve_margin};
     if (kind_ != query_curve) return {values_.data, gradient_.data};
     const Lanes<S> rises = rises_.in(strip);
@@ -81,7 +86,6 @@ class RuleInput {
     const auto begin = static_cast<Index>(*std::min_element(least, least + strip.query_rows.size()));
     const auto end = static_cast<Index>(*std::max_element(greatest, greatest + strip.query_rows.size())) + 2;
     reached_ = alone_ ? Range{smaller(begin, end - 2), smaller(end, rows_)} : Range{0, rows_};
-    panel_->reach(reached_);
     panel_->dot(values_, strip.with_rows(reached_), *queries_);
     std::copy_n(values_.at(reached_.end - 1, 0), strip_lanes, values_.at(reached_.end, 0));
   }
@@ -93,28 +97,35 @@ class RuleInput {
                                           : Range{0, 1});
   }
 
-  void store_gradient(const Strip<S>& strip) const {
+  void store_gradient(const Strip<S>& strip) {
     if (panel_ && queries_) {
       panel_->dot_backward(kind_ == query_curve ? strip.with_rows(reached_) : strip.with_keys(), gradient_,
                            *queries_);
       return queries_->store_gradient(strip.head);
     }
-    if (!target_ || kind_ == head_curve) return;
     const auto total = [&](Index row) {
       return sweep_sum<S>(strip.width, [from = gradient_.at(row, 0)]<class W>(W, Index lane) {
         return W::load(from + lane);
       });
     };
-    if (kind_ == per_head) target_[0] += total(0);
-    for (Index key = strip.keys.begin; kind_ == per_key && key < strip.keys.end; ++key)
-      target_(key, 0) += total(key);
-    for (Index lane = 0; kind_ == per_query && lane < strip.query_rows.size(); ++lane)
-      target_(strip.query_row(lane), 0) += gradient_.data[lane];
+    if (kind_ == per_head && target_) target_.in_place()[0] += total(0);
+    if (kind_ == per_query) target_.add(strip.query_rows, {gradient_.data, strip_lanes, 1, 1});
+    if (!key_gradient_ || !*key_gradient_) return;
+    const Rows<S> sums = key_gradient_->get(strip.key_places());
+    for (Index key = strip.keys.begin; key < strip.keys.end; ++key) sums(key, 0) += total(key);
   }
 
-  void end() const {
+  void end() {
     if (panel_) panel_->end();
-    if (kind_ != head_curve || !target_) return;
+    if (key_gradient_) key_gradient_->end();
+    if (kind_ == head_curve) store_curve_gradient();
+  }
+
+ private:
+  /// That of the latest head, once.
+  void store_curve_gradient() {
+    const Rows<S> table = std::exchange(target_, {}).in_place();
+    if (!table) return;
     std::fill_n(sums_, skewed_rows() + curve_margin, S{0});
     for (Index first = 0; first < curve_margin;
          ++first) {  // rows a vector apart: overlapping loads and stores would stall
@@ -124,10 +135,9 @@ class RuleInput {
       }
     }
     for (Index n = 0; n < skewed_rows() + curve_margin; ++n)
-      target_[clamped<Index>(n - 2 * curve_margin, 0, rows_ - 1)] += sums_[n];
+      table[clamped<Index>(n - 2 * curve_margin, 0, rows_ - 1)] += sums_[n];
   }
 
- private:
   bool by_key() const { return kind_ == per_key || kind_ == pair_product; }
   Index skewed_rows() const { return rows_ + 2 * curve_margin + 1; }
 
@@ -140,8 +150,9 @@ class RuleInput {
   Lanes<S> values_, gradient_;
   S* sums_ = nullptr;
   Plane rises_;  // and after them the rows in reach
-  ConstRows<S> source_;
-  Rows<S> target_;
+  HostRows<S> source_, target_;
+  std::optional<RowReader<S>> key_numbers_;
+  std::optional<RowGradient<S>> key_gradient_;
   std::optional<Tile<S>> queries_;
   std::optional<Panel<S>> panel_;
 };

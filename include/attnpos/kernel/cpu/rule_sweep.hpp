@@ -2,6 +2,7 @@
 
 #include "attnpos/kernel/cpu/float_functions.hpp"
 #include "attnpos/kernel/cpu/widest.hpp"
+#include "attnpos/kernel/rules/row_sweep.hpp"
 #include "attnpos/kernel/rules/sweep.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_CPU_NAMESPACE {
@@ -15,7 +16,11 @@ template <class S, class Bound, Sweep Pass>
 #else
     using V = Vector<S, decltype(bytes)::value>;
 #endif
-    rules::sweep_lanes<V, Bound, Pass>(*static_cast<const Bound*>(rule), *calls.each, {0, calls.lanes});
+    if constexpr (Pass == Sweep::rows) {
+      rules::sweep_rows<V>(*static_cast<const Bound*>(rule), *calls.rows);
+    } else {
+      rules::sweep_lanes<V, Bound, Pass>(*static_cast<const Bound*>(rule), *calls.each, {0, calls.lanes});
+    }
   });
 }
 
@@ -27,6 +32,7 @@ void sweep_rule(const void* rule, const RuleCalls<S>& calls, int vector_bytes) {
   }
   if (calls.sweep == Sweep::scores) sweep_once<S, Bound, Sweep::scores>(rule, calls, vector_bytes);
   if (calls.sweep == Sweep::gradients) sweep_once<S, Bound, Sweep::gradients>(rule, calls, vector_bytes);
+  if (calls.sweep == Sweep::rows) sweep_once<S, Bound, Sweep::rows>(rule, calls, vector_bytes);
 }
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_CPU_NAMESPACE

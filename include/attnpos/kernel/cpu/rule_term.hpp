@@ -14,7 +14,9 @@ class RuleStrips final : public StripTerm<S> {
       : call_(from.resources.call),
         term_(from.term),
         copies_content_(!from.first),
-        positions_(from.resources.lanes(2)) {
+        positions_(from.resources.lanes(2)),
+        key_positions_(
+            from.resources.scratch(2, call_.problem.key_positions ? from.resources.most_keys : 0)) {
     Resources<S>& r = from.resources;
     Index curves = 0;
     for (const kernel::Input& input : term_.inputs)
@@ -27,14 +29,15 @@ class RuleStrips final : public StripTerm<S> {
     if (term_.steps || term_.sums) sweep_.steps = r.lanes_per_key().data;
     sweep_.stride = strip_lanes;
     sweep_.later_keys = !call_.problem.causal;
+    most_keys_ = r.most_keys;
+    for (Index part = 0; call_.problem.key_positions && part < 2; ++part) {
+      sweep_.query_position[part] = positions_.at(part, 0);
+      sweep_.key_position[part] = key_positions_.row(part);
+    }
   }
 
   void begin(const Head& head) override {
     for_each_input([&](RuleInput<S>& input) { input.begin(head); });
-    for (Index part = 0; call_.key_positions[0] != nullptr && part < 2; ++part) {
-      sweep_.query_position[part] = positions_.at(part, 0);
-      sweep_.key_position[part] = call_.key_positions[part] + head.keys.number;
-    }
   }
 
   void read_content(const Strip<S>& strip, Lanes<S> scores) override {
@@ -46,11 +49,12 @@ class RuleStrips final : public StripTerm<S> {
     sweep_.place = strip.place.data();
     sweep_.kept_scores = strip.keeps ? scores_.in(strip).data : nullptr;
     sweep_.sums = sums_.in(strip).data;
-    sweep_.counted = sums_.in(strip).at(call_.sequences.keys.most, 0);
-    for (Index part = 0; call_.key_positions[0] != nullptr && part < 2; ++part) {
-      for (Index lane = 0; lane < strip_lanes; ++lane)
-        *positions_.at(part, lane) =
-            call_.query_positions[part][strip.head.queries.number + strip.query_row(lane)];
+    sweep_.counted = sums_.in(strip).at(most_keys_, 0);
+    if (call_.problem.key_positions) {
+      positions_.zero({0, 2});
+      split_positions(positions_.view({0, 2}, strip_lanes), call_.problem.query_positions, strip.head.queries,
+                      strip.query_rows);
+      split_positions(key_positions_, call_.problem.key_positions, strip.head.keys, strip.key_places());
     }
     Index n = 0;
     for_each_input([&](RuleInput<S>& input) { sweep_.inputs[n++] = input.load(strip); });
@@ -105,6 +109,8 @@ class RuleStrips final : public StripTerm<S> {
   const kernel::Term<Cpu<S>>& term_;
   bool copies_content_;  // unless no term has changed the scores yet
   Lanes<S> positions_, content_gradient_;
+  Rows<S> key_positions_;
+  Index most_keys_ = 0;
   Plane scores_, sums_, content_;
   Index count_ = 0;
   std::optional<RuleInput<S>> inputs_[most_rule_inputs];

@@ -15,7 +15,7 @@ using Stamp = std::uint64_t;
 
 template <class S>
 std::size_t most_saved(const Call<Cpu<S>>& call, const Resources<S>& resources) {
-  if (!resources.can_save || resources.most_keys > (call.output.shape.size <= 32 ? 192 : 128)) return 0;
+  if (!resources.can_save || call.sequences.keys.most > (call.output.shape.size <= 32 ? 192 : 128)) return 0;
   const Index strips =
       call.sequences.count * call.heads * divide_up(call.sequences.queries.most, strip_lanes);
   return static_cast<std::size_t>(strips * resources.kept_rows * strip_lanes) * sizeof(S) + sizeof(Stamp);

@@ -5,56 +5,105 @@
 #include <vector>
 
 #include "attnpos/kernel/call.hpp"
-#include "attnpos/kernel/cpu/strip.hpp"
+#include "attnpos/kernel/cpu/head.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
-/// Cuts a call into tasks: the heads of one sequence that share keys, or every n-th strip of them.
-/// Consecutive tasks form chunks of like cost, and a chunk always runs in order on one thread.
-struct Schedule {
+/// The most keys that `queries` consecutive queries of a sequence see together.
+template <class S>
+Index most_keys_seen(const Call<Cpu<S>>& call, Index queries) {
+  const Sequences& all = call.sequences;
+  Index places = queries;
+  for (Index s = 0; call.problem.places && all.mask.window > 0 && s < all.count; ++s) {
+    const Span own = all.queries.of(s), keys = all.keys.of(s);
+    for (Index first = 0; first < own.count; first += queries)
+      places = larger(places, all.places_of(own, keys, {first, smaller(first + queries, own.count)}).size());
+  }
+  return smaller(all.keys.most, places + all.mask.reach() * (all.mask.causal ? 1 : 2));
+}
+
+/// Cuts a call into tasks: the heads of one sequence that share keys, or a piece of their work. Consecutive
+/// tasks form chunks of like cost, and a chunk always runs in order on one thread.
+///
+/// Under a window, a piece is a *segment*: the queries of some consecutive places. Its keys overlap only its
+/// neighbours', so in the backward pass even and odd segments run in two rounds. Otherwise, where there are
+/// too few heads for the threads, a piece is a *part*: every n-th strip, or some of the heads.
+class Schedule {
+ public:
   struct Chunk {
     Range tasks;
     Index cost;
   };
+  struct Task {
+    Index sequence;
+    Range heads;
+    Index segment, part;
+  };
 
   Index groups;  // of heads; a task owns its group's rows of every per-key gradient
-  Index parts;
+  Index parts = 1;
+  Index segments = 1;
+  Index segment_places;
+  Index rounds = 1;
   Index cycles = 0;
-  std::vector<Chunk> chunks;
+  std::vector<Chunk> chunks;  // of one round; each round has as many
 
+  /// `by_rows`: the heads of a task share one pass over their keys.
   template <class S>
-  Schedule(const Call<Cpu<S>>& call, Index threads) : groups(call.heads) {
+  Schedule(const Call<Cpu<S>>& call, Index threads, bool by_rows)
+      : groups(groups_of(call)),
+        segment_places(larger<Index>(call.sequences.queries.most, 1)),
+        heads_(call.heads) {
     const Sequences& all = call.sequences;
-    Index table_size = 1;
-    for (const OperandUse& use : call.uses) {
-      const kernel::Axes n = use.operand->shape;
-      if (use.per == Per::key) groups = std::gcd(groups, n.heads);
-      if (use.per == Per::table && call.backward()) table_size += n.heads * n.tokens * n.size;
+    const Index units = larger<Index>(1, all.count * groups), group_heads = call.heads / groups;
+    const Index places = round_up(larger<Index>(512, 2 * all.mask.reach()), strip_lanes);
+    const Index possible = divide_up(all.queries.most, places), turns = call.backward() ? 2 : 1;
+    if (by_rows) {
+      parts = clamped<Index>(threads / units, 1, group_heads);
+    } else if (!call.problem.places && possible > 1 && units * (possible / turns) >= threads) {
+      segments = possible;
+      segment_places = places;
+      rounds = turns;
+    } else {
+      constexpr Index least_queries_per_part = 256;  // each part pays for a copy of the keys' gradients
+      const Index usual =
+          all.queries.offsets ? all.queries.tokens / larger<Index>(1, all.count) : all.queries.most;
+      const Index most = smaller(usual * group_heads / least_queries_per_part, threads);
+      while (parts < most && 6 * units * parts < 5 * round_up(units * parts, threads))
+        ++parts;  // a sixth idles
     }
-    constexpr Index least_queries_per_part = 256;  // each part pays for a copy of the keys' gradients
-    const Index usual_queries =
-        all.queries.offsets ? all.queries.tokens / larger<Index>(1, all.count) : all.queries.most;
-    parts = clamped<Index>(usual_queries / least_queries_per_part, 1,
-                           divide_up(threads, larger<Index>(1, all.count * groups)));
+    pieces_ = parts * divide_up(segments, rounds);
 
+    const Index size = call.output.shape.size + 16;
+    const Index most_seen = all.mask.reach() * (all.mask.causal ? 1 : 2) + strip_lanes;
     const auto cost = [&](Index sequence) {
       constexpr Index overhead = 32;  // a query's copies take about as long as this many keys
-      const Index pairs = round_up(all.queries.of(sequence).count, Vector<S>::size) *
-                          (all.keys.of(sequence).count + overhead);
-      return 1 + pairs * (call.heads / groups) * (call.output.shape.size + 16) / (16 * parts);
+      const Index queries = all.queries.of(sequence).count;
+      const Index lanes =
+          by_rows ? queries * group_heads + 3 : round_up(queries, Vector<S>::size) * group_heads;
+      return 1 + lanes * (smaller(all.keys.of(sequence).count, most_seen) + overhead) * size /
+                     (16 * pieces_ * rounds);
     };
-    for (Index sequence = 0; sequence < all.count; ++sequence) cycles += cost(sequence) * groups * parts;
+    for (Index sequence = 0; sequence < all.count; ++sequence) cycles += cost(sequence) * groups * pieces_;
 
-    // Every chunk has its own copy of the tables' gradients, so a dense table allows few.
-    constexpr Index most_table_numbers = Index{1} << 22;
-    const Index most = clamped(most_table_numbers / table_size, threads, larger<Index>(32, 8 * threads));
-    const Index tasks = all.count * groups * parts;
+    // Every chunk has its own copy of the gradients that all share, so a dense table allows few.
+    constexpr Index most_shared_numbers = Index{1} << 22;
+    const Index most =
+        clamped(most_shared_numbers / shared_numbers(call), threads, larger<Index>(32, 8 * threads));
+    const Index tasks = all.count * groups * pieces_;
     chunks.reserve(static_cast<std::size_t>(smaller(tasks, most)));
-    for (Index task = 0, first = 0, done = 0, before = 0; task < tasks; ++task) {
-      done += cost(task / (groups * parts));
+    for (Index task = 0, first = 0, done = 0, before = 0, each = 0; task < tasks; ++task) {
+      if (task % (groups * pieces_) == 0) each = cost(task / (groups * pieces_));
+      done += each;
       if (tasks > most && done * most < cycles * (std::ssize(chunks) + 1)) continue;
       chunks.push_back({{std::exchange(first, task + 1), task + 1}, done - std::exchange(before, done)});
     }
+  }
+
+  Task task(Index round, Index number) const {
+    const Index piece = number % pieces_, unit = number / pieces_;
+    return {unit / groups, share(heads_, groups, unit % groups), piece / parts * rounds + round,
+            piece % parts};
   }
 
   /// Within each worker's share, puts the much longer chunks first, so that the workers end together.
@@ -74,6 +123,41 @@ struct Schedule {
     }
     return all;
   }
+
+  /// Whether the tasks of several sequences or groups add to the same rows of its gradient.
+  template <class S>
+  static bool is_shared(const Call<Cpu<S>>& call, const OperandUse& use) {
+    const kernel::Axes &own = use.operand->shape, &all = call.output.shape;
+    if (use.per == Per::table || own.batch != all.batch) return true;
+    return use.per == Per::key ? own.tokens != call.sequences.keys.tokens
+                               : own.tokens != all.tokens || own.heads != all.heads;
+  }
+
+ private:
+  /// Forward, a task has one head of each input per key. Backward, no two tasks have the same.
+  template <class S>
+  static Index groups_of(const Call<Cpu<S>>& call) {
+    Index count = call.problem.keys.shape.heads;
+    for (const OperandUse& use : call.uses) {
+      if (use.per != Per::key) continue;
+      if (call.backward()) count = std::gcd(count, use.operand->shape.heads);
+      if (!call.backward() && use.factor) count = std::lcm(count, use.operand->shape.heads);
+    }
+    return count;
+  }
+
+  template <class S>
+  static Index shared_numbers(const Call<Cpu<S>>& call) {
+    Index count = 1;
+    for (const OperandUse& use : call.uses) {
+      const kernel::Axes n = use.operand->shape;
+      if (call.backward() && is_shared(call, use)) count += n.batch * n.heads * n.tokens * n.size;
+    }
+    return count;
+  }
+
+  Index heads_;
+  Index pieces_ = 1;  // of a group, in one round
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -65,9 +65,10 @@ struct Sink {
   S* weights = nullptr;  // by lane
 };
 
-/// Turns scores into weights in place. Masked weights are exactly 0, also for a query that sees no key.
+/// Turns scores into weights in place, but for each lane's factor, which goes to `inverses`. Masked weights
+/// are exactly 0, also for a query that sees no key.
 template <class S>
-[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores, const Sink<S> sink) {
+[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores, const Sink<S> sink, S* inverses) {
   using V = Vector<S>;
   constexpr S lowest = hidden_score<S>;
   strip.fill_masked(scores, lowest);
@@ -83,13 +84,23 @@ template <class S>
       exponential.store(x + at);
       return exponential;
     });
-    V inverse[Count];
-    unrolled<Count>([&](Index v) { inverse[v] = V(1) / if_less(total[v], S{0.5}, V(1), total[v]); });
     unrolled<Count>([&](Index v) {
-      (flushed_exp(V(sink.logit) - peak[v]) * inverse[v]).store(&sink.weights[lane + v * V::size]);
+      const V inverse = V(1) / if_less(total[v], S{0.5}, V(1), total[v]);
+      inverse.store(inverses + lane + v * V::size);
+      (flushed_exp(V(sink.logit) - peak[v]) * inverse).store(&sink.weights[lane + v * V::size]);
     });
-    for_each_key<Count, S>(strip.keys, lane,
-                           [&](Index v, Index at) { (V::load(x + at) * inverse[v]).store(x + at); });
+  });
+}
+
+/// Multiplies some rows by a factor for each lane.
+template <class S>
+[[gnu::flatten]] void scale_lanes(const Strip<S>& strip, Lanes<S> matrix, Range rows, const S* factors) {
+  using V = Vector<S>;
+  strip.for_each_pair_of_vectors([&, x = matrix.data]<Index Count>(Index lane) {
+    V factor[Count];
+    unrolled<Count>([&](Index v) { factor[v] = V::load(factors + lane + v * V::size); });
+    for_each_key<Count, S>(rows, lane,
+                           [&](Index v, Index at) { (V::load(x + at) * factor[v]).store(x + at); });
   });
 }
 
@@ -119,10 +130,8 @@ template <class S>
   using V = Vector<S>;
   strip.fill_masked(scores, hidden_score<S>);
   for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
-    for (Index lane = 0; lane < strip.width; lane += V::size) {
-      const V score = scores.load(key, lane);
-      flushed_exp(minimum(score, V(overflow_exponent<S>))).store(scores.at(key, lane));
-    }
+    for (Index lane = 0; lane < strip.width; lane += V::size)
+      unnormalised_weight(scores.load(key, lane)).store(scores.at(key, lane));
   }
 }
 
@@ -144,7 +153,8 @@ void drop(const DropoutMask<S> mask, const Strip<S>& strip, Lanes<S> out, Lanes<
         mask.hash(mask.row_keys[strip.head.queries.number + strip.query_row(lane)], strip.head.number);
   for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
     std::array<S, strip_lanes> factors;  // a loop of fixed length, which compilers vectorise
-    for (Index lane = 0; lane < strip_lanes; ++lane) factors[lane] = mask.factor(query_keys[lane], key);
+    for (Index lane = 0; lane < strip_lanes; ++lane)
+      factors[lane] = mask.factor(query_keys[lane], strip.origin + key);
     for (Index lane = 0; lane < strip.width; lane += Vector<S>::size)
       (in.load(key, lane) * Vector<S>::load(&factors[lane])).store(out.at(key, lane));
   }

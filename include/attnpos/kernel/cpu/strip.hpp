@@ -3,49 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "attnpos/kernel/cpu/tile.hpp"
-#include "attnpos/kernel/sequences.hpp"
+#include "attnpos/kernel/cpu/head.hpp"
 #include "attnpos/kernel/terms.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
-
-/// Queries per strip. Fewer would reread the keys too often; more would push a strip out of cache and
-/// waste more of the causal diagonal. A strip fills the register tile's width.
-inline constexpr Index strip_lanes = larger<Index>(32, tile_cols<float>);
-
-/// A sum over the keys goes by blocks of so many, each from 0, so that weak keys count beside a strong one.
-inline constexpr Index keys_per_sum = 64;
-
-/// One head of one sequence, as a worker meets it.
-struct Head {
-  Index sequence = 0;
-  Index number = 0, of = 1;  // among so many heads
-  Span queries = {}, keys = {};
-  Index chunk = 0;      // the slot for gradients that all sequences share
-  Index part = 0;       // the slot for gradients of the keys, when workers split one head
-  bool narrow = false;  // the keys' rows lie close together
-
-  Index strips() const { return divide_up(queries.count, strip_lanes); }
-  /// Too few strips read the keys to repay a copy of them.
-  bool in_place() const { return strips() <= (narrow ? 6 : 2); }
-
-  /// The queries of strip `n`; none beyond the last.
-  Range strip_rows(Index n) const {
-    return {smaller(n * strip_lanes, queries.count), smaller((n + 1) * strip_lanes, queries.count)};
-  }
-
-  /// Its rows of a view: those of `span`, or all of a table's.
-  template <class S, class Void>
-  auto rows(const kernel::ViewOf<Void>& view, const Span& span) const {
-    using T = std::conditional_t<std::is_const_v<Void>, const S, S>;
-    return BasicView<T, Cpu<S>>{start_of<T>(view, span, number, of), span.count, view.shape.size,
-                                view.strides.tokens};
-  }
-  template <class S, class Void>
-  auto rows(const kernel::ViewOf<Void>& table) const {
-    return rows<S>(table, {.count = table.shape.tokens});
-  }
-};
 
 /// A pointer to a [row][strip_lanes] matrix.
 template <class S>
@@ -70,16 +31,26 @@ struct Pairs {
   Range late{};  // the last rows, where the first half of the lanes is masked and so left out
   const Strip<S>* masked_by = nullptr;  // present if the rows are keys
 
-  /// Calls `body(rows, lanes)` on the one or two blocks that hold the pairs of the first `width` lanes.
+  /// Some of them as the input numbers its rows.
+  Range own(Range some) const {
+    const Index origin = masked_by != nullptr ? masked_by->origin : 0;
+    return {origin + some.begin, origin + some.end};
+  }
+
+  /// Calls `body(rows, lanes)` on blocks of at most `most_rows` that hold the pairs of the first `width`
+  /// lanes.
   template <class Body>
-  void for_each_block(Index width, const Body& body) const {
-    if (width > 0) body(Range{rows.begin, rows.end - late.size()}, Range{0, width});
-    if (late.size() > 0) body(late, Range{strip_lanes / 2, width});
+  void for_each_block(Index width, Index most_rows, const Body& body) const {
+    if (width > 0)
+      for_each_run({rows.begin, rows.end - late.size()}, most_rows, [&](Range some) {
+        body(some, Range{0, width});
+      });
+    for_each_run(late, most_rows, [&](Range some) { body(some, Range{strip_lanes / 2, width}); });
   }
 };
 
 /// Up to `strip_lanes` queries against the keys they see. Its matrices are [key][query], so running
-/// sums, maxima and totals over keys are plain vector operations.
+/// sums, maxima and totals over keys are plain vector operations. It counts keys and places from `origin`.
 template <class S>
 struct Strip {
   using V = Vector<S>;
@@ -88,10 +59,11 @@ struct Strip {
   Index number;  // within its head
   Range query_rows;
   Lookahead& ahead;
-  Index width;     // lanes in use: the queries, rounded up to whole vectors
-  Range keys{};    // seen by any query
-  Range common{};  // seen by all
-  Range late{};    // seen by none in the first half of the lanes
+  Index width;       // lanes in use: the queries, rounded up to whole vectors
+  Index origin = 0;  // the place of the first key that any query sees
+  Range keys{};      // seen by any query
+  Range common{};    // seen by all
+  Range late{};      // seen by none in the first half of the lanes
   std::array<S, strip_lanes> first_key{};
   std::array<S, strip_lanes> last_key{};
   std::array<S, strip_lanes> place{};
@@ -107,35 +79,40 @@ struct Strip {
         query_rows(of.strip_rows(n)),
         ahead(lookahead),
         width(round_up(query_rows.size(), V::size)) {
-    keys = {head.keys.count, 0};
-    common = {0, head.keys.count};
+    std::array<Index, strip_lanes> places;
+    std::array<Range, strip_lanes> seen;
+    Range by_any{head.keys.count, 0}, by_all{0, head.keys.count};
+    for (Index lane = 0; lane < query_rows.size(); ++lane) {
+      places[lane] = sequences.place(head.queries, head.keys, query_rows.begin + lane);
+      const Range own = seen[lane] = sequences.mask.visible(places[lane], head.keys.count);
+      by_all = {larger(by_all.begin, own.begin), smaller(by_all.end, own.end)};
+      if (own.size() > 0) by_any = {smaller(by_any.begin, own.begin), larger(by_any.end, own.end)};
+    }
+    if (by_any.size() > 0) origin = by_any.begin;
+    if (by_any.size() > 0) keys = {0, by_any.size()};
+    if (by_all.size() > 0) common = {by_all.begin - origin, by_all.end - origin};
     last_key.fill(-1);
     for (Index lane = 0; lane < query_rows.size(); ++lane) {
-      const Index own = sequences.place(head.queries, head.keys, query_rows.begin + lane);
-      const Range seen = sequences.mask.visible(own, head.keys.count);
-      place[lane] = static_cast<S>(own);
-      first_key[lane] = static_cast<S>(seen.begin);
-      last_key[lane] = static_cast<S>(seen.end - 1);
-      common = {larger(common.begin, seen.begin), smaller(common.end, seen.end)};
-      if (seen.size() > 0) keys = {smaller(keys.begin, seen.begin), larger(keys.end, seen.end)};
+      place[lane] = static_cast<S>(places[lane] - origin);
+      if (seen[lane].size() == 0) continue;
+      first_key[lane] = static_cast<S>(seen[lane].begin - origin);
+      last_key[lane] = static_cast<S>(seen[lane].end - 1 - origin);
     }
-    if (keys.size() <= 0) keys = {0, 0};
-    if (common.size() <= 0) common = {keys.begin, keys.begin};
 
     constexpr Index half = strip_lanes / 2;  // finer steps would lose in narrow tiles what they save
     const auto beyond = static_cast<Index>(*std::max_element(last_key.begin(), last_key.begin() + half)) + 1;
     if (query_rows.size() > half + 1 && keys.begin < beyond) late = {beyond, keys.end};
   }
 
+  Range key_places() const { return {origin, origin + keys.end}; }
   Pairs<S> with_keys() const { return {keys, query_rows.size(), &ahead, late, this}; }
-  Pairs<S> with_keys(Range some) const { return {some, query_rows.size(), &ahead, {}, this}; }
   Pairs<S> with_rows(Range rows) const { return {rows, query_rows.size(), &ahead}; }
 
   const Index* query_codes(const kernel::PairCodes& codes) const {
     return &codes.of_queries[head.queries.number + query_rows.begin];
   }
   const Index* key_codes(const kernel::PairCodes& codes) const {
-    return codes.of_keys.data + (codes.by_token ? head.keys.number : 0);
+    return codes.of_keys.data + (codes.by_token ? head.keys.number : 0) + origin;
   }
 
   Range visible(Index lane) const {
@@ -176,10 +153,10 @@ struct Strip {
 
   /// Copies what the queries see of `values` into their rows of `view`, if that is present.
   void reveal(const kernel::MutableView& view, Lanes<S> values) const {
-    const Rows<S> out = head.rows<S>(view, head.queries);
+    const Rows<S> out = head.rows<S>(view, Per::query).in_place();
     for (Index lane = 0; out && lane < query_rows.size(); ++lane) {
       for (Index key = visible(lane).begin; key < visible(lane).end; ++key)
-        out(query_row(lane), key) = *values.at(key, lane);
+        out(query_row(lane), origin + key) = *values.at(key, lane);
     }
   }
 };

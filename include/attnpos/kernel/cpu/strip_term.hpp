@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnpos/kernel/cpu/operands.hpp"
+#include "attnpos/kernel/cpu/panel.hpp"
 
 namespace attnpos::detail {
 namespace cpu::inline ATTNPOS_ISA {
@@ -32,6 +32,7 @@ class StripTerm {
   virtual void add_scores_backward(const Strip<S>&, Lanes<S> /*scores_gradient*/) {}
   virtual void read_content_backward(const Strip<S>&, Lanes<S> /*content_gradient*/) {}
 
+  /// Once a task's last head is done.
   virtual void end() {}
 };
 
@@ -40,7 +41,7 @@ template <class S>
 struct TermStart {
   Resources<S>& resources;
   const kernel::Term<Cpu<S>>& term;
-  const Tile<S>& queries;  // of the content scores
+  Tile<S>& queries;  // of the content scores
   Panel<S>& keys;
   bool first;  // no term comes before it
 };

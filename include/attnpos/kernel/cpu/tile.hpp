@@ -14,6 +14,17 @@ struct Strided {
   const S* data;
   Index row_stride;
   Index col_stride;
+  S scale = 1;  // of the product, if its kind `scales`
+};
+
+/// The arithmetic of a product. The other kind is in pairs.hpp.
+template <class S>
+struct NumberProducts {
+  static constexpr bool scales = false;
+  static Vector<S> broadcast(const S* number) { return *number; }
+  static Vector<S> add_product(const Vector<S>& a, const Vector<S>& b, const Vector<S>& sum) {
+    return multiply_add(a, b, sum);
+  }
 };
 
 template <class S>
@@ -44,7 +55,7 @@ inline constexpr Index tile_vectors = Vector<float>::size == 16 ? 4 : 2;
 template <class S>
 inline constexpr Index tile_cols = tile_vectors* Vector<S>::size;
 
-template <class S, Index Height, Index Vectors>
+template <class S, class Products, Index Height, Index Vectors>
 [[gnu::always_inline]] inline void multiply_tile(S* out, Index out_stride, const S* initial,
                                                  Index initial_stride, Strided<S> left, const S* right,
                                                  Index right_stride, Index depth) {
@@ -60,11 +71,14 @@ template <class S, Index Height, Index Vectors>
     unrolled<Vectors>([&](Index v) { lanes[v] = V::load(right + k * right_stride + v * V::size); });
     // Clang's `flatten` reaches only one level of calls.
     unrolled<Height>([&](Index r) __attribute__((always_inline)) {
-      const V factor(column[k * left.col_stride + r * left.row_stride]);
-      unrolled<Vectors>(
-          [&](Index v) { sums[r * Vectors + v] = multiply_add(factor, lanes[v], sums[r * Vectors + v]); });
+      const V factor = Products::broadcast(column + k * left.col_stride + r * left.row_stride);
+      unrolled<Vectors>([&](Index v) {
+        sums[r * Vectors + v] = Products::add_product(factor, lanes[v], sums[r * Vectors + v]);
+      });
     });
   }
+  if constexpr (Products::scales)
+    unrolled<Height * Vectors>([&](Index n) { sums[n] = sums[n] * left.scale; });
   if (initial != nullptr) {
     unrolled<Height * Vectors>(
         [&](Index n) { sums[n] += V::load(initial + n / Vectors * initial_stride + n % Vectors * V::size); });
@@ -74,7 +88,7 @@ template <class S, Index Height, Index Vectors>
 }
 
 /// The rows `rows` of a product, in bands of `Height`.
-template <class S, Index Height>
+template <class S, class Products, Index Height>
 [[gnu::noinline, gnu::flatten]] void multiply_bands(Range rows, const Rows<S>& whole_out,
                                                     const Strided<S>& whole_left,
                                                     const Panels<S>& whole_right,
@@ -87,10 +101,10 @@ template <class S, Index Height>
   for (Index r = rows.begin; r < rows.end; r += Height) {
     const auto tile = [&]<Index Vectors>(Index c) {
       if (ahead != nullptr) ahead->step();
-      multiply_tile<S, Height, Vectors>(&out(r, c), out.stride, initial ? &initial(r, c) : nullptr,
-                                        initial.stride,
-                                        {left.data + r * left.row_stride, left.row_stride, left.col_stride},
-                                        right.data + c * right.col_step, right.stride, right.rows);
+      multiply_tile<S, Products, Height, Vectors>(
+          &out(r, c), out.stride, initial ? &initial(r, c) : nullptr, initial.stride,
+          {left.data + r * left.row_stride, left.row_stride, left.col_stride, left.scale},
+          right.data + c * right.col_step, right.stride, right.rows);
     };
     Index c = 0;
     for (; c + tile_cols<S> <= out.cols; c += tile_cols<S>) tile.template operator()<tile_vectors>(c);
@@ -105,18 +119,19 @@ template <class S, Index Height>
 }
 
 /// out = initial + left right. out.cols is a multiple of the vector size.
-template <class S>
+template <class S, class Products = NumberProducts<S>>
 void multiply(const Rows<S>& out, const Strided<S>& left, const std::type_identity_t<Panels<S>>& right,
               const ConstRows<S>& initial = {}, Lookahead* ahead = nullptr) {
-  static constexpr std::array short_bands{multiply_bands<S, 1>, multiply_bands<S, 2>, multiply_bands<S, 3>,
-                                          multiply_bands<S, 4>, multiply_bands<S, 5>};
+  static constexpr std::array short_bands{multiply_bands<S, Products, 1>, multiply_bands<S, Products, 2>,
+                                          multiply_bands<S, Products, 3>, multiply_bands<S, Products, 4>,
+                                          multiply_bands<S, Products, 5>};
   // Two middling bands beat a full one and a sliver, whose few accumulators wait on each other.
   Index rest = out.rows % tile_rows;
   const bool halve = rest > 0 && rest < 3 && out.rows > tile_rows;
   if (halve) rest += tile_rows;
   const Index full = out.rows - rest;
   const Index middle = full + (halve ? rest / 2 : 0);
-  if (full > 0) multiply_bands<S, tile_rows>({0, full}, out, left, right, initial, ahead);
+  if (full > 0) multiply_bands<S, Products, tile_rows>({0, full}, out, left, right, initial, ahead);
   if (middle > full) short_bands[middle - full - 1]({full, middle}, out, left, right, initial, ahead);
   if (out.rows > middle)
     short_bands[out.rows - middle - 1]({middle, out.rows}, out, left, right, initial, ahead);

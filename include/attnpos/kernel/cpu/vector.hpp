@@ -104,6 +104,29 @@ class Vector {
 #endif
   }
 
+  /// Lane l gets lane l + By, or 0.
+  template <Index By>
+  Vector moved_down() const {
+#ifdef ATTNPOS_GCC_ON_X86
+    return [&]<Index... Ls>(std::integer_sequence<Index, Ls...>) {
+      return Vector{__builtin_shufflevector(numbers_, Numbers{}, (Ls + By)...), {}};
+    }
+    (std::make_integer_sequence<Index, size>{});
+#else
+    return each_lane([&](Index l) { return l + By < size ? numbers_[(l + By) % size] : S{0}; });
+#endif
+  }
+
+  /// Lane l gets lane from[l].
+  Vector permuted(const Vector& from) const {
+    const Bits lanes = __builtin_convertvector(from.numbers_, Bits);
+#ifdef ATTNPOS_GCC_ON_X86
+    return {__builtin_shuffle(numbers_, lanes), {}};
+#else
+    return each_lane([&](Index l) { return numbers_[lanes[l]]; });
+#endif
+  }
+
   template <class Function>
   Vector lane_by_lane(const Function& function) const {
     S lanes[size];
@@ -132,6 +155,7 @@ class Vector {
   }
 
   S first() const { return numbers_[0]; }
+  S last() const { return numbers_[size - 1]; }
   S sum() const {
     return fold([](const auto& a, const auto& b) { return a + b; });
   }

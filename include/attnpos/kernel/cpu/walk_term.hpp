@@ -15,25 +15,24 @@ class WalkStrips final : public StripTerm<S> {
       : size_(from.term.inputs[0].first.shape.size),
         queries_(from.queries),
         keys_(from.keys),
-        reads_(from.resources, from.term.inputs[0].first, Per::key),
-        writes_(from.resources, from.term.inputs[0].second, Per::key),
+        reads_(from.resources, from.term.inputs[0].first, Per::key, Access::at_once),
+        writes_(from.resources, from.term.inputs[0].second, Per::key, Access::at_once),
         state_(from.resources.lanes(size_)),
         state_gradient_(from.resources.lanes(size_)),
         amounts_(from.resources.lanes_per_key()),
         by_channel_(from.resources.scratch(V::size, round_up(size_, V::size))),
         unsummed_(from.resources.scratch(3 * by_channel_.cols, V::size)) {
     from.resources.can_save = false;
-    if (from.resources.call.runs()) zero_rows(unsummed_);
   }
 
   void begin(const Head& head) override {
     reads_.begin(head);
     writes_.begin(head);
+    zero_rows(unsummed_);
   }
 
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
-    reads_.reach(strip.keys);
-    writes_.reach(strip.keys);
+    rows_ = {keys_.rows(strip), reads_.rows(strip), writes_.rows(strip)};
     copy_rows<S>(state_.view({0, size_}, strip.width), queries_.lanes());
     for_each_group(strip, [&]<Index Count>(Index lane) {
       for (Index key = strip.keys.end - 1; key >= strip.keys.begin; --key)
@@ -42,6 +41,7 @@ class WalkStrips final : public StripTerm<S> {
   }
 
   void add_scores_backward(const Strip<S>& strip, Lanes<S> gradient) override {
+    gradients_ = {keys_.gradient(strip), reads_.gradient(strip), writes_.gradient(strip)};
     state_gradient_.zero({0, size_});
     for_each_group(strip, [&]<Index Count>(Index lane) {
       for (Index key = strip.keys.begin; key < strip.keys.end; ++key)
@@ -58,6 +58,11 @@ class WalkStrips final : public StripTerm<S> {
   }
 
  private:
+  template <class Matrix>
+  struct ByKey {
+    Matrix keys, reads, writes;
+  };
+
   template <class Body>
   static void for_each_group(const Strip<S>& strip, const Body& body) {
     Index lane = 0;
@@ -87,8 +92,8 @@ class WalkStrips final : public StripTerm<S> {
 
   template <Index Count>
   [[gnu::flatten]] void step(const Strip<S>& strip, Index key, Index lane, Lanes<S> scores) const {
-    const S* const k = keys_.row(key);
-    const S* const reads = reads_.row(key);
+    const S* const k = rows_.keys.row(key);
+    const S* const reads = rows_.reads.row(key);
     const Lanes<S> state = state_;
     V score[Count];
     V amount[Count];
@@ -106,13 +111,13 @@ class WalkStrips final : public StripTerm<S> {
       amount[v].store(amounts_.at(key, lane + v * V::size));
       amount[v] = V(0) - amount[v];
     });
-    move<Count>(strip, key, lane, state, amount, writes_.row(key), size_);
+    move<Count>(strip, key, lane, state, amount, rows_.writes.row(key), size_);
   }
 
   /// With g the gradient of x after the step: damount = -g . writes, and g += dscore k + damount reads.
   template <Index Count>
   [[gnu::flatten]] void step_back(const Strip<S>& strip, Index key, Index lane, Lanes<S> gradient) const {
-    const S* const writes = writes_.row(key);
+    const S* const writes = rows_.writes.row(key);
     const Lanes<S> state = state_;
     const Lanes<S> g = state_gradient_;
     const Index size = size_;
@@ -149,10 +154,10 @@ class WalkStrips final : public StripTerm<S> {
       of_key.store(unsummed + (padded + c) * V::size);
       of_reads.store(unsummed + (2 * padded + c) * V::size);
     }
-    move<Count>(strip, key, lane, g, dscore, keys_.row(key), size);
-    move<Count>(strip, key, lane, g, damount, reads_.row(key), size);
+    move<Count>(strip, key, lane, g, dscore, rows_.keys.row(key), size);
+    move<Count>(strip, key, lane, g, damount, rows_.reads.row(key), size);
     Index part = 0;
-    for (S* const to : {writes_.gradient_row(key), keys_.gradient_row(key), reads_.gradient_row(key)})
+    for (S* const to : {gradients_.writes.row(key), gradients_.keys.row(key), gradients_.reads.row(key)})
       add_lane_sums(to, unsummed + part++ * padded * V::size);
   }
 
@@ -171,6 +176,8 @@ class WalkStrips final : public StripTerm<S> {
   const Tile<S>& queries_;
   Panel<S>& keys_;
   Panel<S> reads_, writes_;
+  ByKey<ConstRows<S>> rows_;  // of the strip
+  ByKey<Rows<S>> gradients_;
   Lanes<S> state_, state_gradient_;  // [channel][query]
   Lanes<S> amounts_;                 // x . reads
   Rows<S> by_channel_, unsummed_;

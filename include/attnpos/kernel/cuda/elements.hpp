@@ -12,17 +12,6 @@ using Rows = BasicView<S, Cuda<S>>;
 template <class S>
 using ConstRows = BasicView<const S, Cuda<S>>;
 
-/// Launches for staging.
-struct OnStream {
-  static constexpr bool on_device = true;
-  void* stream;
-
-  template <class Element>
-  void operator()(Index rows, Index cols, const Element& element) const {
-    launch(stream, rows, cols, element);
-  }
-};
-
 template <class S>
 ATTNPOS_HOST_DEVICE S flushed_exp(S x) {
   return x < -exponent_limit<S> ? S{0} : std::exp(x);

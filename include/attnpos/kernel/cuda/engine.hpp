@@ -14,7 +14,10 @@ template <class S>
 struct Engine<Cuda<S>> {
   static constexpr bool has_tiles = std::is_same_v<S, float>;
 
-  static kernel::Sizes run(const kernel::ProblemOn<Cuda<S>>& problem, const Arguments& given);
+  static CheckedProblem<Cuda<S>> check(const kernel::ProblemOn<Cuda<S>>& problem);
+  static kernel::Sizes measure(const CheckedProblem<Cuda<S>>& checked, kernel::Pass pass,
+                               const kernel::Context& context);
+  static void run(const CheckedProblem<Cuda<S>>& checked, const Arguments& given);
   template <TermKind>
   static const TermCode<Cuda<S>>* code() {
     return nullptr;

@@ -85,8 +85,32 @@ struct RuleCall {
   Input inputs[most_rule_inputs];
 };
 
+/// A few queries against a block of keys, in the forward pass on a CPU. Here a key is a lane, and matrices
+/// are [query][key]. Blocks come from near to far, and pairs that are masked have the hidden score.
+template <class S>
+struct RowCall {
+  struct Input {
+    const S* values = nullptr;  // for each query: one number, one for each key, or a curve's rows
+    Index stride = 0;
+    Index sharers = 1;  // so many consecutive queries have the same
+    Index rows = 0;     // of a curve; `curve_margin` copies of the last follow them
+  };
+
+  Index queries = 0;
+  Index keys = 0;  // a multiple of `curve_margin`
+  Index stride = 0;
+  const S* place = nullptr;  // by query, from the block's first key
+  const S* query_position[2] = {};
+  const S* key_position[2] = {};
+  const S* content = nullptr;
+  S* scores = nullptr;
+  S* sums = nullptr;  // by query: the steps of all nearer keys
+  Input inputs[most_rule_inputs];
+};
+
 /// A rule's passes over the keys, in their order. After the first, the kernel multiplies the rows in reach.
-enum class Sweep { sums, scores, gradients };
+/// A RowCall needs only the last.
+enum class Sweep { sums, scores, gradients, rows };
 
 /// Calls of equal size, in the backend's memory.
 template <class S>
@@ -96,6 +120,7 @@ struct RuleCalls {
   Index count;
   Index lanes;
   void* stream = nullptr;
+  const RowCall<S>* rows = nullptr;
 };
 
 }  // namespace detail

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
+
+#include "attnpos/kernel/cuda/staging.hpp"
 #include "attnpos/kernel/cuda/thrust/worker.hpp"
-#include "attnpos/kernel/staging.hpp"
 
 namespace attnpos::detail::gpu {
 
@@ -17,36 +19,53 @@ inline Range keys_seen(const Strip& strip) {
 
 /// A strip takes as many queries, and then as many sequences, as fit in a block of scores.
 template <class S>
-void attend_by_strips(Call<Cuda<S>>& call) {
-  const kernel::Context& context = call.given.context;
-  const Staging<Cuda<S>, OnStream> staging(call, {context.stream});
-  const Sequences& all = call.sequences;
-  if (all.count == 0 || all.queries.most == 0) return staging.finish();
-  Index tallest = larger<Index>(1, all.keys.most);  // of a strip's matrices: the keys, or a table
-  call.for_each_term([&](const kernel::Term<Cuda<S>>& term) {
-    for (const kernel::Input& input : term.inputs) {
-      if (input.kind == InputKind::query_curve) tallest = larger(tallest, input.second.shape.tokens);
-      if (input.kind == InputKind::head_curve && term.kind == TermKind::rule)
-        tallest = larger(tallest, input.first.shape.size);
-    }
-  });
-  const Index columns = context.score_block_bytes / Index{sizeof(S)} / (call.heads * tallest);
-  const Index lanes = clamped<Index>(columns, 1, all.queries.most);
-  const Index group = clamped<Index>(columns / larger(lanes, call.output.shape.size), 1, all.count);
-
-  Resources<S> resources{call, group * call.heads, lanes, all.keys.most};
-  StripWorker<S> worker(resources);
-  Strip strip{all, call.heads, lanes, context.stream, context.tf32};
-  for (Index first = 0; call.runs() && first < all.count; first += group) {
-    strip.sequences = {first, smaller(first + group, all.count)};
-    worker.begin(strip);
-    for (strip.first_query = 0; strip.first_query < all.queries.most; strip.first_query += lanes) {
-      strip.keys = keys_seen(strip);
-      worker.run(strip);
-    }
-    worker.end(strip);
+class StripPlan {
+ public:
+  explicit StripPlan(Call<Cuda<S>>& call) : call_(call), staging_(call) {
+    const Sequences& all = call.sequences;
+    if (all.count == 0 || all.queries.most == 0) return;
+    const Index columns = call.given.context.score_block_bytes / Index{sizeof(S)} / (call.heads * tallest());
+    lanes_ = clamped<Index>(columns, 1, all.queries.most);
+    group_ = clamped<Index>(columns / larger(lanes_, call.output.shape.size), 1, all.count);
+    resources_.emplace(Resources<S>{call, group_ * call.heads, lanes_, all.keys.most});
+    worker_.emplace(*resources_);
   }
-  staging.finish();
-}
+
+  void run() {
+    const Sequences& all = call_.sequences;
+    staging_.start();
+    Strip strip{all, call_.heads, lanes_, call_.given.context.stream, call_.given.context.tf32};
+    for (Index first = 0; worker_ && first < all.count; first += group_) {
+      strip.sequences = {first, smaller(first + group_, all.count)};
+      worker_->begin(strip);
+      for (strip.first_query = 0; strip.first_query < all.queries.most; strip.first_query += lanes_) {
+        strip.keys = keys_seen(strip);
+        worker_->run(strip);
+      }
+      worker_->end(strip);
+    }
+    staging_.finish();
+  }
+
+ private:
+  /// Of a strip's matrices: the keys, or a table.
+  Index tallest() const {
+    Index rows = larger<Index>(1, call_.sequences.keys.most);
+    call_.for_each_term([&](const kernel::Term<Cuda<S>>& term) {
+      for (const kernel::Input& input : term.inputs) {
+        if (input.kind == InputKind::query_curve) rows = larger(rows, input.second.shape.tokens);
+        if (input.kind == InputKind::head_curve && term.kind == TermKind::rule)
+          rows = larger(rows, input.first.shape.size);
+      }
+    });
+    return rows;
+  }
+
+  Call<Cuda<S>>& call_;
+  Staging<S> staging_;
+  Index lanes_ = 0, group_ = 0;
+  std::optional<Resources<S>> resources_;
+  std::optional<StripWorker<S>> worker_;
+};
 
 }  // namespace attnpos::detail::gpu

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "attnpos/kernel/cuda/tiles/block.hpp"
-#include "attnpos/kernel/transfers.hpp"
+#include "attnpos/kernel/cuda/transfers.hpp"
 
 namespace attnpos::detail::gpu {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "attnpos/kernel/cuda/tiles/call.hpp"
-#include "attnpos/kernel/transfers.hpp"
+#include "attnpos/kernel/cuda/transfers.hpp"
 
 namespace attnpos::detail::gpu {
 

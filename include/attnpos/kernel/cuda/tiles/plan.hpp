@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstring>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "attnpos/kernel/cuda/elements.hpp"
+#include "attnpos/kernel/cuda/staging.hpp"
 #include "attnpos/kernel/cuda/tiles/merge.hpp"
-#include "attnpos/kernel/staging.hpp"
 
 namespace attnpos::detail::gpu {
 
@@ -30,21 +31,43 @@ class TilePlan {
     if (first_rule_ != nullptr && (first_rule_->tile_rules != shape_.rules || first_rule_->tiles == nullptr))
       why_not_ = "there is more than one rule, and they were not given by kernel::together";
     if (why_not_ == nullptr) choose_type();
+    if (why_not_ == nullptr) lay_out();
   }
 
   /// Null if it does.
   const char* why_not() const { return why_not_; }
 
   void run() {
+    TileCall& tiles = tiles_;
+    staging_->start();
+    if (tiles.query_blocks == 0) return staging_->finish();
+
+    for (const TileCall& curve : curves_) multiply(curve, false);
+    shape_.backward = call_.backward();
+    if (tiles.splitting == Splitting::find_sums) {
+      start({shape_, &tiles, stream()});
+      tiles.splitting = Splitting::use_sums;
+    }
+    start({shape_, &tiles, stream()});
+    for (std::size_t n = 0; call_.backward() && n < curves_.size(); ++n) multiply(curves_[n], true);
+    if (tiles.splits > 1)
+      launch(
+          stream(), call_.sequences.count * call_.sequences.queries.most * call_.heads,
+          call_.output.shape.size,
+          MergeSplits{call_.sequences.queries, tiles.heads, tiles.splits, call_.weights == Weights::softmax,
+                      tiles.output, tiles.split_stride, tiles.softmax, call_.output});
+    staging_->finish();
+  }
+
+ private:
+  void lay_out() {
     const Index queries = call_.output.shape.batch * call_.output.shape.tokens * call_.heads;
     call_.sizes.saved = call_.sizes.most_saved =
         static_cast<std::size_t>(queries) *
         (sizeof(SavedSoftmax) + 2 * sizeof(SavedSum) * static_cast<std::size_t>(shape_.sums));
-    check_saved(call_);
-    const Staging<B, OnStream> staging(call_, {stream()}, shape_.type, 16);
+    staging_.emplace(call_, shape_.type, 16);
 
-    TileCall tiles = common_part();
-
+    TileCall& tiles = tiles_ = common_part();
     tiles.dropout = call_.dropout;
     tiles.queries[0] = operand(problem_.queries);
     tiles.keys[0] = operand(problem_.keys);
@@ -63,26 +86,8 @@ class TilePlan {
         tiles,
         saved == nullptr ? nullptr : reinterpret_cast<SavedSum*>(tiles.softmax + queries * tiles.splits),
         queries);
-    if (!call_.runs() || tiles.query_blocks == 0) return staging.finish();
-
-    for (const TileCall& curve : curves_) multiply(curve, false);
-    shape_.backward = call_.backward();
-    if (tiles.splitting == Splitting::find_sums) {
-      start({shape_, &tiles, stream()});
-      tiles.splitting = Splitting::use_sums;
-    }
-    start({shape_, &tiles, stream()});
-    for (std::size_t n = 0; call_.backward() && n < curves_.size(); ++n) multiply(curves_[n], true);
-    if (tiles.splits > 1)
-      launch(
-          stream(), call_.sequences.count * call_.sequences.queries.most * call_.heads,
-          call_.output.shape.size,
-          MergeSplits{call_.sequences.queries, tiles.heads, tiles.splits, call_.weights == Weights::softmax,
-                      tiles.output, tiles.split_stride, tiles.softmax, call_.output});
-    staging.finish();
   }
 
- private:
   void* stream() const { return call_.given.context.stream; }
   void widen(const kernel::View& x) {
     shape_.size = larger(shape_.size, static_cast<int>(smaller<Index>(x.shape.size, 1024)));
@@ -247,6 +252,8 @@ class TilePlan {
   const kernel::CompiledRule<float>* first_rule_ = nullptr;
   int lookups_ = 0, curve_size_ = 0;
   bool only_added_ = true;  // the tiles add all look-ups first
+  std::optional<Staging<float>> staging_;
+  TileCall tiles_{};
   std::vector<TileCall> curves_;
 };
 

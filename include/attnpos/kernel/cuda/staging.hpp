@@ -1,43 +1,45 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
-#include "attnpos/kernel/checks.hpp"
-#include "attnpos/kernel/transfers.hpp"
+#include "attnpos/kernel/call.hpp"
+#include "attnpos/kernel/cuda/elements.hpp"
+#include "attnpos/kernel/cuda/transfers.hpp"
 
-namespace attnpos::detail {
+namespace attnpos::detail::gpu {
 
-/// Copies into the scratch what a backend cannot take in place: another type, channels with gaps, the real
-/// tokens of a key_mask, and a gradient that many sequences share. `Launch` calls an element function for
-/// some rows and columns.
-template <class Backend, class Launch>
+/// Copies into the scratch what a GPU cannot take in place: another type, channels with gaps, the real tokens
+/// of a key_mask, and a gradient that many sequences share.
+template <class S>
 class Staging {
-  using S = ScalarOf<Backend>;
   static constexpr kernel::Type scalar = kernel::type_of<S>;
 
  public:
-  /// The factors of products get the type `factors`, and rows that begin at multiples of `alignment` bytes.
-  [[gnu::noinline]] Staging(Call<Backend>& call, Launch launch, kernel::Type factors = scalar,
-                            Index alignment = sizeof(S))
-      : call_(call),
-        launch_(launch),
-        factors_(factors),
-        alignment_(alignment),
-        batch_(call.output.shape.batch) {
-    const kernel::ProblemOn<Backend>& problem = call.problem;
+  /// Points the call's views at their copies. The factors of products get the type `factors`, and rows that
+  /// begin at multiples of `alignment` bytes.
+  [[gnu::noinline]] explicit Staging(Call<Cuda<S>>& call, kernel::Type factors = scalar,
+                                     Index alignment = sizeof(S))
+      : call_(call), factors_(factors), alignment_(alignment), batch_(call.output.shape.batch) {
+    const kernel::ProblemOn<Cuda<S>>& problem = call.problem;
     if (problem.key_mask) rank_tokens();
     split_positions(problem.query_positions, Per::query, call.query_positions);
     split_positions(problem.key_positions, Per::key, call.key_positions);
     for (const OperandUse& use : call.uses) {
-      if (use.operand->gradient) stage_gradient(use);
-      stage_value(*use.operand, use.per, use.factor);
+      if (call.differentiates(use)) stage_gradient(use);
+      if (!in_place(*use.operand, use.per, use.factor)) stage_value(*use.operand, use.per, use.factor);
     }
-    if (call.backward()) {
-      // A plan does not see where the output's gradient will lie.
-      if (call.given.only_plans && alignment > Index{sizeof(S)}) call.output_gradient.strides.batch = 1;
+    // While it is unknown where the output's gradient lies, it may be out of alignment.
+    const bool doubtful = call.given.gradients == nullptr && alignment > Index{sizeof(S)};
+    if (call.backward() && (doubtful || !in_place(call.output_gradient, Per::query, true)))
       stage_value(call.output_gradient, Per::query, true);
-    }
     stage_output();
+  }
+
+  [[gnu::noinline]] void start() const {
+    if (ranking_) launch(stream(), call_.sequences.count, 2, *ranking_);
+    for (const SplitPositions<S>& split : splits_) launch(stream(), batch_, split.tokens, split);
+    for (const Transfer<S>& before : starts_) run(before);
   }
 
   [[gnu::noinline]] void finish() const {
@@ -45,6 +47,7 @@ class Staging {
   }
 
  private:
+  void* stream() const { return call_.given.context.stream; }
   const Index* ranks(Per per) const {
     return per == Per::query ? query_ranks_ : per == Per::key ? key_ranks_ : nullptr;
   }
@@ -61,8 +64,7 @@ class Staging {
     if (masks_queries) rank.query_lengths = take(all.count);
     query_ranks_ = rank.query_ranks;
     key_ranks_ = rank.key_ranks;
-    if (!call_.runs()) return;
-    launch_(all.count, 2, rank);
+    ranking_ = rank;
     all.keys.lengths = {rank.key_lengths, all.count};
     if (masks_queries) all.queries.lengths = {rank.query_lengths, all.count};
     if (!masks_queries) all.places = {rank.places, batch_ * tokens(Per::query)};
@@ -75,7 +77,7 @@ class Staging {
                                   call_.arena.template take<S>(positions.size)};
     parts[0] = split.rounded;
     parts[1] = split.lost;
-    if (call_.runs()) launch_(batch_, tokens(per), split);
+    splits_.push_back(split);
   }
 
   static bool aligned(const kernel::View& x, Index bytes) {
@@ -98,34 +100,34 @@ class Staging {
   }
 
   void stage_value(kernel::View& x, Per per, bool factor) {
-    if (in_place(x, per, factor)) return;
     const kernel::MutableView host(const_cast<void*>(x.data), x.type, x.shape, x.strides);
     kernel::Axes shape = x.shape;
     if (ranks(per) != nullptr) shape = {batch_, shape.heads, tokens(per), shape.size};
     if (factor) shape.size = round_up(shape.size, larger<Index>(alignment_ / bytes_of(factors_), 1));
     const kernel::MutableView copy = compact(factor ? factors_ : scalar, shape);
-    run({Move::in, host, copy, ranks(per)});
+    starts_.push_back({Direction::in, host, copy, ranks(per)});
     x = copy;
     x.shape.size = host.shape.size;
   }
 
   void stage_gradient(const OperandUse& use) {
     kernel::MutableView& gradient = use.operand->gradient;
-    kernel::Axes shape = gradient.shape;
+    const kernel::View like = gradient ? kernel::View(gradient) : *use.operand;
+    if (call_.overwrites()) zero(gradient);
+    kernel::Axes shape = like.shape;
     if (use.per != Per::table)
       shape = {batch_, use.per == Per::query ? call_.heads : shape.heads, tokens(use.per), shape.size};
     // A query's gradient is complete when it is written, so it need not be summed in float.
     const bool type_fits =
-        gradient.type == scalar || (gradient.type == factors_ && use.factor && use.per == Per::query);
+        like.type == scalar || (like.type == factors_ && use.factor && use.per == Per::query);
     // The tile kernel adds four floats at a time.
-    const bool in_fours = alignment_ > Index{sizeof(S)} && use.factor && gradient.type == scalar;
-    if (type_fits && shape == gradient.shape && ranks(use.per) == nullptr &&
-        (!in_fours || aligned(gradient, 16)))
+    const bool in_fours = alignment_ > Index{sizeof(S)} && use.factor && like.type == scalar;
+    if (type_fits && shape == like.shape && ranks(use.per) == nullptr && (!in_fours || aligned(like, 16)))
       return;
     if (alignment_ > Index{sizeof(S)} && use.factor) shape.size = round_up(shape.size, 4);
     const kernel::MutableView copy = compact(scalar, shape);
     zero(copy);
-    returns_.push_back({Move::add_back, gradient, copy, ranks(use.per)});
+    returns_.push_back({Direction::add_back, gradient, copy, ranks(use.per)});
     gradient = copy;
   }
 
@@ -133,41 +135,39 @@ class Staging {
     kernel::MutableView& output = call_.output;
     if ((output.type != scalar && output.type != factors_) || query_ranks_ != nullptr) {
       const kernel::MutableView copy = compact(scalar, output.shape);
-      if (call_.backward() && Launch::on_device)
-        run({Move::in, output, copy, query_ranks_});  // the CPU never reads it
-      if (!call_.backward()) returns_.push_back({Move::out, output, copy, query_ranks_});
+      if (call_.backward()) starts_.push_back({Direction::in, output, copy, query_ranks_});
+      if (!call_.backward()) returns_.push_back({Direction::out, output, copy, query_ranks_});
       output = copy;
     }
-    const kernel::ProblemOn<Backend>& problem = call_.problem;
-    if (!call_.backward() && (problem.query_lengths || (problem.query_offsets && Launch::on_device)))
-      zero(output);
+    const kernel::ProblemOn<Cuda<S>>& problem = call_.problem;
+    if (!call_.backward() && (problem.query_lengths || problem.query_offsets)) zero(output);
   }
 
-  void zero(const kernel::MutableView& view) const { run({Move::in, {}, view, nullptr}); }
+  void zero(const kernel::MutableView& view) { starts_.push_back({Direction::in, {}, view, nullptr}); }
 
   [[gnu::noinline]] void run(const Transfer<S>& all) const {
-    if (!call_.runs() || all.copy.shape.batch * all.copy.shape.tokens == 0) return;
+    if (all.copy.shape.batch * all.copy.shape.tokens == 0) return;
     const kernel::Axes& n = all.target();
     const Index rows = n.batch * n.heads * n.tokens;
-    const Index lanes = Launch::on_device ? clamped<Index>(n.size / 16, 1, 32) : 1;
-    if constexpr (Launch::on_device) {
-      const auto in_eights = [](const kernel::View& x) {
-        return x.data == nullptr || (x.strides.size == 1 && aligned(x, Index{8} * bytes_of(x.type)));
-      };
-      if (in_eights(all.host) && in_eights(all.copy))
-        return launch_(rows, lanes, Transfer<S, 8>{all.move, all.host, all.copy, all.ranks, lanes});
-    }
-    launch_(rows, lanes, Transfer<S>{all.move, all.host, all.copy, all.ranks, lanes});
+    const Index lanes = clamped<Index>(n.size / 16, 1, 32);
+    const auto in_eights = [](const kernel::View& x) {
+      return x.data == nullptr || (x.strides.size == 1 && aligned(x, Index{8} * bytes_of(x.type)));
+    };
+    if (in_eights(all.host) && in_eights(all.copy))
+      return launch(stream(), rows, lanes,
+                    Transfer<S, 8>{all.direction, all.host, all.copy, all.ranks, lanes});
+    launch(stream(), rows, lanes, Transfer<S>{all.direction, all.host, all.copy, all.ranks, lanes});
   }
 
-  Call<Backend>& call_;
-  Launch launch_;
+  Call<Cuda<S>>& call_;
   kernel::Type factors_;
   Index alignment_;
   Index batch_;
   const Index* query_ranks_ = nullptr;
   const Index* key_ranks_ = nullptr;
-  std::vector<Transfer<S>> returns_;
+  std::optional<RankTokens> ranking_;
+  std::vector<SplitPositions<S>> splits_;
+  std::vector<Transfer<S>> starts_, returns_;
 };
 
-}  // namespace attnpos::detail
+}  // namespace attnpos::detail::gpu

@@ -48,20 +48,20 @@ ATTNPOS_HOST_DEVICE void store_numbers(void* data, kernel::Type type, Index at, 
   with_numbers<Count>(data, type, at, [&]<class T>(Numbers<T, Count>& to) { to = x.template as<T>(); });
 }
 
-enum class Move { in, out, add_back };
+enum class Direction { in, out, add_back };
 
 /// Between the host's view and the kernel's copy of it, `Count` channels at a time. `ranks` gives each of the
 /// host's tokens its row in the copy, or -1. Each row is shared among `lanes` calls.
 template <class S, int Count = 1>
 struct Transfer {
-  Move move;
+  Direction direction;
   kernel::MutableView host, copy;
   const Index* ranks;
   Index lanes = 1;
 
   /// The shape whose rows are launched.
   ATTNPOS_HOST_DEVICE const kernel::Axes& target() const {
-    return move == Move::in ? copy.shape : host.shape;
+    return direction == Direction::in ? copy.shape : host.shape;
   }
 
   ATTNPOS_HOST_DEVICE void operator()(Index row, Index lane) const {
@@ -70,7 +70,7 @@ struct Transfer {
     const Index head = rest - batch * target().heads;
     const Index token = row - rest * target().tokens;
     const Index own = at(host, batch, head, token);
-    if (move == Move::in) {  // zeros beyond the host's channels
+    if (direction == Direction::in) {  // zeros beyond the host's channels
       const Index to = in_copy(batch, head, token);
       for (Index c = lane * Count; to != absent && c < copy.shape.size; c += lanes * Count)
         store_numbers(copy.data, copy.type, to + c,
@@ -78,7 +78,7 @@ struct Transfer {
       return;
     }
     for (Index c = lane * Count; c < host.shape.size; c += lanes * Count) {
-      Numbers<S, Count> sum = move == Move::add_back ? load(host, own + c) : Numbers<S, Count>{};
+      Numbers<S, Count> sum = direction == Direction::add_back ? load(host, own + c) : Numbers<S, Count>{};
       for_each_source(batch, head, token, [&](Index from) {
         const Numbers<S, Count> more = load(copy, from + c);
         for (int n = 0; n < Count; ++n) sum.each[n] += more.each[n];
@@ -166,11 +166,8 @@ struct SplitPositions {
   ATTNPOS_HOST_DEVICE void operator()(Index batch, Index token) const {
     const Index rank = ranks != nullptr ? ranks[batch * tokens + token] : token;
     if (rank < 0 || rank >= tokens) return;
-    const volatile S close =
-        static_cast<S>(positions[batch * tokens + token]);  // -ffast-math may not undo the rounding
-    rounded[batch * tokens + rank] = close;
-    lost[batch * tokens + rank] =
-        static_cast<S>(positions[batch * tokens + token] - static_cast<double>(close));
+    split_position(positions[batch * tokens + token], rounded[batch * tokens + rank],
+                   lost[batch * tokens + rank]);
   }
 };
 

@@ -11,18 +11,22 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
 /// One thread's pass over strips.
 template <class S>
-class StripWorker {
+class StripWorker final : public Worker {
  public:
   explicit StripWorker(Resources<S>& r)
       : resources_(r),
         call_(r.call),
         queries_(r, call_.problem.queries, call_.scale),
         incoming_(r, call_.output_gradient, 1),
-        keys_(r, call_.problem.keys, Per::key),
-        values_(r, call_.problem.values, Per::key),
+        keys_(r, call_.problem.keys, Per::key, walks() ? Access::at_once : Access::by_panel, pairs_keys()),
+        values_(r, call_.problem.values, Per::key, Access::by_panel, pairs_values()),
+        output_(r.scratch(call_.backward() ? 0 : strip_lanes,
+                          round_up(call_.output.shape.size, Vector<S>::size))),
         dropped_(r.lanes(call_.dropout ? r.most_keys : 0)),
         sums_(r.lanes(call_.output.shape.size)),
         gradient_(r.lanes(call_.backward() ? r.most_keys : 0)) {
+    if (pairs_keys()) queries_.hold_pairs(r);
+    if (pairs_values() && call_.backward()) incoming_.hold_pairs(r);
     r.kept_rows = 0;
     weights_ = r.plane();
     call_.for_each_term([&](const kernel::Term<Cpu<S>>& term) {
@@ -33,9 +37,33 @@ class StripWorker {
     own_kept_ = r.lanes(r.kept_rows);
   }
 
+  /// A part has every `parts`-th strip.
+  void run(const Head& first, Range heads, Index parts, const Head& following) override {
+    for (Index number = heads.begin; number < heads.end; ++number) {
+      const Head head = first.numbered(number);
+      const Head next = number + 1 < heads.end ? first.numbered(number + 1) : following;
+      const auto first_strip = [&](const Head& of) { return (of.part + of.number) % parts; };
+      begin(head);
+      for (Index n = first_strip(head); n < head.strips(); n += parts) {
+        const bool last = n + parts >= head.strips();
+        run(head, n, last ? NextStrip{next, first_strip(next)} : NextStrip{head, n + parts});
+      }
+    }
+    keys_.end();
+    values_.end();
+    for (auto& term : terms_) term->end();
+  }
+
+ private:
+  bool walks() const { return !call_.problem.walk.inputs.empty(); }
+  bool pairs_keys() const { return can_pair<S>(call_.problem.keys, call_.problem.queries) && !walks(); }
+  bool pairs_values() const { return can_pair<S>(call_.problem.values, call_.output); }
+
   void begin(const Head& head) {
-    if (call_.problem.sink) sink_ = head.rows<S>(call_.problem.sink)[0];
-    sink_gradient_ = resources_.gradient(call_.problem.sink, head, Per::table).data;
+    if (const Operand& sink = call_.problem.sink) {
+      sink_ = head.rows<S>(sink, Per::table).number(0);
+      sink_gradient_ = resources_.gradients.of(sink, head, Per::table).in_place().data;
+    }
     keys_.begin(head);
     values_.begin(head);
     for (auto& term : terms_) term->begin(head);
@@ -54,18 +82,18 @@ class StripWorker {
     const Lanes<S> weights = weights_.in(strip);
     const Sink<S> sink{sink_, weights.at(resources_.most_keys, 0)};
     weigh(strip, weights, sink);
+    // Scaling the output takes less than scaling the weights.
+    const bool scales_output = !call_.backward() && !call_.problem.weights && !call_.problem.leftover;
+    const bool unscaled = !strip.restored && call_.weights == Weights::softmax;
+    if (unscaled && !scales_output) scale_lanes(strip, weights, strip.keys, inverses_.data());
+    strip.reveal(call_.problem.weights, weights);
     if (call_.dropout) drop(call_.dropout, strip, dropped_, weights);
     const Lanes<S> kept = call_.dropout ? dropped_ : weights;
-    call_.backward() ? backward(strip, weights, kept, sink) : forward(strip, kept);
+    if (call_.backward()) return backward(strip, weights, kept, sink);
+    forward(strip, kept, unscaled && scales_output);
+    if (unscaled && scales_output && saves) scale_lanes(strip, weights, strip.keys, inverses_.data());
   }
 
-  void end() {
-    keys_.end();
-    values_.end();
-    for (auto& term : terms_) term->end();
-  }
-
- private:
   Lanes<S> saved_part(const Head& head, Index number) const {
     const Index strips = divide_up(call_.sequences.queries.most, strip_lanes);
     return {reinterpret_cast<S*>(call_.saved()) +
@@ -76,7 +104,8 @@ class StripWorker {
     const Range queries = next.head.strip_rows(next.number);
     if (queries.size() == 0) return;
     const Index place = call_.sequences.place(next.head.queries, next.head.keys, queries.end - 1);
-    const Index seen = call_.sequences.mask.visible(place, next.head.keys.count).end;
+    const Index seen =
+        smaller(call_.sequences.mask.visible(place, next.head.keys.count).end, resources_.most_keys);
     const Index rows = resources_.most_keys + Plane::more_rows;
     ahead_.add<S>({saved_part(next.head, next.number).data, resources_.kept_rows / rows, seen * strip_lanes,
                    rows * strip_lanes});
@@ -97,24 +126,26 @@ class StripWorker {
 
   void weigh(const Strip<S>& strip, Lanes<S> scores, const Sink<S>& sink) {
     queries_.load(strip);
-    keys_.reach(strip.keys);
-    values_.reach(strip.keys);
     if (!strip.restored) keys_.dot(scores, strip.with_keys(), queries_);
     for (auto& term : terms_) term->read_content(strip, scores);
     if (strip.restored) return;
     for (auto& term : terms_) term->add_scores(strip, scores);
-    call_.weights == Weights::exp ? exponentiate(strip, scores) : softmax(strip, scores, sink);
-    strip.reveal(call_.problem.weights, scores);
+    call_.weights == Weights::exp ? exponentiate(strip, scores)
+                                  : softmax(strip, scores, sink, inverses_.data());
   }
 
-  void forward(const Strip<S>& strip, Lanes<S> kept) {
+  void forward(const Strip<S>& strip, Lanes<S> kept, bool unscaled) {
     const Range channels{0, call_.output.shape.size};
     sums_.zero(channels);
     values_.mix(sums_, strip.with_keys(), kept);
     for (auto& term : terms_) term->add_output(strip, kept, sums_);
-    copy_transposed<S>(
-        strip.head.template rows<S>(call_.output, strip.head.queries).row_range(strip.query_rows),
-        sums_.view(channels, strip.query_rows.size()));
+    if (unscaled) scale_lanes(strip, sums_, channels, inverses_.data());
+    const HostRows<S> output = strip.head.template rows<S>(call_.output, Per::query);
+    if (const Rows<S> in_place = output.in_place())
+      return copy_transposed<S>(in_place.row_range(strip.query_rows),
+                                sums_.view(channels, strip.query_rows.size()));
+    copy_transposed<S>(output_.block({0, strip.width}, channels), sums_.view(channels, strip.width));
+    output.write(strip.query_rows, output_);
   }
 
   void backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> kept, const Sink<S>& sink) {
@@ -143,11 +174,13 @@ class StripWorker {
   Tile<S> incoming_;  // the output's gradient
   Panel<S> keys_;
   Panel<S> values_;
-  Plane weights_;      // first the scores; after them, the sink's weight
-  Lanes<S> dropped_;   // the weights after dropout
-  Lanes<S> sums_;      // the output, [channel][query]
-  Lanes<S> gradient_;  // of the weights, then of the scores
-  Lanes<S> own_kept_;  // the planes, unless they are saved
+  Rows<S> output_;                         // [query][channel], if it cannot be written in place
+  Plane weights_;                          // first the scores; after them, the sink's weight
+  Lanes<S> dropped_;                       // the weights after dropout
+  Lanes<S> sums_;                          // the output, [channel][query]
+  Lanes<S> gradient_;                      // of the weights, then of the scores
+  Lanes<S> own_kept_;                      // the planes, unless they are saved
+  std::array<S, strip_lanes> inverses_{};  // of the softmax's sums
   S sink_ = hidden_score<S>;
   S* sink_gradient_ = nullptr;
   std::vector<std::unique_ptr<StripTerm<S>>> terms_;

@@ -1,0 +1,222 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "attnpos/kernel/cpu/row_rule.hpp"
+
+namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// The forward pass for a few queries, as in decoding. They would leave most of a strip's lanes empty, so the
+/// keys lie along the lanes. The heads of a group share one pass over their keys, from near to far, and the
+/// softmax follows its greatest score so far.
+template <class S>
+class RowWorker final : public Worker {
+  using V = Vector<S>;
+  static constexpr Index most_queries = 16;
+
+ public:
+  static bool serves(const Call<Cpu<S>>& call) {
+    const kernel::ProblemOn<Cpu<S>>& problem = call.problem;
+    const Index queries = call.sequences.queries.most, keys = call.sequences.keys.most;
+    if (queries > most_queries || keys < 2 * queries - 1 || call.dropout || problem.weights ||
+        problem.leftover || !problem.walk.inputs.empty())
+      return false;
+    const Index seen = smaller(keys, call.sequences.mask.reach());
+    for (const kernel::Term<Cpu<S>>& term : problem.terms) {
+      if (term.kind != TermKind::rule || term.steps || term.sums || (term.rule.sums && !problem.causal))
+        return false;
+      // A strip multiplies only the rows of a table that are in reach.
+      for (const kernel::Input& input : term.inputs) {
+        if (input.kind == InputKind::query_curve && input.second.shape.tokens > larger<Index>(256, 2 * seen))
+          return false;
+      }
+    }
+    return true;
+  }
+
+  RowWorker(Resources<S>& r, Index heads)
+      : call_(r.call),
+        products_(r, most_size(call_)),
+        most_rows_(smaller(RowGroup::most_rows, heads * call_.sequences.queries.most)),
+        queries_(r.scratch(most_rows_, round_up(call_.problem.queries.shape.size, V::size))),
+        sums_(r.scratch(most_rows_, round_up(call_.output.shape.size, V::size))),
+        scores_(r.scratch(most_rows_,
+                          RowGroup::block_keys + curve_margin)),  // its rows fall into different cache sets
+        content_(call_.problem.terms.size() > 1 ? r.scratch(most_rows_, scores_.cols) : scores_),
+        query_positions_(r.scratch(2, most_rows_)),
+        key_positions_(r.scratch(2, call_.problem.key_positions ? RowGroup::block_keys : 0)) {
+    rules_.reserve(call_.problem.terms.size());
+    for (const kernel::Term<Cpu<S>>& term : call_.problem.terms)
+      rules_.emplace_back(r, term, most_rows_, scores_.cols);
+  }
+
+  /// A part has some of the heads.
+  void run(const Head& first, Range heads, Index parts, const Head& following) override {
+    const Range own = share(heads.size(), parts, first.part);
+    const Index groups = divide_up(own.size(), RowGroup::most_rows / first.queries.count);
+    for (Index n = 0; n < groups; ++n) {
+      const Range some = share(own.size(), groups, n);
+      const Index offset = heads.begin + own.begin;
+      run({first, {offset + some.begin, offset + some.end}}, n + 1 < groups ? first : following);
+    }
+  }
+
+ private:
+  struct Row {
+    Index place;
+    Range seen;
+    S row_max;
+    double row_sum;
+  };
+
+  static Index most_size(const Call<Cpu<S>>& call) {
+    Index size = 0;
+    for (const OperandUse& use : call.uses) size = larger(size, use.factor ? use.operand->shape.size : 0);
+    return size;
+  }
+
+  static Range nearest_block(Range keys) {
+    return {larger(keys.begin, keys.end - RowGroup::block_keys), keys.end};
+  }
+
+  void run(const RowGroup& group, const Head& following) {
+    const kernel::ProblemOn<Cpu<S>>& problem = call_.problem;
+    const Head& head = group.first;
+    const HostRows<S> keys = head.rows<S>(problem.keys, Per::key),
+                      values = head.rows<S>(problem.values, Per::key);
+    const HostRows<S> following_keys = following.rows<S>(problem.keys, Per::key);
+    begin(group);
+    for (Range left = head.reach; left.size() > 0;) {
+      const Range block = nearest_block(left);
+      left.end = block.begin;
+      products_.fetch_alongside(block.begin, values, block.begin);
+      products_.dot(scores_, queries_.row_range({0, group.rows()}), keys, block);
+      products_.fetch_nothing();
+      add_scores(group, block);
+      for (Index row = 0; row < group.rows(); ++row) weigh(row, round_up(block.size(), V::size));
+      products_.fetch_alongside(block.begin, left.size() > 0 ? keys : following_keys,
+                                nearest_block(left.size() > 0 ? left : following.reach).begin);
+      mix(group, values, block);
+      products_.fetch_nothing();
+    }
+    group.for_each_head<S>(call_.output, Per::query, [&](const HostRows<S>& output, Range rows) {
+      for (Index query = 0; query < rows.size(); ++query) {
+        const Index row = rows.begin + query;
+        const bool as_is = call_.weights == Weights::exp || rows_[row].row_sum < 0.5;
+        output.write({query, query + 1}, sums_.row_range({row, row + 1}),
+                     as_is ? 1 : static_cast<S>(1 / rows_[row].row_sum));
+      }
+    });
+  }
+
+  void begin(const RowGroup& group) {
+    const kernel::ProblemOn<Cpu<S>>& problem = call_.problem;
+    const Head& head = group.first;
+    group.read(queries_, problem.queries, call_.scale);
+    zero_rows(sums_.row_range({0, group.rows()}));
+    common_ = head.reach;
+    for (Index number = group.heads.begin, row = 0; number < group.heads.end; ++number) {
+      const S sink =
+          problem.sink ? head.rows<S>(problem.sink, Per::table, number).number(0) : hidden_score<S>;
+      const S row_max = larger(hidden_score<S> / 2, sink);
+      const S row_sum = flushed_exp(V(sink - row_max)).first();
+      if (problem.key_positions)
+        split_positions(query_positions_.col_range({row, most_rows_}), problem.query_positions, head.queries,
+                        head.query_rows);
+      for (Index query = 0; query < group.queries(); ++query, ++row) {
+        const Index place = call_.sequences.place(head.queries, head.keys, query);
+        const Range seen = call_.sequences.mask.visible(place, head.keys.count);
+        rows_[row] = {place, seen, row_max, row_sum};
+        common_ = {larger(common_.begin, seen.begin), smaller(common_.end, seen.end)};
+      }
+    }
+    if (common_.size() <= 0) common_ = {head.reach.begin, head.reach.begin};
+    for (RowRule<S>& rule : rules_) rule.begin(group, products_);
+  }
+
+  /// Counted from the block's first key.
+  static Range within(Range keys, Range block) {
+    const Index first = clamped(keys.begin, block.begin, block.end);
+    return {first - block.begin, clamped(keys.end, first, block.end) - block.begin};
+  }
+
+  void add_scores(const RowGroup& group, Range block) {
+    const Index width = round_up(block.size(), curve_margin);
+    std::array<S, RowGroup::most_rows> places;
+    for (Index row = 0; row < group.rows(); ++row) {
+      const Range seen = within(rows_[row].seen, block);
+      std::fill_n(scores_.row(row), seen.begin, hidden_score<S>);
+      std::fill_n(&scores_(row, seen.end), width - seen.end, hidden_score<S>);
+      places[row] = static_cast<S>(rows_[row].place - block.begin);
+    }
+    if (rules_.empty()) return;
+    if (content_.data != scores_.data)
+      copy_rows<S>(content_.col_range({0, width}), scores_.block({0, group.rows()}, {0, width}));
+    RowCall<S> call{.queries = group.rows(),
+                    .keys = width,
+                    .stride = scores_.stride,
+                    .place = places.data(),
+                    .content = content_.data,
+                    .scores = scores_.data,
+                    .inputs = {}};
+    if (call_.problem.key_positions) {
+      split_positions(key_positions_, call_.problem.key_positions, group.first.keys, block);
+      for (const Index part : {0, 1}) {
+        call.query_position[part] = query_positions_.row(part);
+        call.key_position[part] = key_positions_.row(part);
+      }
+    }
+    for (RowRule<S>& rule : rules_) rule.add_scores(group, products_, block, call);
+  }
+
+  /// Turns a row's scores into weights, and rescales what it has summed if the greatest score has risen.
+  [[gnu::flatten]] void weigh(Index row, Index width) {
+    S* const x = scores_.row(row);
+    if (call_.weights == Weights::exp) {
+      for (Index key = 0; key < width; key += V::size) unnormalised_weight(V::load(x + key)).store(x + key);
+      return;
+    }
+    Row& own = rows_[row];
+    V greatest(own.row_max), total(0);
+    for (Index key = 0; key < width; key += V::size) greatest = maximum(greatest, V::load(x + key));
+    const S row_max = greatest.greatest();
+    for (Index key = 0; key < width; key += V::size) {
+      const V weight = flushed_exp(V::load(x + key) - row_max);
+      weight.store(x + key);
+      total += weight;
+    }
+    if (row_max > own.row_max && own.row_sum != 0) {
+      const S factor = flushed_exp(V(own.row_max - row_max)).first();
+      scale_rows(sums_.row_range({row, row + 1}), factor);
+      own.row_sum *= factor;
+    }
+    own.row_max = row_max;
+    own.row_sum += total.sum();
+  }
+
+  /// A masked pair has the weight 0, but 0 times infinity is NaN.
+  void mix(const RowGroup& group, const HostRows<S>& values, Range block) {
+    const Range common = within(common_, block);
+    if (common.size() == block.size() || (values.is_finite({block.begin, block.begin + common.begin}) &&
+                                          values.is_finite({block.begin + common.end, block.end})))
+      return products_.mix(sums_.row_range({0, group.rows()}), scores_, values, block);
+    for (Index row = 0; row < group.rows(); ++row) {
+      const Range seen = within(rows_[row].seen, block);
+      products_.mix(sums_.row_range({row, row + 1}), scores_.block({row, row + 1}, seen), values,
+                    {block.begin + seen.begin, block.begin + seen.end});
+    }
+  }
+
+  const Call<Cpu<S>>& call_;
+  RowProducts<S> products_;
+  Index most_rows_;
+  Rows<S> queries_, sums_;    // [row][channel]
+  Rows<S> scores_, content_;  // [row][key]
+  Rows<S> query_positions_, key_positions_;
+  std::array<Row, RowGroup::most_rows> rows_;
+  Range common_;  // the keys that all rows see
+  std::vector<RowRule<S>> rules_;
+};
+
+}  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA
