@@ -25,9 +25,11 @@ class Entry:
     race: Callable[[int], dict[str, float]]  # of the rounds
     cell: Cell | None = None
 
-    def measure(self, rounds: int, peak_gigaflop: float) -> Result:
+    def measure(self, rounds: int) -> dict[str, float]:
         with torch.set_grad_enabled(self.cell is not None and self.cell.training):
-            ms = self.race(rounds)
+            return self.race(rounds)
+
+    def result(self, ms: dict[str, float], peak_gigaflop: float) -> Result:
         if self.cell is None or self.cell.decoding:
             return Result(self.name, ms)
         return Result(self.name, ms, flop(self.cell) / 1e6 / ms["attnpos"] / peak_gigaflop)
@@ -58,7 +60,7 @@ def main() -> None:
     count: dict[str, Any] = {"type": int, "choices": range(1, 1000), "metavar": "N"}
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="draws the shapes [0]")
     parser.add_argument("--draws", **count, default=1, help="small and large cells for each crossing [1]")
-    parser.add_argument("--rounds", **count, default=5, help="turns for each contestant [5]")
+    parser.add_argument("--rounds", **count, default=7, help="turns for each contestant [7]")
     parser.add_argument("--top", **count, default=12, help="rows of each table of the worst [12]")
     parser.add_argument(
         "--only",
@@ -73,16 +75,19 @@ def main() -> None:
     if not entries:
         parser.error(f"no name has all the words of {arguments.only!r}")
 
-    peak, threads = measure_peak(arguments.programs), torch.get_num_threads()
-    print(
-        f"Seed {arguments.seed}, PyTorch {torch.__version__}, {threads} threads; float32's peak is {peak:.0f} GFLOP/s"
-    )
-    print("Median ms. A shape is batch x heads/key heads x queries:keys x size.", flush=True)
-    results = []
+    threads = torch.get_num_threads()
+    print(f"Seed {arguments.seed}, with PyTorch {torch.__version__} on {threads} threads", flush=True)
+    peak_before = measure_peak(arguments.programs)
+    times: list[dict[str, float]] = []
     for entry in entries:
         if sys.stderr.isatty():
-            print(f"{len(results) + 1} of {len(entries)}", end="\r", file=sys.stderr)
-        results.append(entry.measure(arguments.rounds, peak))
+            print(f"{len(times) + 1} of {len(entries)}", end="\r", file=sys.stderr)
+        times.append(entry.measure(arguments.rounds))
+    peak = max(peak_before, measure_peak(arguments.programs))  # one busy moment must not flatter every share
+    results = [entry.result(ms, peak) for entry, ms in zip(entries, times, strict=True)]
+
+    print("Times are median ms. A shape is batch x heads/key heads x queries:keys x size.")
+    print(f"Shares are of the peak in float32, {peak:.0f} GFLOP/s, which products in bfloat16 may exceed.")
     print_report(results, arguments.top)
     if arguments.json:
         settings = {"seed": arguments.seed, "threads": threads, "peak_gigaflop_per_second": peak}

@@ -79,7 +79,7 @@ MOST_KEY_NUMBERS = 2**24
 
 def draw_count(random: Random, least: int, most: int) -> int:
     """Uniform in its logarithm. One in three is a power of two, if the range has one."""
-    powers = [2**n for n in range(most.bit_length()) if 2**n >= least]
+    powers = [1 << n for n in range(most.bit_length()) if 1 << n >= least]
     if powers and random.random() < 1 / 3:
         return random.choice(powers)
     return round(math.exp(random.uniform(math.log(least), math.log(most))))

@@ -75,7 +75,9 @@ class Inputs:
     def of(cls, cell: Cell, *tensors: Tensor) -> "Inputs":
         """In the cell's type and layout."""
         q, k, v, output_gradient = (laid_out(cell, x.detach().to(getattr(torch, cell.dtype))) for x in tensors)
-        return cls(cell, *(x.requires_grad_(cell.training) for x in (q, k, v)), output_gradient)
+        for leaf in (q, k, v):
+            leaf.requires_grad_(cell.training)
+        return cls(cell, q, k, v, output_gradient)
 
     @classmethod
     def random(cls, cell: Cell) -> "Inputs":

@@ -1,19 +1,22 @@
 """Races the forward pass against OpenVINO's ScaledDotProductAttention."""
 
-import openvino
+import sys
+
 import torch
 from grid_cells import Cell
 from grid_contestants import with_no_encoding
 from grid_inputs import Call, Inputs, check_agreement
-from openvino import opset13
 from timing import median_milliseconds, timer
 from torch import Tensor
 
-ELEMENT_TYPES = {"float32": openvino.Type.f32, "bfloat16": openvino.Type.bf16}
-
 
 def with_openvino(inputs: Inputs) -> Call:
-    element = ELEMENT_TYPES[inputs.cell.dtype]
+    # OpenVINO reports its import, if the interpreter has that package from elsewhere. None makes it unimportable.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+    from openvino import opset13
+
+    element = {"float32": openvino.Type.f32, "bfloat16": openvino.Type.bf16}[inputs.cell.dtype]
 
     def shared(x: Tensor) -> openvino.Tensor:
         """By way of its bytes, since NumPy has no bfloat16."""

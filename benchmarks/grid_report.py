@@ -73,7 +73,7 @@ def print_report(results: Sequence[Result], top: int) -> None:
     print_worst("Greedy generation", [result for result in generate if result.ms], plain, "sdpa", top)
 
     print()
-    print_row("Summary: the worst ratio, and the geometric mean", "cells", "worst", "mean", "CoPE worst", "mean")
+    print_row("Summary: the worst ratio, and the geometric mean", "cells", "worst", "mean", "CoPE", "mean")
     print_summary_row(f"Over PyTorch, where it takes {SMALL_CALL_MS} ms or more", larger, both, "PyTorch")
     for word in (*TYPES, *PASSES, *MASKS):
         print_summary_row(f"  {'no mask' if word == 'none' else word}", named(larger, word), both, "PyTorch")
