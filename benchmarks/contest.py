@@ -8,18 +8,18 @@ size, and `check` after writing its results as raw floats to `outputs/NAME`.
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from timing import median_milliseconds
 
 Worker = subprocess.Popen[str]
 
@@ -42,6 +42,11 @@ def ask(worker: Worker, command: str) -> float:
     if not answer:
         sys.exit(f"error: a worker stopped: {worker.args!r}")
     return float(answer)
+
+
+def machine_rate(machine: Worker, limit: str) -> float:
+    """The best of several, since the last worker's threads may still be spinning."""
+    return max(ask(machine, limit) for _ in range(5))
 
 
 def check_agreement(case: Case, workers: dict[str, Worker], folder: Path) -> None:
@@ -99,17 +104,10 @@ class Contest:
 
             machine = self.start(stack, [self.programs / "machine_worker"]) if self.device == "cpu" else None
             limit, amount = ("gigabytes", case.streamed_bytes) if case.streamed_bytes else ("gigaflop", case.flop)
-            rates = []
-            times: dict[str, list[float]] = {form: [] for form in case.forms}
-            for turn in range(1, self.rounds + 1):
-                for form, worker in workers.items():
-                    time.sleep(0.2)  # until the last worker's threads have stopped spinning
-                    times[form].append(ask(worker, "time"))
-                    while sum(times[form]) < 300 * turn:  # short runs are repeated for about 0.3 s
-                        times[form].append(ask(worker, "time"))
-                time.sleep(0.2)
-                rates += [ask(machine, limit)] if machine else []
-        medians = {form: statistics.median(taken) for form, taken in times.items()}
+            rates = [machine_rate(machine, limit)] if machine else []
+            timers = {form: partial(ask, worker, "time") for form, worker in workers.items()}
+            medians = median_milliseconds(timers, self.rounds, least_ms=300, pause_ms=200)
+            rates += [machine_rate(machine, limit)] if machine else []
         result = {"case": case.name, "ms": {form: round(ms, 2) for form, ms in medians.items()}, "mb": memory}
         if not rates:
             return result

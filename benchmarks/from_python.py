@@ -2,15 +2,15 @@
 
 import argparse
 import resource
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import attnpos
 import torch
+from timing import Timer, median_milliseconds, timer
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -18,6 +18,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 Attend = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # of q, k, v and a table
 MOST_DENSE_PAIRS = 2**29
+LAUNCHES_PER_WAIT = 10
 
 
 @attnpos.rule
@@ -91,10 +92,23 @@ def step(attend: Attend, leaves: list[Tensor], direction: Tensor) -> tuple[Tenso
     return y.detach(), torch.autograd.grad(y, leaves, direction.to(y.dtype), allow_unused=True)[2]
 
 
+def gpu_timer(launch: Callable[[], object]) -> Timer:
+    """Several launches share one wait, so that the host runs ahead of the device as it does in a model."""
+
+    def launch_all_and_wait() -> None:
+        for _ in range(LAUNCHES_PER_WAIT):
+            launch()
+        torch.cuda.synchronize()
+
+    torch.cuda.synchronize()
+    milliseconds = timer(launch_all_and_wait)
+    return lambda: milliseconds() / LAUNCHES_PER_WAIT
+
+
 def race(shape: tuple[int, ...], device: str, rounds: int) -> None:
     torch.compiler.reset()
     leaves = inputs(shape, device)
-    direction, calls = torch.randn_like(leaves[0]), 200 if shape[2] < 64 else 10 if device == "cuda" else 2
+    direction = torch.randn_like(leaves[0])
     runners: dict[str, Attend] = {}
     print(" x ".join(map(str, shape)))
     for encoding, peers in contestants(shape, device).items():
@@ -113,21 +127,14 @@ def race(shape: tuple[int, ...], device: str, rounds: int) -> None:
                 sys.exit(f"error: with {encoding}, {name} differs from ours by {worst}")
             runners[f"{encoding}, {name}"] = attend
 
-    times: dict[str, list[float]] = {name: [] for name in runners}
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
-    for _ in range(rounds):
-        for name, attend in runners.items():
-            wait()
-            start = time.perf_counter()
-            for _ in range(calls):
-                step(attend, leaves, direction)
-            wait()
-            times[name].append((time.perf_counter() - start) / calls * 1e3)
-    flash = statistics.median(times["none, PyTorch's flash"])
-    for name, each in times.items():
-        print(
-            f"  {name:28}{statistics.median(each):10.3f} ms{statistics.median(each) / flash:8.2f} of flash", flush=True
-        )
+    def step_timer(attend: Attend) -> Timer:
+        one_step = partial(step, attend, leaves, direction)
+        return gpu_timer(one_step) if device == "cuda" else timer(one_step)
+
+    times = median_milliseconds({name: step_timer(attend) for name, attend in runners.items()}, rounds, least_ms=20)
+    flash = times["none, PyTorch's flash"]
+    for name, ms in times.items():
+        print(f"  {name:28}{ms:10.3f} ms{ms / flash:8.2f} of flash", flush=True)
 
 
 def long_head() -> None:

@@ -2,15 +2,14 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
 from contest import Contest
 from suites import USUAL, attention
+from timing import median_milliseconds, timer
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -45,12 +44,10 @@ def build(folder: Path) -> None:
     run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
 
 
-def rebuild_seconds(folder: Path, target: str) -> float:
+def rebuild(folder: Path, target: str) -> None:
     (made,) = (folder / f"CMakeFiles/{target}.dir").glob("**/*.o")
     made.unlink()
-    start = time.perf_counter()
     run("cmake", "--build", folder, "--target", target)
-    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -70,8 +67,8 @@ def main() -> None:
         for form, ms in result["ms"].items():
             print(f"  {form:20}{ms:10.1f} ms{ms / result['ms'][forms[0]]:8.2f} x", flush=True)
 
-    seconds = statistics.median(rebuild_seconds(folder, "first_example") for _ in range(3))
-    print(f"rebuilding the first example: {seconds:.1f} s")
+    times = median_milliseconds({"rebuild": timer(lambda: rebuild(folder, "first_example"))}, rounds=3)
+    print(f"rebuilding the first example: {times['rebuild'] / 1000:.1f} s")
 
 
 if __name__ == "__main__":

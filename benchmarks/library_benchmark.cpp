@@ -7,7 +7,9 @@
 #include <map>
 #include <string>
 
+#include "attention_inputs.hpp"
 #include "attnpos/attnpos.hpp"
+#include "memory.hpp"
 #include "timing.hpp"
 #include "user_rules.hpp"
 
@@ -86,13 +88,10 @@ void encodings(const std::string& only) {
   for (const auto& [name, encoding] : all_encodings()) {
     if (name.find(only) == std::string::npos) continue;
     const AttentionFunction<Encoding, Backend> attend(options, encoding);
-    std::vector<double> times;
-    std::vector<double> ratios;
-    for (int round = 0; round < 11; ++round) {
-      times.push_back(milliseconds([&] { inputs.forward_and_backward(attend, tape); }));
-      ratios.push_back(times.back() / milliseconds([&] { inputs.forward_and_backward(plain, tape); }));
-    }
-    fmt::print("{:<44}{:>8.1f}{:>14.2f}\n", name, median(times), median(ratios));
+    const auto times = median_milliseconds({[&] { inputs.forward_and_backward(attend, tape); },
+                                            [&] { inputs.forward_and_backward(plain, tape); }},
+                                           11);
+    fmt::print("{:<44}{:>8.1f}{:>14.2f}\n", name, times[0], times[0] / times[1]);
   }
 }
 
@@ -144,17 +143,15 @@ void kernel_alone() {
       .terms = {
           kernel::score_rule(CountedTableRule{63}, kernel::query_curve(in(0), {table.data(), rows}, 0.125))}};
   std::vector<std::byte> scratch(kernel::plan(problem).scratch);
-  std::vector<double> ratios(21);
-  for (double& ratio : ratios) {
-    ratio = milliseconds([&] {
-              out.leftCols(3).setZero();
-              kernel::forward(problem, to(3), {}, {scratch});
-              kernel::backward(problem, to(3), in(3), {},
-                               {to(0), to(1), to(2), {{to(0), {of_table.data(), rows}}}}, {scratch});
-            }) /
-            milliseconds([&] { inputs.forward_and_backward(attend, tape); });
-  }
-  fmt::print("CoPE at 8 x 4 x 512 x 64 through kernel.hpp: {:.2f} of the tape's time\n", median(ratios));
+  const auto through_kernel = [&] {
+    out.leftCols(3).setZero();
+    kernel::forward(problem, to(3), {}, {scratch});
+    kernel::backward(problem, to(3), in(3), {}, {to(0), to(1), to(2), {{to(0), {of_table.data(), rows}}}},
+                     {scratch});
+  };
+  const auto times =
+      median_milliseconds({through_kernel, [&] { inputs.forward_and_backward(attend, tape); }}, 21);
+  fmt::print("CoPE at 8 x 4 x 512 x 64 through kernel.hpp: {:.2f} of the tape's time\n", times[0] / times[1]);
 }
 #endif
 
@@ -182,9 +179,8 @@ struct TrainingStep {
     }
   }
 
-  double time() {
-    return milliseconds(
-        [&] { trainer.step([&](Tape<Backend>& tape, Index) { return model.loss(tape, batch); }); });
+  void run() {
+    trainer.step([&](Tape<Backend>& tape, Index) { return model.loss(tape, batch); });
   }
 };
 
@@ -193,15 +189,16 @@ void threads() {
   for (const auto& [width, sequences, tokens] :
        {std::array<Index, 3>{8, 1, 16}, {16, 4, 32}, {32, 32, 150}}) {
     TrainingStep step({.vocabulary = 17, .width = width, .layers = 2, .heads = 2}, 16, sequences, tokens);
-    std::array<std::vector<double>, 2> times;
-    for (int round = 0; round < 400; ++round) {
-      const int count = round / 10 % 2;
-      set_threads(count);
-      times.at(count).push_back(step.time());
-    }
+    const auto on_threads = [&step](int count) {
+      return [&step, count] {
+        set_threads(count);
+        step.run();
+      };
+    };
+    const auto times = median_milliseconds({on_threads(1), on_threads(0)}, 20, 10);
     fmt::print("{:<34}{:>12.3f}{:>12.3f}{:>8.2f}\n",
-               fmt::format("width {}, {} tokens in all", width, step.batch.tokens.size()), median(times[1]),
-               median(times[0]), median(times[0]) / median(times[1]));
+               fmt::format("width {}, {} tokens in all", width, step.batch.tokens.size()), times[0], times[1],
+               times[1] / times[0]);
   }
 }
 
@@ -215,9 +212,9 @@ void paper_step() {
                      .dropout = 0.1,
                      .attention_dropout = 0.1},
                     513, 64, 610);
-  step.time();
+  const double time = median_milliseconds({[&] { step.run(); }}, 3)[0];
   fmt::print("a CoPE training step at the Counting paper's size ({} tokens): {:.0f} ms\n",
-             step.batch.tokens.size(), median({step.time(), step.time(), step.time()}));
+             step.batch.tokens.size(), time);
 }
 
 void decode() {
@@ -225,9 +222,8 @@ void decode() {
   Cache<Backend> cache;
   for (const Index context : {1024, 2048, 4096, 8192}) {
     model.next_logits(Indices(context - cache.length(), 1), cache);
-    std::vector<double> times(31);
-    for (double& time : times) time = milliseconds([&] { model.next_logits({1}, cache); });
-    fmt::print("a decoded token after {} tokens: {:.2f} ms\n", context, median(times));
+    const double time = median_milliseconds({[&] { model.next_logits({1}, cache); }}, 31)[0];
+    fmt::print("a decoded token after {} tokens: {:.2f} ms\n", context, time);
   }
 }
 

@@ -1,7 +1,6 @@
 // The machine's limits on all threads. It answers the line `gigaflop` or `gigabytes` with the best rate
 // per second of a few tries.
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <iostream>
 #include <string>
@@ -10,6 +9,8 @@
 #ifdef _OPENMP
 #include <omp.h>
 #endif
+
+#include "timing.hpp"
 
 namespace {
 
@@ -54,13 +55,14 @@ double best_rate(Index amount_per_thread, const Work& work) {
   double best = 0;
   std::vector<float> results(static_cast<std::size_t>(thread_count()));
   for (int attempt = 0; attempt < 5; ++attempt) {
-    const auto start = std::chrono::steady_clock::now();
+    const double nanoseconds = 1e6 * attnpos::benchmarks::milliseconds([&] {
 #ifdef _OPENMP
 #pragma omp parallel for schedule(static, 1)
 #endif
-    for (Index worker = 0; worker < std::ssize(results); ++worker) results[worker] = work(worker);
-    const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
-    best = std::max(best, static_cast<double>(amount_per_thread * thread_count()) / taken.count());
+                                 for (Index worker = 0; worker < std::ssize(results); ++worker)
+                                   results[worker] = work(worker);
+                               });
+    best = std::max(best, static_cast<double>(amount_per_thread * thread_count()) / nanoseconds);
     for (const float result : results) opaque = result > 0 ? 0.5F : 0.25F;
   }
   return best;

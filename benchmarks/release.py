@@ -2,9 +2,11 @@
 
 import argparse
 import os
-import statistics
 import subprocess
+from functools import partial
 from pathlib import Path
+
+from timing import median_milliseconds
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -36,6 +38,10 @@ def build(source: Path, folder: Path) -> Path:
     return folder / "cases"
 
 
+def case_milliseconds(program: Path, case: str) -> float:
+    return float(subprocess.check_output([program, case]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run release", description=__doc__)
     parser.add_argument("commit", nargs="?", default="3ae1273")
@@ -47,16 +53,12 @@ def main() -> None:
         earlier.mkdir(parents=True, exist_ok=True)
         run("git", "-C", ROOT, "archive", arguments.commit, "-o", earlier / "all.tar")
         run("tar", "-xf", earlier / "all.tar", "-C", earlier)
-    programs = build(earlier, earlier / "build"), build(ROOT, earlier.parent / "checkout")
-    times: dict[str, list[float]] = {}
-    for program in programs * arguments.rounds:
-        for line in subprocess.run(program, capture_output=True, text=True, check=True).stdout.splitlines():
-            name, ms = line.split("\t")
-            times.setdefault(name, []).append(float(ms))
+    programs = {"before": build(earlier, earlier / "build"), "now": build(ROOT, earlier.parent / "checkout")}
     print(f"{'':42}{arguments.commit:>10}{'now, ms':>10}{'ratio':>8}")
-    for name, each in times.items():
-        before, now = statistics.median(each[::2]), statistics.median(each[1::2])
-        print(f"{name:42}{before:10.3f}{now:10.3f}{now / before:8.2f}")
+    for case in subprocess.check_output(programs["now"], text=True).splitlines():
+        timers = {name: partial(case_milliseconds, program, case) for name, program in programs.items()}
+        before, now = median_milliseconds(timers, arguments.rounds).values()
+        print(f"{case:42}{before:10.3f}{now:10.3f}{now / before:8.2f}", flush=True)
 
 
 if __name__ == "__main__":

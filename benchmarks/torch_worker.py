@@ -2,10 +2,10 @@
 
 import json
 import sys
-import time
 from pathlib import Path
 
 import torch
+from timing import timer
 from torch_attention import Attention
 from torch_decode import Decode
 from torch_training import Training
@@ -32,9 +32,7 @@ def main() -> None:
     for command in sys.stdin:
         answer = 0.0
         if command == "time\n":
-            start = time.perf_counter()
-            job.run()
-            answer = 1000 * (time.perf_counter() - start) / case.get("new_tokens", 1)
+            answer = timer(job.run)() / case.get("new_tokens", 1)
         elif command == "memory\n":
             answer = megabytes(device) - idle
         else:

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "attention_inputs.hpp"
+#include "memory.hpp"
 #include "timing.hpp"
 
 // attnpos's side of contest.py, which describes the protocol.
@@ -14,7 +17,7 @@ using Json = nlohmann::json;
 using Outputs = std::map<std::string, std::vector<float>>;
 
 struct Job {
-  std::function<void()> run;
+  Action run;
   std::function<Outputs()> check;
 };
 
@@ -47,7 +50,7 @@ class Folder {
 
 inline int serve(int argc, const char* const* argv, const std::function<Job(Folder&)>& make) try {
   require(argc == 2, "a worker takes one folder; benchmarks/run starts it");
-  milliseconds([] {});
+  wait_for_device();
   const double idle = megabytes();
   Folder folder(argv[1]);
   const Job job = make(folder);

@@ -1,10 +1,11 @@
 // Forward + backward as a host calls it, in the protocol of contest.py. It compiles with any release.
 #include <array>
 #include <attnpos/attnpos.hpp>
-#include <chrono>
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
+
+#include "../timing.hpp"
 
 using namespace attnpos;
 using B = Cpu<float>;
@@ -48,9 +49,7 @@ int main(int argc, char** argv) try {
   };
 
   for (std::string command; std::getline(std::cin, command);) {
-    const auto start = std::chrono::steady_clock::now();
-    if (command == "time") run(false);
-    const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+    const double taken = command == "time" ? benchmarks::milliseconds([&] { run(false); }) : 0;
     if (command == "check") {
       const auto results = run(true);
       for (const int n : {0, 1}) {
@@ -59,7 +58,7 @@ int main(int argc, char** argv) try {
             .write(reinterpret_cast<const char*>(rows.data()), 4 * rows.size());
       }
     }
-    std::cout << taken.count() << std::endl;
+    std::cout << taken << std::endl;
   }
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
