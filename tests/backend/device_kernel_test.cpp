@@ -87,6 +87,7 @@ BOOST_AUTO_TEST_CASE(bfloat16_is_within_twice_the_error_of_plain_bfloat16_arithm
 BOOST_AUTO_TEST_CASE(lengths_offsets_windows_and_a_sink_reach_the_inner_loops) {
   for (const bool causal : {true, false}) {
     compare(bfloat16, 1e-2, [=](auto& c) {
+      c.gradients.overwrite = causal;
       c.start({2, 2, 300, 32}, 1, 330);
       c.problem.causal = causal;
       c.problem.window = causal ? 260 : 0;
@@ -121,6 +122,7 @@ BOOST_AUTO_TEST_CASE(a_rule_that_no_shortcut_fits_and_a_key_mask_keep_floats_acc
       compare(
           float32, 1e-4,
           [=](auto& c) {
+            c.gradients.overwrite = causal;
             c.start({2, 2, 40, size}, 1, 70);
             c.problem.causal = causal;
             std::vector<char> mask(140);

@@ -27,7 +27,9 @@ struct KernelCase {
 
   /// A new input, and its gradient.
   std::pair<kernel::View, kernel::MutableView> input(kernel::Axes shape, double step = 1.0 / 32) {
-    results_.push_back(view(Matrix::Zero(shape.batch * shape.heads * shape.tokens, shape.size), shape));
+    const double before = gradients.overwrite ? 7 : 0;
+    results_.push_back(
+        view(Matrix::Constant(shape.batch * shape.heads * shape.tokens, shape.size, before), shape));
     return {view(inputs.emplace_back(lattice(shape, step)), shape), results_.back()};
   }
 
