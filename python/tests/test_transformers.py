@@ -11,6 +11,7 @@ import tiny_models
 import torch
 import transformers
 from attnpos import nn
+from attnpos.transformers.masks import describe_mask
 from conftest import error
 from small_models import PADDING, TOKENS, small, with_cope
 
@@ -253,3 +254,14 @@ def test_the_docs_python_runs_and_so_does_the_counting_example(tmp_path):
         assert code
         subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
     subprocess.run([sys.executable, ROOT / "python/examples/counting.py", "--steps", "3"], check=True)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+@pytest.mark.parametrize(("first_query", "first_key", "keys"), [(0, 0, 3), (4, 0, 7), (4, 0, 12), (4, 2, 9), (6, 0, 4)])
+def test_the_causal_mask_is_known_as_a_probe_would_find_it(queries, first_query, first_key, keys):
+    def described(function):
+        mask = describe_mask(2, queries, keys, function, first_query, first_key)
+        return mask.causal, mask.window, mask.keys, mask.starts is None, mask.lacks
+
+    causal = transformers.masking_utils.causal_mask_function
+    assert described(causal) == described(lambda *indices: causal(*indices))

@@ -24,7 +24,7 @@ REFUSED += ["output_attentions"]
 def usable_mask(layer: Any, attention_mask: Any, given: dict[str, Any]) -> Mask:
     name = type(layer).__name__
     for argument in REFUSED:
-        if given.get(argument) is not None and given[argument] is not False:
+        if argument in given and given[argument] is not None and given[argument] is not False:
             raise ValueError(f"attnpos cannot take {argument}, which {name} passes")
     if attention_mask is None:
         return Mask(causal=False) if runs_only_eagerly(type(layer)) else Mask(window=given.get("sliding_window"))
@@ -99,10 +99,11 @@ def attention_forward(
     read = queries_for(module, encodings, query) if encodings else []
     layer_causal = given["is_causal"] if given.get("is_causal") is not None else getattr(module, "is_causal", True)
     causal = bool(layer_causal if mask.causal is None else mask.causal)
-    key, value = key[:, :, : mask.keys], value[:, :, : mask.keys]
+    if mask.keys is not None and mask.keys != key.shape[2]:
+        key, value = key[:, :, : mask.keys], value[:, :, : mask.keys]
     options = Options(causal, False, mask.window, scaling, dropout, mask.key_mask, sink=given.get("s_aux"))
 
-    batch, tokens = query.shape[0], query.shape[2]
+    batch, _, tokens, _ = query.shape
     if (starts := packed_starts(mask, query, key, given)) is not None:
         first = torch.arange(tokens, device=query.device) == 0
         options.cu_seqlens = torch.cat([(starts | first).flatten(), first[:1]]).nonzero()[:, 0]
@@ -110,10 +111,13 @@ def attention_forward(
         query, key, value, *read = map(as_one_row, (query, key, value, *read))
 
     terms = [window_of_slots(query, key, mask.window)] if mask.has_holes and mask.window else []
-    terms += [encoding(queries) for encoding, queries in zip(encodings, read, strict=True)]
-    if encodings and not causal and query.shape[2] != key.shape[2]:
-        refuse_offsets(module, terms)
+    if encodings:
+        terms += [encoding(queries) for encoding, queries in zip(encodings, read, strict=True)]
+        if not causal and query.shape[2] != key.shape[2]:
+            refuse_offsets(module, terms)
     if given.get("softcap"):
         terms.append(nn.soft_cap(given["softcap"]))
     output = attend(query, key, value, terms, options).transpose(1, 2)
-    return output.reshape(batch, tokens, *output.shape[2:]).contiguous(), None
+    if starts is not None:
+        output = output.reshape(batch, tokens, *output.shape[2:])
+    return output.contiguous(), None

@@ -81,13 +81,17 @@ def describe_mask(
     if isinstance(attention_mask, Mask):
         return attention_mask
     mask, keys = Mask(getattr(config, "model_type", Mask.model)), range(int(kv_offset), int(kv_offset) + kv_length)
+    first, end = int(q_offset), int(q_offset) + q_length
+    is_causal = mask_function is transformers.masking_utils.causal_mask_function and local_size is None
     if use_vmap:
         mask.lacks = "attnpos cannot take its own or_mask_function or and_mask_function"
     elif mask_function is transformers.masking_utils.bidirectional_mask_function:
         mask.causal = False
+    elif is_causal and keys.start <= first < end <= keys.stop:  # what a probe would find
+        mask.causal, mask.keys = True if q_length > 1 else None, end - keys.start
     elif q_length > 0:
         batch = torch.arange(batch_size, device=device)[:, None]
-        i = torch.arange(q_length, device=device) + int(q_offset)
+        i = torch.arange(q_length, device=device) + first
 
         def sees(j: Tensor) -> Tensor:
             inside = (j >= keys.start) & (j < keys.stop)
@@ -96,7 +100,7 @@ def describe_mask(
         probe(mask, sees, i, keys, local_size)
     if attention_mask is not None:
         real = attention_mask[:, keys.start : keys.start + (mask.keys or kv_length)].bool()
-        mask.key_mask = None if real.all() else real
+        mask.key_mask = None if real.all() else real.contiguous()
     if mask.key_mask is not None and mask.window is not None:
         runs = mask.key_mask[:, 0] + (mask.key_mask[:, 1:] & ~mask.key_mask[:, :-1]).sum(1)
         mask.has_holes = bool((runs > 1).any())
@@ -105,10 +109,10 @@ def describe_mask(
 
 def packed_starts(mask: Mask, query: Tensor, key: Tensor, given: dict[str, Any]) -> Tensor | None:
     """If the mask has none, they are where the positions start again, as in FlashAttention's integration."""
-    batch, tokens = query.shape[0], query.shape[2]
-    positions, offsets = given.get("position_ids"), given.get("cu_seq_lens_q")
-    if mask.starts is not None or tokens != key.shape[2] or tokens < 2:
+    batch, _, tokens, _ = query.shape
+    if mask.starts is not None or tokens < 2 or tokens != key.shape[2]:
         return mask.starts
+    positions, offsets = given.get("position_ids"), given.get("cu_seq_lens_q")
     if offsets is not None:
         return torch.isin(torch.arange(batch * tokens, device=query.device), offsets).view(batch, tokens)
     if positions is None or positions.shape not in ((1, tokens), (batch, tokens)):
