@@ -9,41 +9,53 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from attnpos.inputs import head_curve, per_head, per_key, query_curve
-from attnpos.rules import Term, rule
+from attnpos.rules import Rule, Term, rule
 from attnpos.tracer import hide
 
 
+def pure(given: Rule) -> Rule:
+    given.is_pure = True
+    return given
+
+
+@pure
 @rule
 def cope(pair: Any, z: Any) -> Any:
     return pair.score + z(pair.running_sum(torch.sigmoid(pair.content)))
 
 
+@pure
 @rule
 def forgetting(pair: Any, log_gate: Any) -> Any:
     return pair.score + pair.running_sum(log_gate, exclusive=True)
 
 
+@pure
 @rule(softmax=False)
 def stick_breaking(pair: Any) -> Any:
     score = pair.score.clamp(max=40)  # from there on a key takes all that is left
     return hide(pair.offset <= 0, score - pair.running_sum(torch.where(pair.offset > 0, -F.logsigmoid(-score), 0)))
 
 
+@pure
 @rule
 def alibi(pair: Any, slope: Any) -> Any:
     return pair.score - slope * abs(pair.offset)
 
 
+@pure
 @rule
 def by_offset(pair: Any, curve: Any, middle: float) -> Any:
     return pair.score + curve(pair.offset + float(middle))
 
 
+@pure
 @rule
 def soft_cap(pair: Any, cap: float) -> Any:
     return float(cap) * torch.tanh(pair.score * (1 / cap))
 
 
+@pure
 @rule
 def within_slots(pair: Any, query_slot: Any, key_slot: Any, window: float) -> Any:
     return hide(abs(query_slot - key_slot) >= float(window), pair.score)
@@ -81,7 +93,8 @@ class CoPE(Encoding):
         self.table = torch.nn.Parameter(torch.zeros(positions, head_size))
 
     def forward(self, q: Tensor) -> Term:
-        return self.for_causal(cope(query_curve(q, self.table, scale=self.table.shape[1] ** -0.5)))
+        table = self.table
+        return self.for_causal(cope(query_curve(q, table, table.shape[1] ** -0.5)))
 
 
 class Forgetting(Encoding):
@@ -162,4 +175,5 @@ class Relative(Encoding):
         self.table = torch.nn.Parameter(torch.zeros(self.middle + max_distance + 1, head_size))
 
     def forward(self, q: Tensor) -> Term:
-        return self.for_causal(by_offset(query_curve(q, self.table, scale=self.table.shape[1] ** -0.5), self.middle))
+        table = self.table
+        return self.for_causal(by_offset(query_curve(q, table, table.shape[1] ** -0.5), self.middle))

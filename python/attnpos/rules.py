@@ -33,6 +33,8 @@ class Term:
 class Rule:
     """A function of a pair. Calling it with its arguments gives a term for `attention`."""
 
+    is_pure = False  # its function reads nothing but its arguments, so it need not be traced again for the same ones
+
     def __init__(self, function: Function, softmax: bool) -> None:
         if not torch.compiler.is_dynamo_compiling():
             functools.update_wrapper(self, function, updated=())
@@ -58,14 +60,18 @@ class Rule:
         return Rule(functools.partial(self.function, instance), self.softmax)
 
     def __call__(self, *arguments: Input | float, **named: Input | float) -> Term:
-        given = [plain(x) for x in (*arguments, *named.values())]
+        given, inputs = [*arguments, *named.values()] if named else list(arguments), 0
         for place, argument in enumerate(given):
-            if not isinstance(argument, (Input, *NUMBERS)):
+            if isinstance(argument, Input):
+                inputs += 1
+            elif isinstance(number := plain(argument), NUMBERS):
+                given[place] = number
+            else:
                 raise TypeError(
-                    f"{self.name}: argument {place + 1} is a {type(argument).__name__}; give a Python number, or a "
+                    f"{self.name}: argument {place + 1} is a {type(number).__name__}; give a Python number, or a "
                     "tensor through per_head, per_query, per_key, pair_product, query_curve or head_curve"
                 )
-        if (inputs := sum([isinstance(x, Input) for x in given])) > MOST_INPUTS:
+        if inputs > MOST_INPUTS:
             raise ValueError(f"{self.name}: a rule takes at most {MOST_INPUTS} inputs besides numbers, got {inputs}")
         return Term(self, tuple(given), tuple(named))
 

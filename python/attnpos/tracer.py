@@ -4,14 +4,16 @@ From there on the rule is plain data. So a value from a closure is the one that 
 compiles nothing.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn
 
-import torch
+from torch.compiler import is_dynamo_compiling
 
 from attnpos.dynamo import mend_compiler
 from attnpos.errors import RuleError
 from attnpos.inputs import CURVES, PRODUCTS, Input
-from attnpos.rules import Term
+from attnpos.rules import Rule, Term
 from attnpos.values import Tape, Value
 
 
@@ -80,9 +82,31 @@ def declared(tape: Tape, given: Input) -> Value | Curve:
     return Curve(value) if given.kind in CURVES else value
 
 
-def trace(term: Term) -> tuple[str, list[float]]:
-    if torch.compiler.is_dynamo_compiling():
+def trace(term: Term) -> tuple[str, Sequence[float]]:
+    if is_dynamo_compiling():
         mend_compiler()
+        return trace_anew(term)
+    if not term.rule.is_pure:
+        return trace_anew(term)
+    signature: list[Any] = []
+    for x in term.arguments:
+        kind, number = (x.kind, x.scale) if isinstance(x, Input) else (None, x)
+        if type(number) not in (float, int):  # a symbolic one has no value to be remembered by
+            return trace_anew(term)
+        signature += (kind, number)
+    return trace_once(term.rule, term.keywords, *signature)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def trace_once(rule: Rule, keywords: tuple[str, ...], *signature: Any) -> tuple[str, Sequence[float]]:
+    """The signature has two entries for each argument: an input's kind and scale, or None and a number."""
+    pairs = zip(signature[::2], signature[1::2], strict=True)
+    arguments = tuple(number if kind is None else Input(kind, (), number) for kind, number in pairs)
+    expression, numbers = trace_anew(Term(rule, arguments, keywords))
+    return expression, tuple(numbers)
+
+
+def trace_anew(term: Term) -> tuple[str, list[float]]:
     tape = Tape()
     pair = Pair(tape)
     arguments = [declared(tape, x) if isinstance(x, Input) else x for x in term.arguments]

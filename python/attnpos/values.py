@@ -11,7 +11,7 @@ import torch
 from attnpos.errors import RuleError
 from attnpos.functions import FUNCTIONS, SPELLINGS
 
-NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+NUMBERS = (float, int, torch.SymInt, torch.SymFloat)
 
 
 def plain(x: Any) -> Any:
@@ -105,19 +105,21 @@ def tape_of(operands: Sequence[Any]) -> Tape:
 def apply(name: str, *operands: Any) -> Value:
     """A function of the table."""
     function, tape = FUNCTIONS[name], tape_of(operands)
-    converted = [tape.condition(x) if n < function.conditions else tape.number(x) for n, x in enumerate(operands)]
+    converted: list[Value] = []
+    for x in operands:
+        converted.append(tape.condition(x) if len(converted) < function.conditions else tape.number(x))
     return tape.write(name, converted, function.is_condition)
 
 
 def call(spelling: str, arguments: Sequence[Any], options: dict[str, Any]) -> Value:
     """One of torch's functions or methods."""
     for x in arguments:
-        if isinstance(x, torch.Tensor):
+        if not isinstance(x, Value) and isinstance(x, torch.Tensor):
             Tape().number(x)  # refuses it, whatever a tensor calls its operator
     name = SPELLINGS.get(spelling, spelling)
     if options.get("inplace"):
         raise RuleError(f"a rule cannot change a value in place; call {name} without `inplace`")
-    named = {key: x for key, x in options.items() if key != "inplace"}
+    named = {key: x for key, x in options.items() if key != "inplace"} if options else options
     try:
         if name in FORMS:
             return FORMS[name](*arguments, **named)
