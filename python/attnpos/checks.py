@@ -11,6 +11,7 @@ from attnpos.options import Options
 from attnpos.rules import Term
 
 WHOLES = (torch.int32, torch.int64)
+AXIS_NAMES = ("batch", "heads", "tokens", "size")
 
 
 def described(x: Any) -> str:
@@ -28,7 +29,7 @@ def check_term(term: Term, q: Tensor, k: Tensor, causal: bool) -> None:
             if x.tensors[0].shape[2] != tokens:
                 raise ValueError(
                     f"{term.rule.name}: {x.kind} needs a number for each of the {tokens} {side}, "
-                    f"got {list(x.tensors[0].shape[:3])}"
+                    f"got {list(x.tensors[0].shape)}"
                 )
 
 
@@ -55,11 +56,12 @@ def check_padding(q: Tensor, k: Tensor, o: Options) -> None:
 
 
 def check(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options) -> None:
-    for name, x in (("q", q), ("k", k), ("v", v)):
-        checked(name, x, "batch", "heads", "tokens", "size")
-    for name, flag in (("causal", o.causal), ("masks_queries", o.masks_queries)):
-        if not isinstance(flag, bool):
-            raise TypeError(f"{name} must be True or False, got {flag!r}")
+    checked("q", q, AXIS_NAMES)
+    checked("k", k, AXIS_NAMES)
+    checked("v", v, AXIS_NAMES)
+    if not (isinstance(o.causal, bool) and isinstance(o.masks_queries, bool)):
+        name, flag = ("masks_queries", o.masks_queries) if isinstance(o.causal, bool) else ("causal", o.causal)
+        raise TypeError(f"{name} must be True or False, got {flag!r}")
     for term in terms:
         check_term(term, q, k, o.causal)
     if o.window is not None and not (isinstance(o.window, (int, torch.SymInt)) and 0 < o.window < 2**62):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from attnpos.inputs import Input
+from attnpos.inputs import Input, with_four_axes
 from attnpos.options import Options
 from attnpos.rules import Term
 from attnpos.tracer import Hidden
@@ -100,13 +100,12 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, s
     def argument(x: Input | float) -> object:
         if not isinstance(x, Input):
             return x
+        last = with_four_axes(x.tensors[-1], x.kind)
         if x.kind == "head_curve":
-            return curve(by_head(x.tensors[0]), seen)
+            return curve(by_head(last), seen)
         if len(x.tensors) == 1:
-            return only_where(seen, by_head(x.tensors[0]).mT if x.kind == "per_key" else by_head(x.tensors[0]))
-        products = (
-            x.scale * by_head(x.tensors[0], asks) @ by_head(x.tensors[1], real if x.kind == "pair_product" else None).mT
-        )
+            return only_where(seen, by_head(last).mT if x.kind == "per_key" else by_head(last))
+        products = x.scale * by_head(x.tensors[0], asks) @ by_head(last, real if x.kind == "pair_product" else None).mT
         return curve(products, seen) if x.kind == "query_curve" else only_where(seen, products)
 
     with torch.autocast(q.device.type, enabled=False):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import _C, Tensor, is_grad_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from attnpos import operators
 from attnpos.kernel import Call
@@ -17,15 +18,18 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 def is_unobserved(tensors: Sequence[Tensor]) -> bool:
     """No compiler, tracer, mode, transform, tangent, subclass or lazy negation is at work."""
     if (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
+        is_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._is_torch_function_mode_enabled()
+        or _C._is_tracing()
+        or _C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     ):
         return False
-    return not [x for x in tensors if type(x) not in PLAIN_TYPES or x.is_meta or x.is_neg()]
+    for x in tensors:
+        if type(x) not in PLAIN_TYPES or x.is_neg():
+            return False
+    return not tensors[0].is_meta  # they are all on one device
 
 
 def as_tensor(numbers: Sequence[float]) -> Tensor:
@@ -49,8 +53,8 @@ class Direct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, output_gradient: Tensor) -> Any:
         output, saved, *tensors = kept = ctx.saved_tensors
-        wanted, batched = ctx.needs_input_grad[2:], torch._C._functorch.is_legacy_batchedtensor(output_gradient)
-        if torch.is_grad_enabled() or batched or not is_unobserved([output_gradient]):
+        wanted, batched = ctx.needs_input_grad[2:], _C._functorch.is_legacy_batchedtensor(output_gradient)
+        if is_grad_enabled() or batched or not is_unobserved([output_gradient]):
             numbers = as_tensor(ctx.numbers)
             return None, None, *operators.gradients_of(kept, numbers, output_gradient, wanted, ctx.call.problem)
         return None, None, *ctx.call.backward(tensors, output, saved, output_gradient, wanted)
@@ -59,7 +63,7 @@ class Direct(torch.autograd.Function):
 def attend(problem: Problem, tensors: list[Tensor], numbers: list[float]) -> Tensor:
     output: Tensor
     if is_unobserved(tensors):
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
+        if is_grad_enabled() and _C._any_requires_grad(*tensors):
             output = Direct.apply(problem, numbers, *tensors)
         else:
             output = Call(problem, tensors, numbers).forward(tensors, saves=False)[0]

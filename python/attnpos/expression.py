@@ -39,15 +39,11 @@ class Expression:
     sum: int | None
     constants: list[int]  # the `number` lines among those
 
-    @functools.cached_property
-    def tensors(self) -> int:
-        return sum(2 if self.lines[n].name in PRODUCTS else 1 for n in self.inputs)
-
     @property
     def softmax(self) -> bool:
         return self.lines[-1].name == "logit"
 
-    @functools.cached_property
+    @property
     def asks_for_double(self) -> bool:
         return any(self.lines[n].name == "double" for n in (*self.score, *self.step))
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, float64, is_autocast_enabled, strided
 
 from attnpos import dense, dispatch
 from attnpos.checks import check
-from attnpos.inputs import Input, per_head, scaled
+from attnpos.inputs import Input, per_head, scaled, with_four_axes
 from attnpos.options import Options
 from attnpos.problem import Problem
 from attnpos.rules import Term
@@ -42,7 +42,8 @@ def attention(
     `backend="dense"` calls the rules on dense tensors.
     """
     masks_queries = causal if masks_queries is None else masks_queries
-    options = Options(causal, masks_queries, plain(window), scale, dropout_p, key_mask, key_lengths, cu_seqlens)
+    window = None if window is None else plain(window)
+    options = Options(causal, masks_queries, window, scale, dropout_p, key_mask, key_lengths, cu_seqlens)
     return attend(q, k, v, terms, options, backend)
 
 
@@ -51,13 +52,14 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, b
     if backend not in (None, "dense"):
         raise ValueError(f'backend must be None or "dense", got {backend!r}')
     device = "cpu" if q.is_cpu else q.device.type
-    autocast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device) and q.dtype != torch.float64
-    dtype = torch.get_autocast_dtype(device) if autocast else q.dtype
-    if dtype not in TYPES or not (autocast or q.dtype == k.dtype == v.dtype):
+    dtype = q.dtype
+    autocast = device in ("cpu", "cuda") and is_autocast_enabled(device) and dtype != float64
+    dtype = torch.get_autocast_dtype(device) if autocast else dtype
+    if dtype not in TYPES or not (autocast or dtype == k.dtype == v.dtype):
         raise TypeError(
             f"q, k and v must all be float32, float64, bfloat16 or float16; got {q.dtype}, {k.dtype} and {v.dtype}"
         )
-    q, scale = scaled(q, max(q.shape[3], 1) ** -0.5 if o.scale is None else o.scale)
+    q, scale = scaled(q, (q.shape[3] or 1) ** -0.5 if o.scale is None else o.scale)
     if backend == "dense":
         return dense.attend(q, k, v, terms, o, scale).to(dtype)
     if device not in ("cpu", "cuda", "meta"):
@@ -65,61 +67,72 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, b
     return on_kernel(q, k, v, terms, o, scale, dtype if autocast else None)
 
 
-class Tensors:
-    """Those of one call. Each method gives a tensor's place among them."""
+def place_among(tensors: list[Tensor], x: Tensor) -> int:
+    """Appends `x`, unless it is there already."""
+    place = 0
+    for known in tensors:
+        if known is x:
+            return place
+        place += 1
+    tensors.append(x)
+    return place
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.given: list[Tensor] = []
-        self.passed: list[Tensor] = []
 
-    def numbers(self, x: Tensor, dtype: torch.dtype | None = None) -> int:
-        for n, known in enumerate(self.given):
-            if known is x:
-                return n
-        if x.device != self.device or x.dtype not in TYPES or x.layout != torch.strided:
-            raise ValueError(
-                f"q is on {self.device}, but a {x.layout} tensor of {list(x.shape)} and {x.dtype} is on {x.device}"
-            )
-        self.given.append(x)
-        self.passed.append(x if dtype is None else x.to(dtype))
-        return len(self.passed) - 1
+def new_place(tensors: list[Tensor], x: Tensor) -> int:
+    tensors.append(x)
+    return len(tensors) - 1
 
-    def wholes(self, x: Tensor | None) -> int | None:
-        if x is None:
-            return None
-        self.given.append(x)
-        self.passed.append(x.to(self.device))
-        return len(self.passed) - 1
+
+def moved(x: Tensor, device: torch.device) -> Tensor:
+    return x if x.device == device else x.to(device)
 
 
 def on_kernel(
     q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float, dtype: torch.dtype | None
 ) -> Tensor:
-    tensors, expressions, numbers = Tensors(q.device), [], [scale]
+    device, tensors, numbers = q.device, [q], [scale]
+    queries, keys, values = 0, place_among(tensors, k), place_among(tensors, v)
+    factors = len(tensors)
+    rules, inputs = "", []
     for term in terms:
         expression, own = trace(term)
-        expressions.append(expression)
+        rules = f"{rules}\n{expression}" if rules else expression
         numbers += own
+        for argument in term.arguments:
+            if isinstance(argument, Input):
+                for x in argument.tensors:
+                    # With fewer axes, two inputs may read a tensor in two ways, so each needs its own gradient.
+                    inputs.append(place_among(tensors, x) if x.ndim == 4 else new_place(tensors, x))
+    sink = None if o.sink is None else new_place(tensors, with_four_axes(per_head(o.sink).tensors[0], "per_head"))
+    for x in tensors:
+        if x.layout is not strided or x.dtype not in TYPES or (x is not q and x.device != device):
+            raise ValueError(
+                f"q is on {device}, but a {x.layout} tensor of {list(x.shape)} and {x.dtype} is on {x.device}"
+            )
+    if dtype is not None:
+        tensors = [x.to(dtype) for x in tensors[:factors]] + tensors[factors:]
+
+    key_mask = None if o.key_mask is None else new_place(tensors, moved(o.key_mask, device))
+    key_lengths = None if o.key_lengths is None else new_place(tensors, moved(o.key_lengths, device))
+    cu_seqlens = None if o.cu_seqlens is None else new_place(tensors, moved(o.cu_seqlens, device))
     dropout_keys = None
     if o.dropout_p > 0:
-        dropout_keys = torch.randint(-(2**31), 2**31, (q.shape[0], q.shape[2]), dtype=torch.int32, device=q.device)
+        bits = torch.randint(-(2**31), 2**31, (q.shape[0], q.shape[2]), dtype=torch.int32, device=device)
+        dropout_keys = new_place(tensors, bits)
     problem = Problem(
-        queries=tensors.numbers(q, dtype),
-        keys=tensors.numbers(k, dtype),
-        values=tensors.numbers(v, dtype),
-        rules="\n".join(expressions),
-        inputs=[
-            tensors.numbers(t) for term in terms for x in term.arguments if isinstance(x, Input) for t in x.tensors
-        ],
-        causal=o.causal,
-        masks_queries=o.masks_queries,
-        window=o.window,
-        dropout_p=float(o.dropout_p),
-        sink=None if o.sink is None else tensors.numbers(per_head(o.sink).tensors[0]),
-        key_mask=tensors.wholes(o.key_mask),
-        key_lengths=tensors.wholes(o.key_lengths),
-        cu_seqlens=tensors.wholes(o.cu_seqlens),
-        dropout_keys=tensors.wholes(dropout_keys),
+        queries,
+        keys,
+        values,
+        rules,
+        inputs,
+        o.causal,
+        o.masks_queries,
+        o.window,
+        float(o.dropout_p),
+        sink,
+        key_mask,
+        key_lengths,
+        cu_seqlens,
+        dropout_keys,
     )
-    return dispatch.attend(problem, tensors.passed, numbers)
+    return dispatch.attend(problem, tensors, numbers)

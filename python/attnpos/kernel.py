@@ -1,117 +1,126 @@
 """One forward or backward call of kernel.hpp, on PyTorch's memory and threads."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+import array
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads
 
 from attnpos import compiler, cuda
 from attnpos.errors import RuleError
 from attnpos.expression import Expression, parse
-from attnpos.inputs import CURVES, PRODUCTS
+from attnpos.inputs import AXES, CURVES, PRODUCTS, ROWS_AXIS
 from attnpos.problem import Problem
 from attnpos.saturation import saturation
 from attnpos.source import Source, source_of
 
-NOTHING = contextlib.nullcontext()
+Run = Callable[..., tuple[Tensor, Tensor | None]]
+run_on_cpu: Run = compiler.native.run
 
 
 class RuleInput(NamedTuple):
-    """kernel::Input, with places for its tensors."""
+    """kernel::Input, but for its tensors, which are the next of the problem's inputs."""
 
     kind: str
-    first: int
-    second: int | None = None
-    scale: float = 1.0
+    axes: tuple[int, ...]  # of its last tensor
+    is_product: bool
+    scale: float
 
 
 class CompiledRule(NamedTuple):
     source: Source
-    sweep: int  # the address of its code for the CPU
+    sweep_address: Callable[[str], int]  # of its code for the CPU, by the name of the scalar
     members: list[float]
     sums: bool
     softmax: bool
+    asks_for_double: bool
     inputs: list[RuleInput]
 
 
-def new_output(q: Tensor, v: Tensor) -> Tensor:
-    """With the heads side by side if the queries' are, so that joining them copies nothing."""
-    batch, heads, queries, _ = q.shape
-    size = v.shape[3]
-    strides = (
-        heads * queries * size,
-        *((size, heads * size) if q.stride(1) < q.stride(2) else (queries * size, size)),
-        1,
-    )
-    return q.new_empty_strided((batch, heads, queries, size), strides)
+class StoredRules(NamedTuple):
+    """What a problem's rules need, whatever their numbers."""
+
+    expressions: list[Expression]
+    numbers: int  # with the call's scale
+    tensors: int
+    tables: list[tuple[int, int]]  # for each curve, which of the inputs it is, and the axis of its rows
+
+
+def output_layout(q_shape: Sequence[int], q_strides: Sequence[int], size: int) -> tuple[Sequence[int], Sequence[int]]:
+    """Its shape and strides. The heads lie side by side if the queries' do, so that joining them copies nothing."""
+    batch, heads, queries, _ = q_shape
+    head_step, token_step = (size, heads * size) if q_strides[1] < q_strides[2] else (queries * size, size)
+    return (batch, heads, queries, size), (heads * queries * size, head_step, token_step, 1)
 
 
 def new_gradient(x: Tensor) -> Tensor:
-    """Laid out like `x` where that leaves its channels contiguous."""
+    """Laid out like `x` where that leaves its last axis contiguous."""
     gradient = torch.empty_like(x)
-    return gradient if gradient.stride(3) == 1 else x.new_empty(x.shape)
+    return gradient if gradient.stride()[-1] == 1 else x.new_empty(x.shape)
 
 
-def compiled_rule(
-    expression: Expression,
-    numbers: Sequence[float],
-    places: Iterator[int],
-    tensors: Sequence[Tensor],
-    scalar: str | None,
-) -> CompiledRule:
-    """With no `scalar`, it is not compiled for the CPU."""
-    inputs, rows = [], {}
-    for n in expression.inputs:
-        kind = expression.lines[n].name
-        if kind in PRODUCTS:
-            inputs.append(RuleInput(kind, next(places), last := next(places), numbers[expression.numbers[n]]))
-        else:
-            inputs.append(RuleInput(kind, last := next(places)))
+@functools.lru_cache(maxsize=1024)
+def stored_rules(text: str) -> StoredRules:
+    expressions = [parse(line) for line in text.split("\n")]
+    tensors, tables = 0, []
+    for kind in (expression.lines[n].name for expression in expressions for n in expression.inputs):
+        tensors += 2 if kind in PRODUCTS else 1
         if kind in CURVES:
-            rows[n] = tensors[last].shape[2 if kind in PRODUCTS else 3]
-    constants = {n: float(numbers[expression.numbers[n]]) for n in expression.constants}
-    bound = saturation(expression, constants, rows)
+            tables.append((tensors - 1, ROWS_AXIS[kind]))
+    numbers = 1 + sum(len(x.numbers) for x in expressions)
+    return StoredRules(expressions, numbers, tensors, tables)
+
+
+def compiled_rule(expression: Expression, numbers: Iterator[float], rows: Iterator[int]) -> CompiledRule:
+    """It takes its own of the numbers, and of the curves' rows."""
+    number_of = {n: next(numbers) for n in expression.numbers}
+    kinds = {n: expression.lines[n].name for n in expression.inputs}
+    inputs = [RuleInput(kind, AXES[kind], kind in PRODUCTS, number_of.get(n, 1.0)) for n, kind in kinds.items()]
+    constants = {n: number_of[n] for n in expression.constants}
+    bound = saturation(expression, constants, {n: next(rows) for n, kind in kinds.items() if kind in CURVES})
     source = source_of(expression, bound is not None)
     members = [*(constants.values() or [0.0]), *([] if bound is None else [bound])]
-    sweep = 0 if scalar is None else compiler.sweep_address(source, scalar)
-    return CompiledRule(source, sweep, members, expression.sum is not None, expression.softmax, inputs)
+    sweep_address = functools.partial(compiler.sweep_address, source)
+    sums = expression.sum is not None
+    return CompiledRule(source, sweep_address, members, sums, expression.softmax, expression.asks_for_double, inputs)
+
+
+@functools.lru_cache(maxsize=1024)
+def compiled_rules(text: str, doubles: bytes, *rows: int) -> tuple[CompiledRule, ...]:
+    """The numbers come as bytes, which tell -0.0 from 0.0."""
+    numbers, each_rows = iter(array.array("d", doubles)), iter(rows)
+    return tuple(compiled_rule(x, numbers, each_rows) for x in stored_rules(text).expressions)
+
+
+def rules_of(problem: Problem, tensors: Sequence[Tensor], numbers: Sequence[float]) -> tuple[CompiledRule, ...]:
+    stored, inputs = stored_rules(problem.rules), problem.inputs
+    if stored.numbers != len(numbers) or stored.tensors != len(inputs):
+        raise RuleError(
+            f"stored rules need {stored.numbers} numbers and {stored.tensors} tensors, but have {len(numbers)} "
+            f"and {len(inputs)}"
+        )
+    rows = []
+    for n, axis in stored.tables:
+        rows.append(tensors[inputs[n]].shape[axis])
+    return compiled_rules(problem.rules, array.array("d", numbers[1:]).tobytes(), *rows)
 
 
 class Call:
     """A problem with its rules compiled. It holds no tensor, so autograd alone decides what stays in memory."""
 
+    __slots__ = ("launcher", "problem", "rules", "scale", "threads")
+
     def __init__(self, problem: Problem, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
         q = tensors[problem.queries]
-        self.problem, self.scale, self.threads = problem, numbers[0], torch.get_num_threads()
-        self.in_double = torch.float64 in [x.dtype for x in tensors]
-        self.rules = self.compile(tensors, numbers, q.is_cuda) if problem.rules else []
+        self.problem, self.scale, self.threads = problem, numbers[0], get_num_threads()
+        self.rules = rules_of(problem, tensors, numbers) if problem.rules else ()
         self.launcher = cuda.Launcher(q.device.index, [rule.source for rule in self.rules]) if q.is_cuda else None
-
-    def compile(self, tensors: Sequence[Tensor], numbers: Sequence[float], on_gpu: bool) -> list[CompiledRule]:
-        expressions = [parse(text) for text in self.problem.rules.split("\n")]
-        wanted_numbers, wanted_tensors = 1, 0
-        for expression in expressions:
-            wanted_numbers += len(expression.numbers)
-            wanted_tensors += expression.tensors
-            self.in_double |= expression.asks_for_double
-        if (wanted_numbers, wanted_tensors) != (len(numbers), len(self.problem.inputs)):
-            raise RuleError(
-                f"stored rules need {wanted_numbers} numbers and {wanted_tensors} tensors, but have {len(numbers)} "
-                f"and {len(self.problem.inputs)}"
-            )
-        scalar = None if on_gpu else "double" if self.in_double else "float"
-        rules, places, first = [], iter(self.problem.inputs), 1
-        for expression in expressions:
-            rules.append(compiled_rule(expression, numbers[first:], places, tensors, scalar))
-            first += len(expression.numbers)
-        return rules
 
     def forward(self, tensors: Sequence[Tensor], saves: bool) -> tuple[Tensor, Tensor | None]:
         """The output, and what is saved for the backward pass."""
-        output = new_output(tensors[self.problem.queries], tensors[self.problem.values])
-        return output, self.run(tensors, output, saves=saves)
+        return self.run(tensors, saves)
 
     def backward(
         self,
@@ -121,37 +130,30 @@ class Call:
         output_gradient: Tensor,
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
-        gradients = [new_gradient(x) if want else None for x, want in zip(tensors, wanted, strict=True)]
-        # The kernel would sum a gradient along an axis that repeats.
-        tensors = [
-            x.clone(memory_format=torch.contiguous_format) if want and 0 in x.stride() else x
-            for x, want in zip(tensors, wanted, strict=True)
-        ]
-        if output_gradient.stride(3) != 1:
+        tensors = list(tensors)
+        gradients: list[Tensor | None] = [None] * len(tensors)
+        for place, x in enumerate(tensors):
+            if wanted[place]:
+                gradients[place] = new_gradient(x)
+                if 0 in x.stride():  # the kernel would sum a gradient along an axis that repeats
+                    tensors[place] = x.clone(memory_format=torch.contiguous_format)
+        if output_gradient.stride()[3] != 1:
             output_gradient = output_gradient.contiguous()
-        self.run(tensors, output, saved, output_gradient=output_gradient, gradients=gradients)
+        self.run(tensors, False, output, saved, output_gradient, gradients)
         return gradients
 
     def run(
         self,
         tensors: Sequence[Tensor],
-        output: Tensor,
+        saves: bool,
+        output: Tensor | None = None,
         saved: Tensor | None = None,
-        saves: bool = False,
         output_gradient: Tensor | None = None,
         gradients: Sequence[Tensor | None] = (),
-    ) -> Tensor | None:
-        """With `saves`, it gives new room for what the forward pass saves, if it saves anything."""
-        native = compiler.native if self.launcher is None else cuda.module("attnpos._cuda")
-        with self.launcher or NOTHING:
-            room: Tensor | None = native.run(
-                call=self,
-                tensors=tensors,
-                output=output,
-                saved=saved,
-                saves=saves,
-                output_gradient=output_gradient,
-                gradients=gradients,
-                allocate=lambda count: output.new_empty(count, dtype=torch.uint8),
-            )
-        return room
+    ) -> tuple[Tensor, Tensor | None]:
+        """Gives the output and what is saved. It makes an output if there is none, and with `saves` the room too."""
+        if self.launcher is None:
+            return run_on_cpu(self, tensors, saves, output, saved, output_gradient, gradients)
+        run_on_gpu: Run = cuda.module("attnpos._cuda").run
+        with self.launcher:
+            return run_on_gpu(self, tensors, saves, output, saved, output_gradient, gradients)

@@ -12,7 +12,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from attnpos.kernel import Call, new_gradient, new_output
+from attnpos.kernel import Call, new_gradient, output_layout
 from attnpos.problem import SCHEMA, Problem
 
 # Sizes.saved on a GPU, with two running sums. An operator must know its shapes without planning.
@@ -32,7 +32,8 @@ backward = torch.ops.attnpos.attention_backward.default  # gives the gradients t
 
 def new_results(tensors: list[Tensor], numbers: Tensor, *fields: Any) -> tuple[Tensor, Tensor]:
     problem = Problem(*fields)
-    output = new_output(tensors[problem.queries], tensors[problem.values])
+    q, v = tensors[problem.queries], tensors[problem.values]
+    output = q.new_empty_strided(*output_layout(q.shape, q.stride(), v.shape[3]))
     count = output.shape[0] * output.shape[1] * output.shape[2] * MOST_SAVED_PER_QUERY if output.is_cuda else 0
     return output, output.new_zeros(count, dtype=torch.uint8)
 
@@ -44,7 +45,7 @@ def new_gradients(tensors: list[Tensor], *rest: Any) -> list[Tensor]:
 
 def run_forward(tensors: list[Tensor], numbers: Tensor, *fields: Any) -> tuple[Tensor, Tensor]:
     output, saved = new_results(tensors, numbers, *fields)
-    Call(Problem(*fields), tensors, numbers.tolist()).run(tensors, output, saved)
+    Call(Problem(*fields), tensors, numbers.tolist()).run(tensors, False, output, saved)
     return output, saved
 
 

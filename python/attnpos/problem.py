@@ -5,7 +5,8 @@ class Problem(NamedTuple):
     """A call of `attention` as plain data: the operators' arguments, which python/src/binding.hpp reads by name.
 
     Beside it go a list of tensors, and one of numbers: the scale, and then those of each rule. A field for a tensor
-    holds its place in that list, so one that serves twice gets one gradient.
+    holds its place in that list, so one that serves twice gets one gradient. A rule's tensor has four axes, or those
+    that `inputs.AXES` names.
     """
 
     queries: int

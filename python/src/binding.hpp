@@ -5,24 +5,35 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <memory>
+
 #include "attnpos/kernel.hpp"
 #include "tensors.hpp"
 
-// kernel.hpp for attnpos/kernel.py. The names are those of its Call, CompiledRule and RuleInput, of the
-// arguments that Call.run passes, and of attnpos/problem.py.
+// kernel.hpp for attnpos/kernel.py. The names are those of its Call, CompiledRule and RuleInput, and of
+// attnpos/problem.py.
 namespace attnpos::python {
+
+template <class Backend>
+constexpr bool on_cpu = std::is_same_v<Backend, Cpu<detail::ScalarOf<Backend>>>;
 
 /// The tensors of a call, and their gradients, by their places.
 class Tensors {
  public:
-  explicit Tensors(const nb::kwargs& given) : tensors_(given["tensors"_name]) {
-    for (const nb::handle tensor : tensors_) views_.push_back(view_of(tensor));
-    for (const nb::handle gradient : given["gradients"_name]) gradients_.push_back(view_of(gradient));
-    gradients_.resize(views_.size());
+  Tensors(nb::handle values, nb::handle gradients)
+      : values_(tensors_in(values)), gradients_(tensors_in(gradients)) {}
+
+  const Tensor& operator[](nb::handle place) const { return values_.at(whole_of(place)); }
+  bool has_double() const {
+    return std::ranges::any_of(values_, [](const Tensor& x) { return x.type == kernel::Type::float64; });
   }
 
-  kernel::View value(nb::handle place) const { return at_place(views_, place); }
-  kernel::MutableView gradient(nb::handle place) const { return at_place(gradients_, place); }
+  kernel::View value(nb::handle place, std::span<const std::size_t> axes = {}) const {
+    return view_at(values_, place, axes);
+  }
+  kernel::MutableView gradient(nb::handle place, std::span<const std::size_t> axes = {}) const {
+    return gradients_.empty() ? kernel::MutableView{} : view_at(gradients_, place, axes);
+  }
 
   template <class T>
   kernel::List<T> list(nb::handle place, const char* name) {
@@ -40,16 +51,53 @@ class Tensors {
   }
 
  private:
-  static kernel::MutableView at_place(const std::vector<kernel::MutableView>& all, nb::handle place) {
-    return place.is_none() ? kernel::MutableView{} : all.at(nb::cast<std::size_t>(place));
+  static kernel::MutableView view_at(const std::vector<Tensor>& all, nb::handle place,
+                                     std::span<const std::size_t> axes) {
+    return place.is_none() ? kernel::MutableView{} : all.at(whole_of(place)).view(axes);
   }
   Entries keep(nb::handle place) {
-    return entries_of(contiguous_.emplace_back(tensors_[place].attr("contiguous"_name)()));
+    return entries_of(contiguous_.emplace_back(result_of((*this)[place].object, "contiguous"_name)));
   }
 
-  nb::object tensors_;
-  std::vector<kernel::MutableView> views_, gradients_;
+  std::vector<Tensor> values_, gradients_;
   std::vector<nb::object> contiguous_;
+};
+
+/// Those of Call.run.
+struct Arguments {
+  nb::handle call;
+  Tensors tensors;
+  bool saves;
+  nb::handle output, saved, output_gradient;
+
+  bool in_double() const {
+    for (const nb::handle rule : field<nb::tuple>(call, "rules"_name)) {
+      if (field<bool>(rule, "asks_for_double"_name)) return true;
+    }
+    return tensors.has_double();
+  }
+};
+
+/// Room for one pass. A little of it on a CPU is no tensor, which would take as long to make as to use.
+class Scratch {
+ public:
+  Scratch(const Tensor& beside, bool is_on_cpu, std::size_t count) {
+    constexpr std::size_t little = std::size_t{1} << 20;
+    if (is_on_cpu && count <= little) {
+      own_ = std::make_unique_for_overwrite<std::byte[]>(count);
+      bytes_ = {own_.get(), count};
+    } else {
+      tensor_ = new_bytes(beside, is_on_cpu, count);
+      bytes_ = bytes_in(tensor_);
+    }
+  }
+
+  kernel::Bytes bytes() const { return bytes_; }
+
+ private:
+  std::unique_ptr<std::byte[]> own_;
+  nb::object tensor_;
+  kernel::Bytes bytes_;
 };
 
 inline kernel::InputKind kind_named(std::string_view name) {
@@ -59,30 +107,42 @@ inline kernel::InputKind kind_named(std::string_view name) {
   throw_error("a rule has no input of the kind ", name);
 }
 
+/// 0 on a GPU.
 template <class Backend>
-void add_rule(nb::handle rule, const Tensors& tensors, kernel::ProblemOn<Backend>& problem,
-              kernel::Gradients& gradients) {
+Address sweep_of(nb::handle rule) {
+  if constexpr (!on_cpu<Backend>) return 0;
+  const nb::handle scalar = std::is_same_v<Backend, Cpu<double>> ? "double"_name : "float"_name;
+  return nb::cast<Address>(rule.attr("sweep_address"_name)(scalar));
+}
+
+/// `next_place()` gives that of the next of the rules' tensors.
+template <class Backend>
+void add_rule(nb::handle rule, const auto& next_place, const Tensors& tensors,
+              kernel::ProblemOn<Backend>& problem, kernel::Gradients& gradients) {
   using S = detail::ScalarOf<Backend>;
   const auto numbers = field<std::vector<double>>(rule, "members"_name);
   const auto members = std::make_shared<std::vector<S>>(numbers.begin(), numbers.end());
   kernel::Term<Backend>& term = problem.terms.emplace_back();
   term.kind = detail::TermKind::rule;
   term.code = detail::Engine<Backend>::template code<detail::TermKind::rule>();
-  term.rule = {
-      .rule = {members, members->data()},
-      .bytes = members->size() * sizeof(S),
-      .sums = field<bool>(rule, "sums"_name),
-      .weights = field<bool>(rule, "softmax"_name) ? Weights::softmax : Weights::exp,
-      .sweep = at<void(const void*, const detail::RuleCalls<S>&)>(field<Address>(rule, "sweep"_name))};
+  term.rule = {.rule = {members, members->data()},
+               .bytes = members->size() * sizeof(S),
+               .sums = field<bool>(rule, "sums"_name),
+               .weights = field<bool>(rule, "softmax"_name) ? Weights::softmax : Weights::exp,
+               .sweep = at<void(const void*, const detail::RuleCalls<S>&)>(sweep_of<Backend>(rule))};
   std::vector<kernel::MutableView>& own = gradients.terms.emplace_back();
-  for (const nb::handle input : rule.attr("inputs"_name)) {
-    const nb::object first = input.attr("first"_name), second = input.attr("second"_name);
+  const auto next_view = [&](std::span<const std::size_t> axes) {
+    const nb::object place = next_place();
+    own.push_back(tensors.gradient(place, axes));
+    return tensors.value(place, axes);
+  };
+  for (const nb::handle input : field<nb::list>(rule, "inputs"_name)) {
+    const auto axes = field<std::vector<std::size_t>>(input, "axes"_name);
+    const bool is_product = field<bool>(input, "is_product"_name);
     term.inputs.push_back({.kind = kind_named(field<std::string_view>(input, "kind"_name)),
-                           .first = tensors.value(first),
-                           .second = tensors.value(second),
+                           .first = is_product ? next_view({}) : next_view(axes),
+                           .second = is_product ? next_view(axes) : kernel::View{},
                            .scale = field<double>(input, "scale"_name)});
-    own.push_back(tensors.gradient(first));
-    if (!second.is_none()) own.push_back(tensors.gradient(second));
   }
 }
 
@@ -112,50 +172,68 @@ kernel::ProblemOn<Backend> problem_of(nb::handle call, Tensors& tensors, kernel:
                .values = tensors.gradient(values),
                .sink = tensors.gradient(sink),
                .overwrite = true};
-  for (const nb::handle rule : call.attr("rules"_name)) add_rule(rule, tensors, problem, gradients);
+  const nb::object inputs = given.attr("inputs"_name);
+  std::size_t taken = 0;
+  const auto next_place = [&] { return nb::object(inputs[taken++]); };
+  for (const nb::handle rule : field<nb::tuple>(call, "rules"_name))
+    add_rule(rule, next_place, tensors, problem, gradients);
   return problem;
 }
 
-/// `prepare(problem)` may finish the problem, and `approve(sizes)` refuse it. Gives the saved tensor, or
-/// None.
+inline Tensor new_output(const Tensor& queries, bool is_on_cpu, Index size) {
+  static const nb::handle layout_of = imported("attnpos.kernel", {"output_layout"});
+  const auto layout = nb::cast<nb::tuple>(layout_of(queries.shape, queries.strides, size));
+  return {queries, is_on_cpu, queries.dtype, layout[0], layout[1]};
+}
+
+/// `prepare(problem)` may finish the problem, and `approve(sizes)` refuse it. Gives the output, and the saved
+/// tensor or None.
 template <class Backend>
-nb::object run(const nb::kwargs& given, const auto& prepare, const auto& approve) {
-  const nb::object call = given["call"_name], allocate = given["allocate"_name];
-  Tensors tensors(given);
+nb::tuple run(Arguments& given, const auto& prepare, const auto& approve) {
   kernel::Gradients gradients;
-  kernel::ProblemOn<Backend> problem = problem_of<Backend>(call, tensors, gradients);
+  kernel::ProblemOn<Backend> problem = problem_of<Backend>(given.call, given.tensors, gradients);
   prepare(problem);
-  const kernel::MutableView output = view_of(given["output"_name]),
-                            output_gradient = view_of(given["output_gradient"_name]);
+  const Tensor& queries = given.tensors[given.call.attr("problem"_name).attr("queries"_name)];
+  const Tensor result = given.output.is_none()
+                            ? new_output(queries, on_cpu<Backend>, problem.values.shape.size)
+                            : Tensor(given.output);
+  const kernel::MutableView output = result.view(), output_gradient = Tensor(given.output_gradient).view();
   const kernel::Pass pass = output_gradient ? kernel::Pass::backward : kernel::Pass::forward;
-  kernel::Context context{.threads = field<int>(call, "threads"_name)};
+  kernel::Context context{.threads = field<int>(given.call, "threads"_name)};
   const detail::Plan<Backend> plan(problem);
   const kernel::Sizes sizes = plan.sizes_of(pass, context);
   approve(sizes);
 
-  const nb::object scratch = allocate(sizes.scratch);
-  context.scratch = bytes_in(scratch);
-  nb::object saved = given["saved"_name];
-  if (nb::cast<bool>(given["saves"_name]) && sizes.usual_saved() > 0) saved = allocate(sizes.usual_saved());
+  const Scratch scratch(queries, on_cpu<Backend>, sizes.scratch);
+  context.scratch = scratch.bytes();
+  nb::object saved = nb::borrow(given.saved);
+  if (given.saves && sizes.usual_saved() > 0)
+    saved = new_bytes(queries, on_cpu<Backend>, sizes.usual_saved());
   const kernel::Bytes saved_bytes = bytes_in(saved);
   {
     std::optional<nb::gil_scoped_release> others_go_on;
-    if (call.attr("launcher"_name).is_none()) others_go_on.emplace();
+    if (on_cpu<Backend>) others_go_on.emplace();
     if (pass == kernel::Pass::forward) plan.forward(output, saved_bytes, context);
     if (pass == kernel::Pass::backward)
       plan.backward(output, output_gradient, saved_bytes, gradients, context);
   }
-  return saved;
+  return nb::make_tuple(result.object, saved);
 }
 
-inline void define_run(nb::module_& module, nb::object (*body)(const nb::kwargs&)) {
-  module.def("run", [body](const nb::kwargs& given) {
-    try {
-      return body(given);
-    } catch (const Error& error) {
-      throw nb::value_error(error.what());
-    }
-  });
+inline void define_run(nb::module_& module, nb::tuple (*body)(Arguments&)) {
+  module.def(
+      "run",
+      [body](nb::handle call, nb::handle tensors, bool saves, nb::handle output, nb::handle saved,
+             nb::handle output_gradient, nb::handle gradients) {
+        try {
+          Arguments given{call, {tensors, gradients}, saves, output, saved, output_gradient};
+          return body(given);
+        } catch (const Error& error) {
+          throw nb::value_error(error.what());
+        }
+      },
+      nb::arg("call"), nb::arg("tensors"), nb::arg("saves"), nb::arg("output").none(),
+      nb::arg("saved").none(), nb::arg("output_gradient").none(), nb::arg("gradients"));
 }
 
 }  // namespace attnpos::python

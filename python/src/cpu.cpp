@@ -19,12 +19,10 @@ static python::Address shipped_sweep(std::string_view name) {
 
 #define ATTNPOS_NAMED_MODULE(name) NB_MODULE(name, module)
 ATTNPOS_NAMED_MODULE(ATTNPOS_MODULE) {
-  using python::operator""_name;
-  python::define_run(module, [](const nanobind::kwargs& given) {
+  python::define_run(module, [](python::Arguments& given) {
     const auto nothing = [](const auto&) {};
-    return python::field<bool>(given["call"_name], "in_double"_name)
-               ? python::run<Cpu<double>>(given, nothing, nothing)
-               : python::run<Cpu<float>>(given, nothing, nothing);
+    return given.in_double() ? python::run<Cpu<double>>(given, nothing, nothing)
+                             : python::run<Cpu<float>>(given, nothing, nothing);
   });
   module.def("shipped_sweep", [](const char* name, bool wide) {
     return wide ? shipped_sweep<double>(name) : shipped_sweep<float>(name);

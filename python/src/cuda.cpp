@@ -58,12 +58,11 @@ const char* Engine<Cuda<S>>::curve_tiles(bool backward, const gpu::TileLaunch& a
 NB_MODULE(_cuda, module) {
   using namespace attnpos;
   using python::operator""_name;
-  python::define_run(module, [](const nanobind::kwargs& given) {
+  python::define_run(module, [](python::Arguments& given) {
     constexpr const char* way_out =
         "; use the CPU, or backend=\"dense\", whose memory is quadratic in the tokens";
-    require(!python::field<bool>(given["call"_name], "in_double"_name),
-            "the CUDA kernel takes no float64, among a rule's inputs either", way_out);
-    const nanobind::object launcher = given["call"_name].attr("launcher"_name);
+    require(!given.in_double(), "the CUDA kernel takes no float64, among a rule's inputs either", way_out);
+    const nanobind::object launcher = given.call.attr("launcher"_name);
     detail::gpu::launcher = &launcher;
     return python::run<Cuda<float>>(
         given,
