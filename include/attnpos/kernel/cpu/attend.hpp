@@ -65,7 +65,8 @@ class Execution {
  private:
   void add_worker() {
     if (by_rows_) {
-      workers_.push_back(std::make_unique<RowWorker<S>>(resources_, call_.heads / schedule_.groups));
+      workers_.push_back(
+          std::make_unique<RowWorker<S>>(resources_, divide_up(call_.heads, schedule_.groups)));
     } else {
       workers_.push_back(std::make_unique<StripWorker<S>>(resources_));
     }

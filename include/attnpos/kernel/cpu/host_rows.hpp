@@ -32,6 +32,7 @@ class HostRows {
            tokens_.count == other.tokens_.count;
   }
   Index size() const { return size_; }
+  Index stride() const { return stride_; }
   kernel::Type type() const { return type_; }
   bool contiguous() const { return channel_stride_ == 1; }
 
@@ -55,15 +56,12 @@ class HostRows {
 
   /// The first rows of `to` get `scale` times these, and zeros in any further columns.
   [[gnu::noinline, gnu::flatten]] void read(Rows<S> to, Range rows, S scale = 1) const {
-    with_element(type_, [&, own = *this]<class T>(T) {
+    with_element(type_, [&]<class T>(T) {
+      const auto convert = [=]<class V>(V, const T* from, S* out) { (load_as<V>(from) * scale).store(out); };
+      if (contiguous()) return sweep_rows<const T>(rows, to, convert);
       for (Index n = rows.begin; n < rows.end; ++n) {
-        const T* const from = own.template row<T>(n);
-        S* const out = to.row(n - rows.begin);
-        if (own.contiguous()) {
-          sweep<S>(own.size_, [=]<class V>(V, Index c) { (load_as<V>(from + c) * scale).store(out + c); });
-        } else {
-          for (Index c = 0; c < own.size_; ++c) out[c] = converted<S>(from[c * own.channel_stride_]) * scale;
-        }
+        for (Index c = 0; c < size_; ++c)
+          convert(OneLane<S>(0), row<T>(n) + c * channel_stride_, &to(n - rows.begin, c));
       }
     });
     if (to.cols > size_) zero_rows(to.block({0, rows.size()}, {size_, to.cols}));
@@ -111,15 +109,31 @@ class HostRows {
   template <bool Add>
   [[gnu::noinline, gnu::flatten]] void store(Range rows, ConstRows<S> from, S scale) const {
     if (data_ == nullptr) return;
-    with_element(type_, [&, own = *this]<class T>(T) {
-      for (Index n = rows.begin; n < rows.end; ++n) {
-        sweep<S>(own.size_,
-                 [to = own.template row<T>(n), in = from.row(n - rows.begin), scale]<class V>(V, Index c) {
-                   const V x = V::load(in + c) * scale;
-                   store_as(to + c, Add ? load_as<V>(to + c) + x : x);
-                 });
-      }
+    with_element(type_, [&]<class T>(T) {
+      sweep_rows<T>(rows, from, [=]<class V>(V, T* to, const S* in) {
+        const V x = V::load(in) * scale;
+        store_as(to, Add ? load_as<V>(to) + x : x);
+      });
     });
+  }
+
+  /// Calls `body(V{}, a place in these rows, the same in the matrix)`: first on all whole vectors, which
+  /// keeps their loop small, and then on the rest.
+  template <class T, class Matrix, class Body>
+  void sweep_rows(Range rows, const Matrix matrix, const Body body) const {
+    const HostRows own = *this;  // no store can change a copy
+    const auto sweep_channels = [&]<class V>(V, Range channels) {
+      for (Index n = rows.begin; n < rows.end && channels.size() > 0; ++n) {
+        T* const host = own.template row<T>(n);
+        for (Index c = channels.begin; c < channels.end; c += V::size)
+          body(V(0), host + c, &matrix(n - rows.begin, c));
+      }
+    };
+    const Index whole = size_ - size_ % Vector<S>::size;
+    const Index half = Vector<S>::size == 16 && size_ - whole >= 8 ? whole + 8 : whole;
+    sweep_channels(Vector<S>(0), {0, whole});
+    if constexpr (Vector<S>::size == 16) sweep_channels(Vector<S, 32>(0), {whole, half});
+    sweep_channels(OneLane<S>(0), {half, size_});
   }
 
   std::byte* data_ = nullptr;

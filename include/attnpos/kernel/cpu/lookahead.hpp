@@ -30,8 +30,8 @@ class Lookahead {
   }
 
   /// The work will call `step` about `steps` times. What does not fit in them is left to the processor.
-  /// More than 16 prefetches at once, which a core has fill buffers for, stall the work.
-  void spread_over(Index steps, Index most = 16) {
+  void spread_over(Index steps) {
+    constexpr Index most = 16;  // more prefetches at once than a core has fill buffers stall the work
     per_step_ = smaller(divide_up(lines_, larger<Index>(steps, 1)), most);
   }
 

@@ -1,9 +1,40 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
+#include <span>
+
 #include "attnpos/kernel/cpu/resources.hpp"
 
-// The products of a few queries, which are rows, with keys and values that are read once.
+// The products of a few queries, which are rows, with keys and values that are read once. Those are widened
+// as they are loaded, a panel at a time from the last to the first.
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
+
+/// Some rows of the host's, each of whole vectors.
+template <class T>
+struct RowPanel {
+  static constexpr Index most = 32;
+
+  std::array<const T*, most> rows;  // the last fills any spare places
+  Index count;
+  Index ahead;  // bytes from a row to the next panel's, which need not exist
+
+  template <class Row>
+  RowPanel(Index number, Index elements_ahead, const Row& row)
+      : count(number), ahead(elements_ahead * Index{sizeof(T)}) {
+    for (Index n = 0; n < count; ++n) rows[n] = row(n);
+    std::fill(rows.begin() + count, rows.end(), rows[count - 1]);
+  }
+
+  /// Rows are too short, or too far apart, for the processor to foresee the next.
+  template <class V>
+  V load(Index row, Index channel) const {
+    const T* const from = rows[row] + channel;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::intptr_t>(from) + ahead), 0, 2);
+    return load_as<V>(from);
+  }
+};
 
 /// Lane l gets the sum of the lanes of x[l].
 template <Index Block, class V>
@@ -16,96 +47,156 @@ V sum_of_each(V (&x)[V::size]) {
   return x[0];
 }
 
-/// out[q][n] = queries[q] . keys[n] for one vector of keys. The columns are whole vectors.
-template <class S>
-[[gnu::noinline, gnu::flatten]] void dot_along_channels(Rows<S> out, ConstRows<S> queries,
-                                                        ConstRows<S> keys) {
+/// out[q][n] = queries[q] . keys[n], for up to `Height` queries. It writes whole vectors of keys.
+template <Index Height, class S, class T>
+[[gnu::noinline, gnu::flatten]] void dot_rows(Rows<S> out, ConstRows<S> queries, const RowPanel<T>& keys) {
   using V = Vector<S>;
-  for (Index q = 0; q < queries.rows; ++q) {
-    V sums[V::size];
+  constexpr Index width = V::size / Height, together = smaller<Index>(width, 4);
+  const S* query[Height];
+  unrolled<Height>([&](Index q) { query[q] = queries.row(smaller(q, queries.rows - 1)); });
+  for (Index first = 0; first < keys.count; first += width) {
+    V sums[V::size];  // [query][key]
     unrolled<V::size>([&](Index n) { sums[n] = V(0); });
-    for (Index c = 0; c < queries.cols; c += V::size) {
-      const V query = V::load(&queries(q, c));
-      unrolled<V::size>([&](Index n) { sums[n] = multiply_add(query, V::load(&keys(n, c)), sums[n]); });
-    }
-    sum_of_each<V::size / 2>(sums).store(out.row(q));
+    unrolled<width / together>([&](Index part) __attribute__((always_inline)) {
+      for (Index c = 0; c < queries.cols; c += V::size) {
+        unrolled<together>([&](Index k) __attribute__((always_inline)) {
+          const Index n = part * together + k;
+          const V key = keys.template load<V>(first + n, c);
+          unrolled<Height>([&](Index q) {
+            sums[q * width + n] = multiply_add(V::load(query[q] + c), key, sums[q * width + n]);
+          });
+        });
+      }
+    });
+    S found[V::size];
+    sum_of_each<V::size / 2>(sums).store(found);
+    unrolled<Height>([&](Index q) {
+      if (q < queries.rows) std::memcpy(&out(q, first), found + q * width, width * sizeof(S));
+    });
   }
 }
 
-/// It widens a panel of rows at a time, which then stays in L1 for all the queries.
+/// to[channel][n] = keys[n][channel], for whole vectors of both.
+template <class S, class T>
+[[gnu::noinline, gnu::flatten]] void transpose_rows(Rows<S> to, const RowPanel<T>& keys) {
+  using V = Vector<S>;
+  for (Index first = 0; first < keys.count; first += V::size) {
+    for (Index c = 0; c < to.rows; c += V::size) {
+      V square[V::size];
+      unrolled<V::size>([&](Index n) { square[n] = keys.template load<V>(first + n, c); });
+      swap_blocks<V::size / 2>(square);
+      unrolled<V::size>([&](Index n) { square[n].store(&to(c + n, first)); });
+    }
+  }
+}
+
+/// sums[q] += the sum over n of weights[q][n] values[n], for up to `Height` queries.
+template <Index Height, class S, class T>
+[[gnu::noinline, gnu::flatten]] void mix_rows(Rows<S> sums, ConstRows<S> weights, const RowPanel<T>& values) {
+  using V = Vector<S>;
+  const S* weight[Height];
+  unrolled<Height>([&](Index q) { weight[q] = weights.row(smaller(q, sums.rows - 1)); });
+  Index c = 0;
+  const auto while_there_are = [&]<Index Vectors>() __attribute__((always_inline)) {
+    for (; c + Vectors * V::size <= sums.cols; c += Vectors * V::size) {
+      V own[Height * Vectors];
+      unrolled<Height * Vectors>([&](Index n) { own[n] = V(0); });
+      for (Index n = 0; n < values.count; ++n) {
+        unrolled<Vectors>([&](Index v) __attribute__((always_inline)) {
+          const V value = values.template load<V>(n, c + v * V::size);
+          unrolled<Height>([&](Index q) {
+            own[q * Vectors + v] = multiply_add(V(weight[q][n]), value, own[q * Vectors + v]);
+          });
+        });
+      }
+      unrolled<Height * Vectors>([&](Index n) {
+        if (n / Vectors < sums.rows) own[n].add_to(&sums(n / Vectors, c + n % Vectors * V::size));
+      });
+    }
+  };
+  if constexpr (Height * 4 <= tile_rows * tile_vectors) while_there_are.template operator()<4>();
+  while_there_are.template operator()<2>();
+  while_there_are.template operator()<1>();
+}
+
+/// The rows of an input that some consecutive queries share.
+template <class S>
+struct SharedRows {
+  HostRows<S> host;
+  Range queries;
+};
+
 template <class S>
 class RowProducts {
   using V = Vector<S>;
+  using Sources = std::span<const SharedRows<S>>;
+  static constexpr Index height = smaller<Index>(V::size, 4), panel_rows = RowPanel<S>::most;
 
  public:
   RowProducts(Resources<S>& r, Index most_size)
-      : panel_(r.scratch(keys_per_sum, round_up(most_size, V::size)).data),
-        turned_(r.scratch(round_up(most_size, V::size), tile_cols<S>)) {}
+      : copy_(r.scratch(panel_rows, round_up(most_size, V::size)).data),
+        transposed_(r.scratch(round_up(most_size, V::size), panel_rows)) {}
 
   /// out[q][n] = queries[q] . host[rows.begin + n]. Both are padded to whole vectors.
-  void dot(Rows<S> out, ConstRows<S> queries, const HostRows<S>& host, Range rows) const {
-    constexpr Index least_to_turn = 6;  // so many queries repay transposing the keys
-    const bool turns = queries.rows >= least_to_turn;
-    for_each_run(rows, turns ? tile_cols<S> : V::size, [&](Range some) {
-      const Index first = some.begin - rows.begin, width = round_up(some.size(), V::size);
-      const Rows<S> to = out.block({0, queries.rows}, {first, first + width});
-      Lookahead ahead =
-          look_ahead(host, some, turns ? divide_up(queries.rows, tile_rows) + width / V::size : 1);
-      if (!turns) {
-        ahead.step();
-        return dot_along_channels<S>(to, queries, widened(host, some, V::size));
+  void dot(Rows<S> out, ConstRows<S> queries, Sources sources, Range rows) const {
+    for_each_panel(sources, rows, [&](const auto& panel, Range own, Index first) {
+      // Each query pays for summing its lanes, so many repay transposing the keys.
+      if (own.size() > larger(height, queries.cols / 6)) {
+        const Rows<S> keys = transposed_.row_range({0, queries.cols});
+        transpose_rows(keys, panel);
+        return multiply<S>(out.block(own, {first, first + round_up(panel.count, V::size)}),
+                           as_stored(queries.row_range(own)), keys);
       }
-      for_each_run(some, V::size, [&](Range square) {
-        ahead.step();
-        const Index column = square.begin - some.begin;
-        copy_transposed<S>(turned_.block({0, queries.cols}, {column, column + V::size}),
-                           widened(host, square, V::size));
+      for_each_run(own, height, [&](Range some) {
+        const Rows<S> to = out.block(some, {first, out.cols});
+        some.size() == 1 ? dot_rows<1>(to, queries.row_range(some), panel)
+                         : dot_rows<height>(to, queries.row_range(some), panel);
       });
-      multiply<S>(to, as_stored(queries), turned_.row_range({0, host.size()}), {}, &ahead);
     });
   }
 
   /// sums[q] += the sum over n of weights[q][n] host[rows.begin + n]
-  void mix(Rows<S> sums, ConstRows<S> weights, const HostRows<S>& host, Range rows) const {
-    for_each_run(rows, sums.cols <= 64 && sums.rows > 2 ? keys_per_sum : keys_per_sum / 2, [&](Range some) {
-      Lookahead ahead =
-          look_ahead(host, some, 1 + divide_up(sums.rows, tile_rows) * divide_up(sums.cols, tile_cols<S>));
-      ahead.step();
-      multiply<S>(sums, {weights.data + some.begin - rows.begin, weights.stride, 1},
-                  widened(host, some, some.size()), sums, &ahead);
+  void mix(Rows<S> sums, ConstRows<S> weights, Sources sources, Range rows) const {
+    for_each_panel(sources, rows, [&](const auto& panel, Range own, Index first) {
+      for_each_run(own, height, [&](Range some) {
+        const ConstRows<S> from = weights.block(some, {first, weights.cols});
+        some.size() == 1 ? mix_rows<1>(sums.row_range(some), from, panel)
+                         : mix_rows<height>(sums.row_range(some), from, panel);
+      });
     });
   }
 
-  /// While the rows from `first` on are at work, as many of `coming` from `coming_first` on are fetched.
-  void fetch_alongside(Index first, const HostRows<S>& coming, Index coming_first) {
-    coming_ = &coming;
-    shift_ = coming_first - first;
-  }
-  void fetch_nothing() { coming_ = nullptr; }
-
  private:
-  Lookahead look_ahead(const HostRows<S>&, Range some, Index steps) const {
-    Lookahead ahead;
-    if (coming_ != nullptr) coming_->fetch(ahead, {some.begin + shift_, some.end + shift_});
-    ahead.spread_over(steps, 1024);
-    return ahead;
+  /// Calls `body(panel, its queries, its first row among the rows)`. A panel stays in L1 for all its queries.
+  /// The heads take turns, since their rows may lie side by side.
+  template <class Body>
+  void for_each_panel(Sources sources, Range rows, const Body& body) const {
+    for (Index first = round_up(rows.size(), panel_rows) - panel_rows; first >= 0; first -= panel_rows) {
+      const Range some{rows.begin + first, smaller(rows.begin + first + panel_rows, rows.end)};
+      for (const SharedRows<S>& source : sources)
+        with_panel(source.host, some, [&](const auto& panel) { body(panel, source.queries, first); });
+    }
   }
 
-  /// With rows of zeros up to `count`, and whole vectors of channels.
-  ConstRows<S> widened(const HostRows<S>& host, Range rows, Index count) const {
+  template <class Body>
+  void with_panel(const HostRows<S>& host, Range rows, const Body& body) const {
     const Index cols = round_up(host.size(), V::size);
-    if (const Rows<S> all = host.in_place(); all && cols == all.cols && rows.size() == count)
-      return all.row_range(rows);
-    const Rows<S> copy{panel_, count, cols, cols};
-    host.read(copy, rows);
-    if (rows.size() < count) zero_rows(copy.row_range({rows.size(), count}));
-    return copy;
+    bool loads = false;
+    with_element(host.type(), [&]<class T>(T) {
+      if constexpr (std::is_same_v<T, S> || converts_at_once<V, T>) {
+        loads = host.contiguous() && cols == host.size();
+        if (loads)
+          body(RowPanel<T>(rows.size(), -panel_rows * host.stride(),
+                           [&](Index n) { return host.template row<T>(rows.begin + n); }));
+      }
+    });
+    if (loads) return;
+    host.read({copy_, panel_rows, cols, cols}, rows);
+    body(RowPanel<S>(rows.size(), 0, [&](Index n) { return copy_ + n * cols; }));
   }
 
-  S* panel_;
-  Rows<S> turned_;  // [channel][key]
-  const HostRows<S>* coming_ = nullptr;
-  Index shift_ = 0;
+  S* copy_;  // for rows that cannot be loaded as whole vectors
+  Rows<S> transposed_;
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

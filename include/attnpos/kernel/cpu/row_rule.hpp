@@ -1,12 +1,13 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "attnpos/kernel/cpu/row_products.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
-/// The queries of some heads that share their keys. Each is a row, head by head.
+/// The queries of some heads of one sequence. Each is a row, head by head.
 struct RowGroup {
   static constexpr Index most_rows = 32;
   static constexpr Index block_keys = 256;
@@ -22,6 +23,18 @@ struct RowGroup {
   void for_each_head(const kernel::View& view, Per per, const Body& body) const {
     for (Index n = 0; n < heads.size(); ++n)
       body(first.rows<S>(view, per, heads.begin + n), Range{n * queries(), (n + 1) * queries()});
+  }
+
+  /// The view's rows for each run of heads that share them.
+  template <class S>
+  void find_shared(std::vector<SharedRows<S>>& found, const kernel::View& view, Per per) const {
+    const Index sharers = first.of / view.shape.heads;
+    found.clear();
+    for (Index head = heads.begin, end = 0; head < heads.end; head = end) {
+      end = smaller(round_up(head + 1, sharers), heads.end);
+      found.push_back({first.rows<S>(view, per, head),
+                       {(head - heads.begin) * queries(), (end - heads.begin) * queries()}});
+    }
   }
 
   template <class S>
@@ -49,6 +62,7 @@ class RowRule {
       values_[n] = r.scratch(most_rows, rows > 0 ? round_up(rows, curve_margin) + curve_margin
                                         : by_key ? stride
                                                  : 1);
+      if (input.second) factors_[n].reserve(static_cast<std::size_t>(most_rows));  // threads must not throw
       if (input.second) queries_[n] = r.scratch(most_rows, round_up(input.first.shape.size, Vector<S>::size));
       call_.inputs[n] = {values_[n].data, values_[n].stride, 1, rows};
     }
@@ -66,7 +80,9 @@ class RowRule {
       for (Index head = 0; by_head && head < group.heads.size(); ++head)
         group.first.rows<S>(input.first, Per::table, group.heads.begin + head)
             .read(values_[n].row_range({head, head + 1}), {0, 1});
-      if (input.kind == query_curve) multiply_curve(group, products, n);
+      if (input.second)
+        group.find_shared(factors_[n], input.second, input.kind == query_curve ? Per::table : Per::key);
+      if (input.kind == query_curve) products.dot(values_[n], queries_[n], factors_[n], {0, rows});
       for (Index row = 0; rows > 0 && row < group.rows() / call_.inputs[n].sharers; ++row)
         std::fill_n(&values_[n](row, rows), curve_margin, values_[n](row, rows - 1));
     }
@@ -79,35 +95,19 @@ class RowRule {
     call.sums = sums_.data();
     for (std::size_t n = 0; n < term_.inputs.size(); ++n) {
       const kernel::Input& input = term_.inputs[n];
-      const auto rows_of = [&](const kernel::View& view, Index head) {
-        return group.first.rows<S>(view, Per::key, group.heads.begin + head);
-      };
       call.inputs[n] = call_.inputs[n];
-      if (input.kind == pair_product)
-        products.dot(values_[n], queries_[n].row_range({0, group.rows()}), rows_of(input.second, 0), keys);
+      if (input.kind == pair_product) products.dot(values_[n], queries_[n], factors_[n], keys);
       for (Index head = 0; input.kind == per_key && head < group.heads.size(); ++head)
-        rows_of(input.first, head).read({values_[n].row(head), keys.size(), 1, 1}, keys);
+        group.first.rows<S>(input.first, Per::key, group.heads.begin + head)
+            .read({values_[n].row(head), keys.size(), 1, 1}, keys);
     }
     term_.rule.sweep(term_.rule.rule.get(), {Sweep::rows, nullptr, 0, 0, nullptr, &call});
   }
 
  private:
-  /// Heads that have the same table share its product.
-  void multiply_curve(const RowGroup& group, const RowProducts<S>& products, std::size_t n) const {
-    const kernel::View& table = term_.inputs[n].second;
-    const Index sharers = group.first.of / table.shape.heads;
-    for (Index head = group.heads.begin; head < group.heads.end;) {
-      const Index end = smaller(round_up(head + 1, sharers), group.heads.end);
-      const Range rows{(head - group.heads.begin) * group.queries(),
-                       (end - group.heads.begin) * group.queries()};
-      products.dot(values_[n].row_range(rows), queries_[n].row_range(rows),
-                   group.first.rows<S>(table, Per::table, head), {0, table.shape.tokens});
-      head = end;
-    }
-  }
-
   const kernel::Term<Cpu<S>>& term_;
   std::array<Rows<S>, most_rule_inputs> values_, queries_;
+  std::array<std::vector<SharedRows<S>>, most_rule_inputs> factors_;  // the second of each product
   std::array<S, RowGroup::most_rows> sums_;
   RowCall<S> call_;
 };

@@ -46,20 +46,19 @@ class RowWorker final : public Worker {
         content_(call_.problem.terms.size() > 1 ? r.scratch(most_rows_, scores_.cols) : scores_),
         query_positions_(r.scratch(2, most_rows_)),
         key_positions_(r.scratch(2, call_.problem.key_positions ? RowGroup::block_keys : 0)) {
+    keys_.reserve(static_cast<std::size_t>(most_rows_));  // threads must not throw
+    values_.reserve(keys_.capacity());
     rules_.reserve(call_.problem.terms.size());
     for (const kernel::Term<Cpu<S>>& term : call_.problem.terms)
       rules_.emplace_back(r, term, most_rows_, scores_.cols);
   }
 
-  /// A part has some of the heads.
-  void run(const Head& first, Range heads, Index parts, const Head& following) override {
-    const Range own = share(heads.size(), parts, first.part);
-    const Index groups = divide_up(own.size(), RowGroup::most_rows / first.queries.count);
-    for (Index n = 0; n < groups; ++n) {
-      const Range some = share(own.size(), groups, n);
-      const Index offset = heads.begin + own.begin;
-      run({first, {offset + some.begin, offset + some.end}}, n + 1 < groups ? first : following);
-    }
+  void run(const Head& first, Range heads, Index /*parts*/, const Head& /*following*/) override {
+    const Index fit = RowGroup::most_rows / first.queries.count,
+                sharers = call_.heads / call_.problem.keys.shape.heads;
+    const Index at_once =
+        fit >= sharers ? fit / sharers * sharers : divide_up(sharers, divide_up(sharers, fit));
+    for_each_run(heads, at_once, [&](Range some) { run({first, some}); });
   }
 
  private:
@@ -80,25 +79,15 @@ class RowWorker final : public Worker {
     return {larger(keys.begin, keys.end - RowGroup::block_keys), keys.end};
   }
 
-  void run(const RowGroup& group, const Head& following) {
-    const kernel::ProblemOn<Cpu<S>>& problem = call_.problem;
-    const Head& head = group.first;
-    const HostRows<S> keys = head.rows<S>(problem.keys, Per::key),
-                      values = head.rows<S>(problem.values, Per::key);
-    const HostRows<S> following_keys = following.rows<S>(problem.keys, Per::key);
+  void run(const RowGroup& group) {
     begin(group);
-    for (Range left = head.reach; left.size() > 0;) {
+    for (Range left = group.first.reach; left.size() > 0;) {
       const Range block = nearest_block(left);
       left.end = block.begin;
-      products_.fetch_alongside(block.begin, values, block.begin);
-      products_.dot(scores_, queries_.row_range({0, group.rows()}), keys, block);
-      products_.fetch_nothing();
+      products_.dot(scores_, queries_, keys_, block);
       add_scores(group, block);
       for (Index row = 0; row < group.rows(); ++row) weigh(row, round_up(block.size(), V::size));
-      products_.fetch_alongside(block.begin, left.size() > 0 ? keys : following_keys,
-                                nearest_block(left.size() > 0 ? left : following.reach).begin);
-      mix(group, values, block);
-      products_.fetch_nothing();
+      mix(block);
     }
     group.for_each_head<S>(call_.output, Per::query, [&](const HostRows<S>& output, Range rows) {
       for (Index query = 0; query < rows.size(); ++query) {
@@ -113,6 +102,8 @@ class RowWorker final : public Worker {
   void begin(const RowGroup& group) {
     const kernel::ProblemOn<Cpu<S>>& problem = call_.problem;
     const Head& head = group.first;
+    group.find_shared(keys_, problem.keys, Per::key);
+    group.find_shared(values_, problem.values, Per::key);
     group.read(queries_, problem.queries, call_.scale);
     zero_rows(sums_.row_range({0, group.rows()}));
     common_ = head.reach;
@@ -196,15 +187,21 @@ class RowWorker final : public Worker {
   }
 
   /// A masked pair has the weight 0, but 0 times infinity is NaN.
-  void mix(const RowGroup& group, const HostRows<S>& values, Range block) {
+  void mix(Range block) {
     const Range common = within(common_, block);
-    if (common.size() == block.size() || (values.is_finite({block.begin, block.begin + common.begin}) &&
-                                          values.is_finite({block.begin + common.end, block.end})))
-      return products_.mix(sums_.row_range({0, group.rows()}), scores_, values, block);
-    for (Index row = 0; row < group.rows(); ++row) {
-      const Range seen = within(rows_[row].seen, block);
-      products_.mix(sums_.row_range({row, row + 1}), scores_.block({row, row + 1}, seen), values,
-                    {block.begin + seen.begin, block.begin + seen.end});
+    const auto hides_only_finite = [&](const SharedRows<S>& values) {
+      return values.host.is_finite({block.begin, block.begin + common.begin}) &&
+             values.host.is_finite({block.begin + common.end, block.end});
+    };
+    if (common.size() == block.size() || std::all_of(values_.begin(), values_.end(), hides_only_finite))
+      return products_.mix(sums_, scores_, values_, block);
+    for (const SharedRows<S>& values : values_) {
+      for (Index row = values.queries.begin; row < values.queries.end; ++row) {
+        const Range seen = within(rows_[row].seen, block);
+        const SharedRows<S> own{values.host, {row, row + 1}};
+        products_.mix(sums_, scores_.col_range(seen), {&own, 1},
+                      {block.begin + seen.begin, block.begin + seen.end});
+      }
     }
   }
 
@@ -215,6 +212,7 @@ class RowWorker final : public Worker {
   Rows<S> scores_, content_;  // [row][key]
   Rows<S> query_positions_, key_positions_;
   std::array<Row, RowGroup::most_rows> rows_;
+  std::vector<SharedRows<S>> keys_, values_;
   Range common_;  // the keys that all rows see
   std::vector<RowRule<S>> rules_;
 };

@@ -27,7 +27,7 @@ Index most_keys_seen(const Call<Cpu<S>>& call, Index queries) {
 ///
 /// Under a window, a piece is a *segment*: the queries of some consecutive places. Its keys overlap only its
 /// neighbours', so in the backward pass even and odd segments run in two rounds. Otherwise, where there are
-/// too few heads for the threads, a piece is a *part*: every n-th strip, or some of the heads.
+/// too few heads for the threads, a piece is a *part*: every n-th strip.
 class Schedule {
  public:
   struct Chunk {
@@ -51,26 +51,23 @@ class Schedule {
   /// `by_rows`: the heads of a task share one pass over their keys.
   template <class S>
   Schedule(const Call<Cpu<S>>& call, Index threads, bool by_rows)
-      : groups(groups_of(call)),
+      : groups(by_rows ? row_groups(call, threads) : strip_groups(call)),
         segment_places(larger<Index>(call.sequences.queries.most, 1)),
         heads_(call.heads) {
     const Sequences& all = call.sequences;
     const Index units = larger<Index>(1, all.count * groups), group_heads = call.heads / groups;
     const Index places = round_up(larger<Index>(512, 2 * all.mask.reach()), strip_lanes);
     const Index possible = divide_up(all.queries.most, places), turns = call.backward() ? 2 : 1;
-    if (by_rows) {
-      parts = clamped<Index>(threads / units, 1, group_heads);
-    } else if (!call.problem.places && possible > 1 && units * (possible / turns) >= threads) {
+    if (!call.problem.places && possible > 1 && units * (possible / turns) >= threads) {
       segments = possible;
       segment_places = places;
       rounds = turns;
-    } else {
+    } else if (!by_rows) {
       constexpr Index least_queries_per_part = 256;  // each part pays for a copy of the keys' gradients
       const Index usual =
           all.queries.offsets ? all.queries.tokens / larger<Index>(1, all.count) : all.queries.most;
       const Index most = smaller(usual * group_heads / least_queries_per_part, threads);
-      while (parts < most && 6 * units * parts < 5 * round_up(units * parts, threads))
-        ++parts;  // a sixth idles
+      while (parts < most && idles(units * parts, threads)) ++parts;
     }
     pieces_ = parts * divide_up(segments, rounds);
 
@@ -79,8 +76,9 @@ class Schedule {
     const auto cost = [&](Index sequence) {
       constexpr Index overhead = 32;  // a query's copies take about as long as this many keys
       const Index queries = all.queries.of(sequence).count;
-      const Index lanes =
-          by_rows ? queries * group_heads + 3 : round_up(queries, Vector<S>::size) * group_heads;
+      const Index lanes = by_rows
+                              ? queries * group_heads + 3 * divide_up(call.problem.keys.shape.heads, groups)
+                              : round_up(queries, Vector<S>::size) * group_heads;
       return 1 + lanes * (smaller(all.keys.of(sequence).count, most_seen) + overhead) * size /
                      (16 * pieces_ * rounds);
     };
@@ -134,17 +132,32 @@ class Schedule {
   }
 
  private:
-  /// Forward, a task has one head of each input per key. Backward, no two tasks have the same.
+  /// Backward, no two tasks have the same head of an input per key.
   template <class S>
-  static Index groups_of(const Call<Cpu<S>>& call) {
+  static Index strip_groups(const Call<Cpu<S>>& call) {
     Index count = call.problem.keys.shape.heads;
     for (const OperandUse& use : call.uses) {
-      if (use.per != Per::key) continue;
-      if (call.backward()) count = std::gcd(count, use.operand->shape.heads);
-      if (!call.backward() && use.factor) count = std::lcm(count, use.operand->shape.heads);
+      if (call.backward() && use.per == Per::key) count = std::gcd(count, use.operand->shape.heads);
     }
     return count;
   }
+
+  /// One for each head of the keys, unless threads would idle. Heads whose rows lie side by side go together,
+  /// so that memory is read in its order.
+  template <class S>
+  static Index row_groups(const Call<Cpu<S>>& call, Index threads) {
+    const kernel::View& keys = call.problem.keys;
+    const Index sequences = larger<Index>(call.sequences.count, 1), heads = keys.shape.heads;
+    if (sequences * heads < threads)
+      return heads * smaller(threads / (sequences * heads), call.heads / heads);
+    if (std::abs(keys.strides.heads) > std::abs(keys.strides.tokens)) return heads;
+    Index count = 1;
+    while (heads % count != 0 || (count < heads && idles(sequences * count, threads))) ++count;
+    return count;
+  }
+
+  /// Whether over a sixth of the threads' time would be lost.
+  static bool idles(Index tasks, Index threads) { return 6 * tasks < 5 * round_up(tasks, threads); }
 
   template <class S>
   static Index shared_numbers(const Call<Cpu<S>>& call) {
