@@ -43,6 +43,14 @@ class HostRows {
     return {row<S>(0), tokens_.count, size_, stride_};
   }
 
+  /// Likewise for contiguous 16-bit channels, of which each two are one S.
+  Rows<S> pairs_in_place() const {
+    if (data_ == nullptr || tokens_.slots != nullptr || stride_ % 2 != 0 ||
+        reinterpret_cast<std::uintptr_t>(data_) % 4 != 0)
+      return {};
+    return {reinterpret_cast<S*>(bytes_of_row(0)), tokens_.count, size_ / 2, stride_ / 2};
+  }
+
   template <class T>
   T* row(Index n) const {
     return reinterpret_cast<T*>(data_) + tokens_.slot(n) * stride_;

@@ -68,7 +68,9 @@ class RowReader {
     host_ = host;
     reach_ = reach;
     copied_ = {};
-    in_place_ = form_ == Form::numbers ? host.in_place() : Rows<S>{};
+    in_place_ = form_ == Form::numbers             ? host.in_place()
+                : form_ == Form::pairs_of_channels ? host.pairs_in_place()
+                                                   : Rows<S>{};
     if (holds_all_ && in_place_.stride != in_place_.cols &&
         (access_ == Access::without_gaps || repays_a_copy(head.strips(), source_)))
       in_place_ = {};

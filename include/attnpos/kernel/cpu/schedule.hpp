@@ -156,8 +156,8 @@ class Schedule {
     return count;
   }
 
-  /// Whether over a sixth of the threads' time would be lost.
-  static bool idles(Index tasks, Index threads) { return 6 * tasks < 5 * round_up(tasks, threads); }
+  /// Whether over a sixteenth of the threads' time would be lost.
+  static bool idles(Index tasks, Index threads) { return 16 * tasks < 15 * round_up(tasks, threads); }
 
   template <class S>
   static Index shared_numbers(const Call<Cpu<S>>& call) {

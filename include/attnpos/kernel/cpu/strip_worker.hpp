@@ -130,8 +130,8 @@ class StripWorker final : public Worker {
     for (auto& term : terms_) term->read_content(strip, scores);
     if (strip.restored) return;
     for (auto& term : terms_) term->add_scores(strip, scores);
-    call_.weights == Weights::exp ? exponentiate(strip, scores)
-                                  : softmax(strip, scores, sink, inverses_.data());
+    if (call_.weights == Weights::exp) return exponentiate(strip, scores);
+    softmax(strip, scores, sink, inverses_.data());
   }
 
   void forward(const Strip<S>& strip, Lanes<S> kept, bool unscaled) {

@@ -77,7 +77,7 @@ template <class S, class Products, Index Height, Index Vectors>
       });
     });
   }
-  if constexpr (Products::scales)
+  if (Products::scales && left.scale != 1)
     unrolled<Height * Vectors>([&](Index n) { sums[n] = sums[n] * left.scale; });
   if (initial != nullptr) {
     unrolled<Height * Vectors>(

@@ -205,8 +205,18 @@ class Vector {
     return !(magnitude(a).sum() == 0);
   }
   /// Both pass on a NaN in `a`.
-  friend Vector maximum(const Vector& a, const Vector& b) { return if_less(a, b, b, a); }
-  friend Vector minimum(const Vector& a, const Vector& b) { return if_less(b, a, b, a); }
+  friend Vector maximum(const Vector& a, const Vector& b) {
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (single && Bytes == 64) return maximum_by_avx512(a, b);
+#endif
+    return if_less(a, b, b, a);
+  }
+  friend Vector minimum(const Vector& a, const Vector& b) {
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (single && Bytes == 64) return minimum_by_avx512(a, b);
+#endif
+    return if_less(b, a, b, a);
+  }
   friend Vector magnitude(const Vector& a) { return {Numbers(Bits(a.numbers_) & ~Bits(-Numbers{})), {}}; }
 
   /// Toward zero, within the range of an int.
@@ -237,15 +247,16 @@ class Vector {
     }
   }
 
-  /// 2^(x factor) = 2^(n - 1) 2^(r + 1) in float, by the polynomial of least relative error (1e-7) in
-  /// Estrin's scheme.
+  /// 2^(x factor) = 2^n 2^r in float, for the nearest whole n.
   friend Vector moderate_exp2(const Vector& x, S factor) {
+#ifdef ATTNPOS_GCC_ON_X86
+    if constexpr (single && Bytes == 64) {
+      const Vector n = nearest_whole(x * factor);
+      return times_power_of_two(small_exp2(multiply_add(x, factor, -n), 1), n);
+    }
+#endif
     const auto [minus_n, half_scale] = nearest_power(x, factor);
-    const Vector r = multiply_add(x, factor, minus_n);
-    const Vector square = r * r;
-    const Vector high = multiply_add(multiply_add(r, 2 * 0.00132647272F, 2 * 0.00967151281F), square,
-                                     multiply_add(r, 2 * 0.0555073374F, 2 * 0.240222421F));
-    return multiply_add(high, square, multiply_add(r, 2 * 0.693146978F, 2)) * half_scale;
+    return small_exp2(multiply_add(x, factor, minus_n), 2) * half_scale;
   }
 
  private:
@@ -274,6 +285,18 @@ class Vector {
   [[gnu::target("avx512f")]] static Vector if_equal_by_mask(const Vector& a, const Vector& b,
                                                             const Vector& yes, const Vector& no) {
     return {a.numbers_ == b.numbers_ ? yes.numbers_ : no.numbers_, {}};
+  }
+  [[gnu::target("avx512f")]] static Vector maximum_by_avx512(const Vector& a, const Vector& b) {
+    return {__builtin_ia32_maxps512_mask(b.numbers_, a.numbers_, Numbers{}, -1, 4), {}};
+  }
+  [[gnu::target("avx512f")]] static Vector minimum_by_avx512(const Vector& a, const Vector& b) {
+    return {__builtin_ia32_minps512_mask(b.numbers_, a.numbers_, Numbers{}, -1, 4), {}};
+  }
+  [[gnu::target("avx512f")]] static Vector nearest_whole(const Vector& a) {
+    return {__builtin_ia32_rndscaleps_mask(a.numbers_, 8, Numbers{}, -1, 4), {}};
+  }
+  [[gnu::target("avx512f")]] static Vector times_power_of_two(const Vector& a, const Vector& n) {
+    return {__builtin_ia32_scalefps512_mask(a.numbers_, n.numbers_, Numbers{}, -1, 4), {}};
   }
   [[gnu::target("avx512f")]] static Vector gather_by_mask(const S* from, const Wholes& places) {
     return {__builtin_ia32_gathersiv16sf(Numbers{}, from, places, -1, 4), {}};
@@ -314,6 +337,14 @@ class Vector {
   }
 
   static constexpr std::int32_t three_quarters = 0x3f400000;
+
+  /// scale 2^r from -1/2 to 1/2, by the polynomial of least relative error (1e-7) in Estrin's scheme.
+  static Vector small_exp2(const Vector& r, S scale) {
+    const Vector square = r * r;
+    const Vector high = multiply_add(multiply_add(r, scale * 0.00132647272F, scale * 0.00967151281F), square,
+                                     multiply_add(r, scale * 0.0555073374F, scale * 0.240222421F));
+    return multiply_add(high, square, multiply_add(r, scale * 0.693146978F, scale));
+  }
 
   /// -n and 2^(n - 1), for the whole n that is nearest to x factor. 2^n would overflow before its product.
   static auto nearest_power(const Vector& x, S factor) {
