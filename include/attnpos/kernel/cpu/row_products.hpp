@@ -97,8 +97,8 @@ template <Index Height, class S, class T>
   const S* weight[Height];
   unrolled<Height>([&](Index q) { weight[q] = weights.row(smaller(q, sums.rows - 1)); });
   Index c = 0;
-  const auto while_there_are = [&]<Index Vectors>() __attribute__((always_inline)) {
-    for (; c + Vectors * V::size <= sums.cols; c += Vectors * V::size) {
+  const auto while_there_are = [&]<Index Vectors>(Index end) __attribute__((always_inline)) {
+    for (; c + Vectors * V::size <= end; c += Vectors * V::size) {
       V own[Height * Vectors];
       unrolled<Height * Vectors>([&](Index n) { own[n] = V(0); });
       for (Index n = 0; n < values.count; ++n) {
@@ -114,9 +114,14 @@ template <Index Height, class S, class T>
       });
     }
   };
-  if constexpr (Height * 4 <= tile_rows * tile_vectors) while_there_are.template operator()<4>();
-  while_there_are.template operator()<2>();
-  while_there_are.template operator()<1>();
+  // Two middling widths beat a full one and a sliver, whose few accumulators wait on each other.
+  const Index vectors = sums.cols / V::size,
+              middling = vectors % 4 == 1 || vectors % 4 == 2 ? 4 + vectors % 4 : 0;
+  if constexpr (Height * 4 <= tile_rows * tile_vectors)
+    while_there_are.template operator()<4>(sums.cols - middling * V::size);
+  if constexpr (Height * 4 <= tile_rows * tile_vectors) while_there_are.template operator()<3>(sums.cols);
+  while_there_are.template operator()<2>(sums.cols);
+  while_there_are.template operator()<1>(sums.cols);
 }
 
 /// The rows of an input that some consecutive queries share.

@@ -13,14 +13,15 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 template <class S>
 class RowWorker final : public Worker {
   using V = Vector<S>;
-  static constexpr Index most_queries = 16;
+  static constexpr Index most_queries = 20;
 
  public:
   static bool serves(const Call<Cpu<S>>& call) {
     const kernel::ProblemOn<Cpu<S>>& problem = call.problem;
     const Index queries = call.sequences.queries.most, keys = call.sequences.keys.most;
-    if (queries > most_queries || keys < 2 * queries - 1 || call.dropout || problem.weights ||
-        problem.leftover || !problem.walk.inputs.empty())
+    const bool fills_a_strip = queries > 8 && keys < 2 * queries;  // better than its keys fill the lanes
+    if (queries > most_queries || fills_a_strip || call.dropout || problem.weights || problem.leftover ||
+        !problem.walk.inputs.empty())
       return false;
     const Index seen = smaller(keys, call.sequences.mask.reach());
     for (const kernel::Term<Cpu<S>>& term : problem.terms) {
