@@ -287,6 +287,29 @@ BOOST_AUTO_TEST_CASE(overwritten_gradients_may_share_their_memory_under_a_window
                                           apart.rightCols(3000)) < 1e-13);
 }
 
+BOOST_AUTO_TEST_CASE(gradients_that_overlap_with_a_shift_give_their_sum) {
+  Random random(1);
+  const kernel::Axes shape{2, 2, 100, 8};
+  const Matrix x = noise(8, 400, random);
+  const kernel::View view(x.data(), shape);
+  const kernel::ProblemOn<Cpu<double>> problem{.queries = view, .keys = view, .values = view};
+  std::vector<std::byte> scratch(kernel::plan(problem).scratch);
+  Matrix y(8, 400), apart = Matrix::Zero(8, 800);
+  kernel::forward(problem, {y.data(), shape}, {}, {scratch});
+  kernel::backward(problem, {y.data(), shape}, view, {},
+                   {.keys = {apart.data(), shape}, .values = {&apart(0, 400), shape}}, {scratch});
+  for (const Index shift : {3, 100}) {
+    Matrix together = noise(8, 400 + shift, random), wanted = Matrix::Zero(8, 400 + shift);
+    kernel::backward(
+        problem, {y.data(), shape}, view, {},
+        {.keys = {together.data(), shape}, .values = {&together(0, shift), shape}, .overwrite = true},
+        {scratch});
+    wanted.leftCols(400) += apart.leftCols(400);
+    wanted.rightCols(400) += apart.rightCols(400);
+    BOOST_TEST(relative_error(together, wanted) < 1e-13);
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace kernel_corners_test

@@ -48,8 +48,7 @@ class Execution {
 
   void run() {
     const Index chunks = std::ssize(schedule_.chunks);
-    const bool alone = schedule_.rounds > 1 && sides_share_gradients(call_);
-    const Index count = alone ? 1 : workers_for(chunks, schedule_.cycles, threads_);
+    const Index count = resources_.gradients.tangled() ? 1 : workers_for(chunks, schedule_.cycles, threads_);
     while (std::ssize(workers_) < count) add_worker();
     resources_.saves_planes = uses_saved_planes(call_);
     tokens_.find();

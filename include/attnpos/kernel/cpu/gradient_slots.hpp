@@ -8,13 +8,33 @@
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
+/// Whether gradients share memory in such a way that two tasks may meet in it.
+template <class S>
+bool gradients_are_tangled(const Call<Cpu<S>>& call, const Schedule& schedule) {
+  const Sequences& all = call.sequences;
+  const bool sides_match = schedule.rounds == 1 && all.queries.offsets.data == all.keys.offsets.data;
+  for (auto a = call.uses.begin(); a != call.uses.end(); ++a) {
+    for (auto b = call.uses.begin(); b != a; ++b) {
+      const kernel::View x = a->operand->gradient, y = b->operand->gradient;
+      const bool same = x.data == y.data && x.type == y.type && x.shape == y.shape && x.strides == y.strides;
+      const bool of_one_task =
+          a->per == b->per || (sides_match && a->per != Per::table && b->per != Per::table);
+      if (x && y && !(same && of_one_task) && may_overlap(x, y)) return true;
+    }
+  }
+  return false;
+}
+
 /// Tasks add to a gradient with no lock and the same rounding on every run. Those that share its rows have a
 /// slot each, and `finish` adds the slots in order.
 template <class S>
 class GradientSlots {
  public:
   GradientSlots(Call<Cpu<S>>& call, const Schedule& schedule, Index threads)
-      : call_(call), threads_(threads), tasks_own_rows_(schedule.parts == 1 && schedule.segments == 1) {
+      : call_(call),
+        threads_(threads),
+        tangled_(gradients_are_tangled(call, schedule)),
+        tasks_own_rows_(schedule.parts == 1 && schedule.segments == 1 && !tangled_) {
     for (const OperandUse& use : call.uses) {
       if (!call.differentiates(use)) continue;
       const bool by_chunk = Schedule::is_shared(call, use);
@@ -29,6 +49,9 @@ class GradientSlots {
       slots_.push_back({use.operand, first, size, count, by_chunk});
     }
   }
+
+  /// Then only one thread may run.
+  bool tangled() const { return tangled_; }
 
   void start() const {
     for (const OperandUse& use : call_.uses) {
@@ -111,22 +134,9 @@ class GradientSlots {
 
   const Call<Cpu<S>>& call_;
   Index threads_;
+  bool tangled_;
   bool tasks_own_rows_;
   std::vector<Slots> slots_;
 };
-
-/// Whether a gradient of the queries' side lies over one of the keys' side. Their rows then need not belong
-/// to the same segment.
-template <class S>
-bool sides_share_gradients(const Call<Cpu<S>>& call) {
-  for (const OperandUse& a : call.uses) {
-    for (const OperandUse& b : call.uses) {
-      if (a.per == Per::query && b.per == Per::key && a.operand->gradient && b.operand->gradient &&
-          may_overlap(a.operand->gradient, b.operand->gradient))
-        return true;
-    }
-  }
-  return false;
-}
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -30,6 +30,13 @@ struct Pair {
       : content(site.content), score(site.score), distance(site.distance), offset(site.offset) {}
 };
 
+/// Of two positions, each rounded and with what the rounding lost. The bound keeps -ffast-math from adding
+/// each position's parts first.
+template <class V, class S = typename V::Scalar>
+ATTNPOS_HOST_DEVICE V distance_between(const V& query, const V& query_lost, const V& key, const V& key_lost) {
+  return minimum(query - key, V(S{-hidden_score<S>})) + (query_lost - key_lost);
+}
+
 template <class V>
 struct CurvePoint {
   V value;

@@ -27,8 +27,8 @@ class RowSite {
     score = V::load(scores());
     distance = offset = offsets_ - V(static_cast<S>(key));
     if (call_.key_position[0] == nullptr) return;
-    distance = (V(call_.query_position[0][query_]) - V::load(call_.key_position[0] + key)) +
-               (V(call_.query_position[1][query_]) - V::load(call_.key_position[1] + key));
+    distance = distance_between(V(call_.query_position[0][query_]), V(call_.query_position[1][query_]),
+                                V::load(call_.key_position[0] + key), V::load(call_.key_position[1] + key));
   }
 
   S* scores() const { return call_.scores + query_ * call_.stride + key_; }

@@ -31,8 +31,9 @@ class SweepSite {
     score = load(Pass == Sweep::gradients ? call_.kept_scores : call_.scores);
     distance = offset = place_ - V(static_cast<S>(key));
     if (call_.key_position[0] == nullptr) return;
-    distance = (V::load(call_.query_position[0] + lane_) - V(call_.key_position[0][key])) +
-               (V::load(call_.query_position[1] + lane_) - V(call_.key_position[1][key]));
+    distance =
+        distance_between(V::load(call_.query_position[0] + lane_), V::load(call_.query_position[1] + lane_),
+                         V(call_.key_position[0][key]), V(call_.key_position[1][key]));
   }
 
   template <class T>
