@@ -12,7 +12,9 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 template <class S>
 bool gradients_are_tangled(const Call<Cpu<S>>& call, const Schedule& schedule) {
   const Sequences& all = call.sequences;
-  const bool sides_match = schedule.rounds == 1 && all.queries.offsets.data == all.keys.offsets.data;
+  bool sides_match = schedule.rounds == 1;
+  for (Index n = 0; call.backward() && n < all.keys.offsets.size; ++n)
+    sides_match = sides_match && all.queries.offsets[n] == all.keys.offsets[n];
   for (auto a = call.uses.begin(); a != call.uses.end(); ++a) {
     for (auto b = call.uses.begin(); b != a; ++b) {
       const kernel::View x = a->operand->gradient, y = b->operand->gradient;
