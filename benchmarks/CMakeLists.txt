@@ -22,6 +22,8 @@ target_compile_options(user_rules PRIVATE -O2)
 target_link_libraries(user_rules PRIVATE attnpos_precompiled)
 target_link_libraries(library_benchmark PRIVATE user_rules)
 
+attnpos_add_benchmark(skipping "")
+
 add_executable(machine_worker machine_worker.cpp)
 target_link_libraries(machine_worker PRIVATE OpenMP::OpenMP_CXX attnpos_warnings)
 target_compile_features(machine_worker PRIVATE cxx_std_20)
@@ -33,3 +35,4 @@ target_include_directories(host_programs PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(host_programs PRIVATE attnpos::io attnpos_precompiled)
 # Score rules are compiled where they are used, so they get a host's optimisation.
 target_compile_options(attention_worker PRIVATE -O2)
+target_compile_options(skipping PRIVATE -O2)

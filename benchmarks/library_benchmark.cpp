@@ -141,7 +141,7 @@ void kernel_alone() {
       .keys = in(1),
       .values = in(2),
       .terms = {
-          kernel::score_rule(CountedTableRule{63}, kernel::query_curve(in(0), {table.data(), rows}, 0.125))}};
+          kernel::score_rule(CountedTableRule{}, kernel::query_curve(in(0), {table.data(), rows}, 0.125))}};
   std::vector<std::byte> scratch(kernel::plan(problem).scratch);
   const auto through_kernel = [&] {
     out.leftCols(3).setZero();

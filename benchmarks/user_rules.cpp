@@ -23,7 +23,6 @@ struct FadingRule {
 };
 
 struct CopeRule {
-  static constexpr double saturation = 63;
   static auto step(auto pair, auto /*z*/) { return sigmoid(pair.content); }
   static auto score(auto pair, auto sum, auto z) { return pair.score + z(sum); }
   template <class Backend>

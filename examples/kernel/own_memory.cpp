@@ -10,7 +10,6 @@ using Numbers = std::vector<float>;
 constexpr attnpos::Index batch = 3, heads = 2, tokens = 48, size = 16, rows = 8;
 
 struct Cope {
-  double saturation = rows - 1;
   static auto step(auto pair, auto /*z*/) { return sigmoid(pair.content); }
   static auto score(auto pair, auto sum, auto z) { return pair.score + z(sum); }
 };

@@ -92,6 +92,19 @@ void evaluate(const SavedDecoder& saved, const LanguageSettings& s, const Common
   fmt::print("Language model: {}\n{}", saved.label, format_findings(Json::array({{{"rows", rows}}})));
 }
 
+/// How much of the attention the kernel proves void, in one text of `count` tokens.
+void show_tiles(const SavedDecoder& saved, const LanguageSettings& s, const CommonFlags& flags, Index count) {
+  const TokenIds test = numbered(load_text(s, flags).back(), Vocabulary(saved.vocabulary));
+  require(count <= std::ssize(test), "--tiles is ", count, ", but the test text has ", test.size(),
+          " tokens");
+  const CountTiles tiles;
+  Cache<Backend> cache;
+  saved.model.next_logits(Indices(test.begin(), test.begin() + count), cache);
+  require(tiles.visible > 0, "--tiles counts only on the CPU");
+  fmt::print("{} visits {} of {} tiles in {} {}: {:.1f}%\n", saved.label, tiles.visited, tiles.visible, count,
+             s.unit.name, 100 * static_cast<double>(tiles.visited) / static_cast<double>(tiles.visible));
+}
+
 Study prepare(const LanguageSettings& s, const CommonFlags& flags, const Catalogue& catalogue,
               const std::vector<Variant>& variants) {
   require(s.vocabulary != 1, "--vocabulary: 1 leaves nothing to predict; give at least 2, or 0 for all");
@@ -129,14 +142,25 @@ int run(int argc, const char* const* argv) {
               {"learned", "relative", "rope", "cope"}, catalogue.names());
   s.add_flags(flags);
   saved_flags.add_flags(flags);
+  Index tile_tokens = 0;
+  flags.argument(
+      "tiles", tile_tokens,
+      "With --model: the share of tiles that the kernel visits in so many tokens of the test text");
   flags.argument("split", splits, "With --model: any of train valid test, or text files [test]");
   if (!catalogue.parse(flags, argc, argv)) return 0;
   saved_flags.check(flags);
+  if (flags.given("tiles")) {
+    require(!saved_flags.model.empty() && tile_tokens > 0,
+            "--tiles needs --model and a positive number, got ", tile_tokens);
+    flags.refuse({"input", "split"}, "with --tiles");
+  }
   if (!saved_flags.model.empty()) {
     const SavedDecoder saved = open_decoder(saved_flags.model, "language-model", flags, s.decoder, catalogue);
     const SpelledTokens input = s.unit.split(saved_flags.input);
     Words typed = input.words();
-    if (typed.empty()) {
+    if (tile_tokens > 0) {
+      show_tiles(saved, s, flags.common(), tile_tokens);
+    } else if (typed.empty()) {
       evaluate(saved, s, flags.common(), splits.empty() ? Words{"test"} : splits);
     } else {
       typed.pop_back();  // the line has not ended

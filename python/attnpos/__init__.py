@@ -10,13 +10,16 @@ from attnpos.errors import RuleError
 from attnpos.functional import attention
 from attnpos.inputs import head_curve, pair_product, per_head, per_key, per_query, query_curve
 from attnpos.rules import Rule, Term, rule
+from attnpos.tiles import TileCount, count_tiles
 from attnpos.tracer import hide
 
 __all__ = [
     "Rule",
     "RuleError",
     "Term",
+    "TileCount",
     "attention",
+    "count_tiles",
     "head_curve",
     "hide",
     "nn",

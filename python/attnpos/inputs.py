@@ -19,8 +19,7 @@ AXES = {
     "query_curve": (HEADS, TOKENS, SIZE),
     "head_curve": (HEADS, SIZE),
 }
-ROWS_AXIS = {"query_curve": -2, "head_curve": -1}
-KINDS, CURVES = tuple(AXES), tuple(ROWS_AXIS)
+KINDS, CURVES = tuple(AXES), ("query_curve", "head_curve")
 
 
 @dataclass

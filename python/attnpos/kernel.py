@@ -8,12 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, get_num_threads
 
-from attnpos import compiler, cuda
+from attnpos import compiler, cuda, tiles
 from attnpos.errors import RuleError
 from attnpos.expression import Expression, parse
-from attnpos.inputs import AXES, CURVES, PRODUCTS, ROWS_AXIS
+from attnpos.inputs import AXES, PRODUCTS
 from attnpos.problem import Problem
-from attnpos.saturation import saturation
 from attnpos.source import Source, source_of
 
 Run = Callable[..., tuple[Tensor, Tensor | None]]
@@ -45,7 +44,6 @@ class StoredRules(NamedTuple):
     expressions: list[Expression]
     numbers: int  # with the call's scale
     tensors: int
-    tables: list[tuple[int, int]]  # for each curve, which of the inputs it is, and the axis of its rows
 
 
 def output_layout(q_shape: Sequence[int], q_strides: Sequence[int], size: int) -> tuple[Sequence[int], Sequence[int]]:
@@ -64,58 +62,50 @@ def new_gradient(x: Tensor) -> Tensor:
 @functools.lru_cache(maxsize=1024)
 def stored_rules(text: str) -> StoredRules:
     expressions = [parse(line) for line in text.split("\n")]
-    tensors, tables = 0, []
-    for kind in (expression.lines[n].name for expression in expressions for n in expression.inputs):
-        tensors += 2 if kind in PRODUCTS else 1
-        if kind in CURVES:
-            tables.append((tensors - 1, ROWS_AXIS[kind]))
+    kinds = [expression.lines[n].name for expression in expressions for n in expression.inputs]
+    tensors = sum(2 if kind in PRODUCTS else 1 for kind in kinds)
     numbers = 1 + sum(len(x.numbers) for x in expressions)
-    return StoredRules(expressions, numbers, tensors, tables)
+    return StoredRules(expressions, numbers, tensors)
 
 
-def compiled_rule(expression: Expression, numbers: Iterator[float], rows: Iterator[int]) -> CompiledRule:
-    """It takes its own of the numbers, and of the curves' rows."""
+def compiled_rule(expression: Expression, numbers: Iterator[float]) -> CompiledRule:
+    """It takes its own of the numbers."""
     number_of = {n: next(numbers) for n in expression.numbers}
     kinds = {n: expression.lines[n].name for n in expression.inputs}
     inputs = [RuleInput(kind, AXES[kind], kind in PRODUCTS, number_of.get(n, 1.0)) for n, kind in kinds.items()]
-    constants = {n: number_of[n] for n in expression.constants}
-    bound = saturation(expression, constants, {n: next(rows) for n, kind in kinds.items() if kind in CURVES})
-    source = source_of(expression, bound is not None)
-    members = [*(constants.values() or [0.0]), *([] if bound is None else [bound])]
+    source, members = source_of(expression), [number_of[n] for n in expression.constants] or [0.0]
     sweep_address = functools.partial(compiler.sweep_address, source)
     sums = expression.sum is not None
     return CompiledRule(source, sweep_address, members, sums, expression.softmax, expression.asks_for_double, inputs)
 
 
 @functools.lru_cache(maxsize=1024)
-def compiled_rules(text: str, doubles: bytes, *rows: int) -> tuple[CompiledRule, ...]:
+def compiled_rules(text: str, doubles: bytes) -> tuple[CompiledRule, ...]:
     """The numbers come as bytes, which tell -0.0 from 0.0."""
-    numbers, each_rows = iter(array.array("d", doubles)), iter(rows)
-    return tuple(compiled_rule(x, numbers, each_rows) for x in stored_rules(text).expressions)
+    numbers = iter(array.array("d", doubles))
+    return tuple(compiled_rule(x, numbers) for x in stored_rules(text).expressions)
 
 
-def rules_of(problem: Problem, tensors: Sequence[Tensor], numbers: Sequence[float]) -> tuple[CompiledRule, ...]:
+def rules_of(problem: Problem, numbers: Sequence[float]) -> tuple[CompiledRule, ...]:
     stored, inputs = stored_rules(problem.rules), problem.inputs
     if stored.numbers != len(numbers) or stored.tensors != len(inputs):
         raise RuleError(
             f"stored rules need {stored.numbers} numbers and {stored.tensors} tensors, but have {len(numbers)} "
             f"and {len(inputs)}"
         )
-    rows = []
-    for n, axis in stored.tables:
-        rows.append(tensors[inputs[n]].shape[axis])
-    return compiled_rules(problem.rules, array.array("d", numbers[1:]).tobytes(), *rows)
+    return compiled_rules(problem.rules, array.array("d", numbers[1:]).tobytes())
 
 
 class Call:
     """A problem with its rules compiled. It holds no tensor, so autograd alone decides what stays in memory."""
 
-    __slots__ = ("launcher", "problem", "rules", "scale", "threads")
+    __slots__ = ("launcher", "problem", "rules", "scale", "threads", "tiles")
 
     def __init__(self, problem: Problem, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
         q = tensors[problem.queries]
         self.problem, self.scale, self.threads = problem, numbers[0], get_num_threads()
-        self.rules = rules_of(problem, tensors, numbers) if problem.rules else ()
+        self.rules = rules_of(problem, numbers) if problem.rules else ()
+        self.tiles = None if (count := tiles.current.get()) is None else count.on(q.device)
         self.launcher = cuda.Launcher(q.device.index, [rule.source for rule in self.rules]) if q.is_cuda else None
 
     def forward(self, tensors: Sequence[Tensor], saves: bool) -> tuple[Tensor, Tensor | None]:

@@ -13,8 +13,7 @@ def header() -> str:
     q = torch.zeros(1, 1, 1, 1)
     others = [nn.forgetting(per_key(q[0])), nn.soft_cap(1.0), nn.within_slots(per_query(q[0]), per_key(q[0]), 1)]
     others += [module(q) for module in (nn.StickBreaking(), nn.ALiBi(1), nn.T5Bias(1), nn.Relative(1))]
-    sources = [source_of(parse(trace(nn.CoPE(1, 2)(q))[0]), saturates=True)]
-    sources += [source_of(parse(trace(term)[0]), saturates=False) for term in others]
+    sources = [source_of(parse(trace(term)[0])) for term in (nn.CoPE(1, 2)(q), *others)]
     return (
         '#pragma once\n\n#include "attnpos/kernel/rules/bound_rule.hpp"\n\n'
         "// Written by `python -m attnpos.shipped`.\n// clang-format off\n"

@@ -12,7 +12,7 @@ LEAVES = {"content": "pair.content", "score": "pair.score", "offset": "pair.offs
 
 
 class Source(NamedTuple):
-    name: str  # of a BoundRule that takes the scalar. Its members are the constants, or a 0, and then the saturation
+    name: str  # of a BoundRule that takes the scalar. Its members are the constants, or a 0
     code: str
 
 
@@ -33,7 +33,7 @@ def member_function(expression: Expression, head: str, needed: list[int]) -> str
 
 
 @functools.lru_cache(maxsize=1024)
-def source_of(expression: Expression, saturates: bool) -> Source:
+def source_of(expression: Expression) -> Source:
     if expression.sum is None:
         members = member_function(expression, "score(auto pair", expression.score)
     else:
@@ -44,8 +44,6 @@ def source_of(expression: Expression, saturates: bool) -> Source:
     if not expression.softmax:
         members += "  static constexpr auto weights = attnpos::Weights::exp;\n"
     members += f"  S constants[{len(expression.constants) or 1}];\n"
-    if saturates:
-        members += "  S saturation;\n"
 
     kinds = "".join(f", attnpos::kernel::InputKind::{expression.lines[n].name}" for n in expression.inputs)
     name = "Rule" + digest(members, kinds)

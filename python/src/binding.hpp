@@ -200,6 +200,8 @@ nb::tuple run(Arguments& given, const auto& prepare, const auto& approve) {
   const kernel::MutableView output = result.view(), output_gradient = Tensor(given.output_gradient).view();
   const kernel::Pass pass = output_gradient ? kernel::Pass::backward : kernel::Pass::forward;
   kernel::Context context{.threads = field<int>(given.call, "threads"_name)};
+  if (const nb::object tiles = given.call.attr("tiles"_name); !tiles.is_none())
+    context.tiles = static_cast<kernel::TileCount*>(data_of(tiles));
   const detail::Plan<Backend> plan(problem);
   const kernel::Sizes sizes = plan.sizes_of(pass, context);
   approve(sizes);
@@ -207,8 +209,9 @@ nb::tuple run(Arguments& given, const auto& prepare, const auto& approve) {
   const Scratch scratch(queries, on_cpu<Backend>, sizes.scratch);
   context.scratch = scratch.bytes();
   nb::object saved = nb::borrow(given.saved);
-  if (given.saves && sizes.usual_saved() > 0)
-    saved = new_bytes(queries, on_cpu<Backend>, sizes.usual_saved());
+  // malloc maps larger blocks anew each time, and their page faults cost more than weighing again.
+  const std::size_t room = sizes.most_saved <= std::size_t{16} << 20 ? sizes.most_saved : sizes.saved;
+  if (given.saves && room > 0) saved = new_bytes(queries, on_cpu<Backend>, room);
   const kernel::Bytes saved_bytes = bytes_in(saved);
   {
     std::optional<nb::gil_scoped_release> others_go_on;

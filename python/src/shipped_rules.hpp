@@ -5,7 +5,7 @@
 // Written by `python -m attnpos.shipped`.
 // clang-format off
 template <class S>
-struct Rule33c26729bb80348d531456b8bf4947d3Struct {
+struct Rule45193143454f465897c7b906fbe16e24Struct {
   ATTNPOS_HOST_DEVICE auto step(auto pair, [[maybe_unused]] auto in0) const {
     [[maybe_unused]] const auto number = [](S x) { return decltype(pair.offset)(x); };
     const auto v1 = sigmoid(pair.content);
@@ -18,10 +18,9 @@ struct Rule33c26729bb80348d531456b8bf4947d3Struct {
     return v2;
   }
   S constants[1];
-  S saturation;
 };
 template <class S>
-using Rule33c26729bb80348d531456b8bf4947d3 = attnpos::detail::rules::BoundRule<Rule33c26729bb80348d531456b8bf4947d3Struct<S>, true, attnpos::kernel::InputKind::query_curve>;
+using Rule45193143454f465897c7b906fbe16e24 = attnpos::detail::rules::BoundRule<Rule45193143454f465897c7b906fbe16e24Struct<S>, true, attnpos::kernel::InputKind::query_curve>;
 
 template <class S>
 struct Rule0469cc21d0411dafe8fd81ba43029c84Struct {
@@ -138,7 +137,7 @@ template <class S>
 using Rulef0daca5ea647bb5c9cfa6b2ab9268ab7 = attnpos::detail::rules::BoundRule<Rulef0daca5ea647bb5c9cfa6b2ab9268ab7Struct<S>, false, attnpos::kernel::InputKind::query_curve>;
 
 #define ATTNPOS_SHIPPED_RULES(X) \
-  X(Rule33c26729bb80348d531456b8bf4947d3) \
+  X(Rule45193143454f465897c7b906fbe16e24) \
   X(Rule0469cc21d0411dafe8fd81ba43029c84) \
   X(Ruleea55932a6bf0d77c8c7c6df5c4b152de) \
   X(Ruledde86d9380c37849f875a7bb6ea891fb) \

@@ -185,23 +185,6 @@ def test_a_rule_has_pythons_whole_numbers_and_torchs_assignments_and_doubles():
     )
 
 
-def test_saturation_is_proved_and_never_assumed():
-    def bound(function):
-        q = torch.zeros(1, 1, 2, 2, device="meta")
-        term = attnpos.rule(function)(attnpos.query_curve(q, q.new_zeros(9, 2)))
-        (rule,) = call_of(lambda: attnpos.attention(q, q, q, term, causal=True))[0].rules
-        return rule.members[-1] if "saturation" in rule.source.code else None
-
-    assert bound(lambda pair, z: z(pair.running_sum(3 * F.softplus(pair.content)))) == 8
-    assert bound(lambda pair, z: pair.running_sum(pair.content > 0).clamp(max=4) + z(pair.offset)) == pytest.approx(
-        4, abs=1e-4
-    )
-    assert bound(lambda pair, z: z(pair.running_sum(pair.content.tanh()))) is None
-    assert bound(lambda pair, z: z(pair.running_sum(-1.0 * pair.content.sigmoid()))) is None
-    assert bound(lambda pair, z: z(total := pair.running_sum(pair.content.sigmoid())) + total) is None
-    assert bound(lambda pair, z: z(20 - pair.running_sum(pair.content.sigmoid()))) is None
-
-
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_closure_is_never_stale_and_a_new_value_compiles_nothing(compiled, monkeypatch):
     settings = {"factor": 0.5}

@@ -81,7 +81,7 @@ BOOST_AUTO_TEST_CASE(backward_gives_the_same_bits_again_on_another_thread_and_wi
       .queries = view,
       .keys = view,
       .values = view,
-      .terms = {kernel::score_rule(CountedTableRule{8}, kernel::query_curve(view, {table.data(), rows}))}};
+      .terms = {kernel::score_rule(CountedTableRule{}, kernel::query_curve(view, {table.data(), rows}))}};
   const kernel::Sizes sizes = kernel::plan(problem);
   BOOST_TEST((sizes.saved == 0 && sizes.most_saved > 0));
   std::vector<Matrix> found;

@@ -186,7 +186,7 @@ BOOST_AUTO_TEST_CASE(positions_that_an_encoding_cannot_use_are_refused_by_name) 
   BOOST_TEST(throws(with(CoPE<>{}, {0, 1}), {"cope", "takes no positions"}));
   BOOST_TEST(throws(with(Combine<RoPE<>, Unturned>{}, {0, 1}), {"unturned", "takes no positions"}));
   BOOST_TEST(throws(with(T5Bias<>{}, {0, 1.5}), {"t5", "whole", "1.5"}));
-  BOOST_TEST(throws(with(T5Bias<>{}, {0, 1e9}), {"4194304 apart"}));
+  BOOST_TEST(throws(with(Relative<>{}, {0, 1e9}), {"4194304 apart"}));
   BOOST_TEST(throws(with(RoPE<>{}, {0}), {"1 positions for 2 rows"}));
   BOOST_TEST(throws(with(RoPE<>{}, {0, std::nan("")}), {"row 1", "nan"}));
 }

@@ -12,8 +12,8 @@ using enum kernel::Type;
 template <class B>
 void add_cope(KernelCase<B>& c, Index rows) {
   const auto [table, gradient] = c.input({1, 1, rows, c.problem.queries.shape.size}, 1.0 / 64);
-  c.problem.terms = {kernel::score_rule(CountedTableRule{static_cast<double>(rows - 1)},
-                                        kernel::query_curve(c.problem.queries, table, 0.125))};
+  c.problem.terms = {
+      kernel::score_rule(CountedTableRule{}, kernel::query_curve(c.problem.queries, table, 0.125))};
   c.gradients.terms = {{c.gradients.queries, gradient}};
 }
 

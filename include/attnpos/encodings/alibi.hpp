@@ -43,8 +43,7 @@ struct ALiBi {
     }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
-      if (in.has_positions() && !in.attention.grid)
-        return {score_rule(AlibiRule{}, per_head(negative_alibi_slopes(in)))};
+      if (!in.attention.grid) return {score_rule(AlibiRule{}, per_head(negative_alibi_slopes(in)))};
       const auto distances = in.distances();
       return {pair_table(distances.table(bias(in, distances.values)), distances.index)};
     }

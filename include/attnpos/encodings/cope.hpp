@@ -7,7 +7,6 @@ namespace attnpos {
 /// CoPE in both directions: later keys count downward from the table's middle row.
 struct TwoWayCopeRule {
   double middle;
-  double saturation = middle + 1;  // beyond both ends of the table
 
   static constexpr bool additive = true;
   ATTNPOS_HOST_DEVICE auto step(auto pair, auto /*z*/) const { return sigmoid(pair.content); }

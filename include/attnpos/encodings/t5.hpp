@@ -8,6 +8,16 @@
 
 namespace attnpos {
 
+/// A bias for each distance, of which that for 0 is in the row `middle`.
+struct OffsetBiasRule {
+  double middle;
+
+  static constexpr bool additive = true;
+  ATTNPOS_HOST_DEVICE auto score(auto pair, auto bias) const {
+    return pair.score + bias(pair.distance + middle);
+  }
+};
+
 /// score += table[bucket(i - j), h] (Raffel et al. 2020). T5 itself also sets the score scale to 1 and
 /// shares the table among its layers.
 template <class Sharing = PerHead>
@@ -61,9 +71,15 @@ struct T5Bias {
     }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
-      return {pair_table(in.use(table), in.index_by_offset([&](Index offset) {
-        return options.bucket(offset, in.attention.causal);
-      }))};
+      const Index tokens = in.layout.query_rows() + in.layout.most_keys();  // no two places lie farther apart
+      const Index farthest =
+          in.has_positions() ? options.max_distance : (std::min)(options.max_distance, tokens + 1);
+      const Index middle = in.attention.causal ? 0 : farthest;
+      Indices buckets;
+      for (Index offset = -middle; offset <= farthest; ++offset)
+        buckets.push_back(options.bucket(offset, in.attention.causal));
+      return {score_rule(OffsetBiasRule{static_cast<double>(middle)},
+                         head_curve(take_rows(in.use(table), buckets)))};
     }
   };
 };

@@ -38,6 +38,12 @@ class Arena {
   std::size_t used_ = alignment;
 };
 
+/// A score this far below its query's greatest has no weight, or none that a 16-bit output would show.
+template <class S>
+ATTNPOS_HOST_DEVICE constexpr S weight_floor(Weights weights, kernel::Type output) {
+  return weights == Weights::softmax && bytes_of(output) == 2 ? 20 : exponent_limit<S>;
+}
+
 /// A problem that has been checked, from which each pass starts. Its views are broadcast by strides of 0.
 template <class Backend>
 struct CheckedProblem {

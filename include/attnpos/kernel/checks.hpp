@@ -5,6 +5,7 @@
 #include "attnpos/core/error.hpp"
 #include "attnpos/kernel/call.hpp"
 #include "attnpos/kernel/overlaps.hpp"
+#include "attnpos/kernel/rules/bounds.hpp"
 
 namespace attnpos {
 namespace kernel {
@@ -98,7 +99,7 @@ class Checks {
             use.size > 0 ? "1" : "rows", "], got ", x.shape);
   }
 
-  void check_term(const kernel::Term<Backend>& term) {
+  void check_term(kernel::Term<Backend>& term) {
     Index rows = 0;  // of its table
     for (const kernel::Input& input : term.inputs) {
       using enum kernel::InputKind;
@@ -118,8 +119,18 @@ class Checks {
     if (term.rule.weights == Weights::exp) checked_.weights = Weights::exp;
     if (term.kind != TermKind::rule && term.kind != TermKind::walk)
       check_codes(term.codes, term.kind == TermKind::pair_table, rows);
+    if (term.rule.sums && term.rule.sweep != nullptr) prove_saturation(term);
     check_revealed("a rule's steps", term.steps);
     check_revealed("a rule's sums", term.sums);
+  }
+
+  void prove_saturation(kernel::Term<Backend>& term) const {
+    Index rows[most_rule_inputs] = {};
+    for (std::size_t n = 0; n < term.inputs.size(); ++n) rows[n] = rows_of_curve(term.inputs[n]);
+    const auto bound = [&](BoundsCall<S>& call) {
+      term.rule.sweep(term.rule.rule.get(), {.sweep = Sweep::bounds, .bounds = &call});
+    };
+    term.rule.saturation = rules::find_saturation<S>(bound, rows, p_.causal);
   }
 
   [[gnu::cold]] void check_codes(const kernel::PairCodes& codes, bool direct, Index table_rows) const {

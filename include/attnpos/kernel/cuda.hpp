@@ -60,6 +60,8 @@ void Engine<Cuda<S>>::run(const CheckedProblem<Cuda<S>>& checked, const Argument
 template <class S>
 template <class Bound>
 void Engine<Cuda<S>>::sweep(const void* rule, const RuleCalls<S>& calls) {
+  if (calls.sweep == Sweep::bounds)
+    return rules::find_bounds(*static_cast<const Bound*>(rule), *calls.bounds);
   gpu::launch(calls.stream, calls.count, calls.lanes,
               gpu::SweepLane<S, Bound>{*static_cast<const Bound*>(rule), calls.sweep, calls.each});
 }

@@ -58,6 +58,12 @@ struct Gradients {
 
 using Bytes = std::span<std::byte>;
 
+/// Of some queries of one head against 64 keys. Each pass adds to it.
+struct TileCount {
+  unsigned long long visited = 0;
+  unsigned long long visible = 0;  // by the causal mask, the window and the padding alone
+};
+
 /// How a call runs. All three calls for a problem take the same, but for the scratch and the stream.
 struct Context {
   Bytes scratch = {};
@@ -66,6 +72,8 @@ struct Context {
   bool bfloat16 = false;                     // a GPU may round float factors to it
   bool tf32 = false;                         // and cuBLAS those of the strips to TF32
   Index score_block_bytes = Index{1} << 26;  // off the tensor cores, a GPU holds two to seven such blocks
+  bool skips = true;                         // leaves out the keys that are proved to get no weight
+  TileCount* tiles = nullptr;                // if present, in the backend's memory
 };
 
 /// In bytes.
@@ -75,7 +83,7 @@ struct Sizes {
   std::size_t scratch = 0;
   const char* why_not_tiles = nullptr;  // on a GPU, if the call does not take the tensor cores
 
-  /// What the tape and the Python package offer.
+  /// What the tape offers.
   std::size_t usual_saved() const { return most_saved <= std::size_t{48} << 20 ? most_saved : saved; }
 };
 

@@ -84,6 +84,7 @@ struct CompiledRule {
   /// On a GPU: starts the tile kernel for it and the next `tile_rules - 1` rules, or says why not.
   const char* (*tiles)(const void* rule, const detail::gpu::TileLaunch& launch) = nullptr;
   int tile_rules = 1;
+  S saturation = detail::never_saturates<S>;  // as the checks prove it
 };
 
 template <class Backend>
@@ -135,4 +136,15 @@ inline PlainTerm<detail::TermKind::walk> rank_one_walk(const View& reads, const 
 }
 
 }  // namespace kernel
+
+namespace detail {
+
+/// 0 for an input that is no curve.
+inline Index rows_of_curve(const kernel::Input& input) {
+  return input.kind == InputKind::query_curve  ? input.second.shape.tokens
+         : input.kind == InputKind::head_curve ? input.first.shape.size
+                                               : 0;
+}
+
+}  // namespace detail
 }  // namespace attnpos

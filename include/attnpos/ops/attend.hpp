@@ -75,6 +75,7 @@ struct FusedAttention {
     kernel::Context in(kernel::Context context) const {
       context.scratch = bytes();
       context.stream = Backend::kernel_context().stream;
+      context.tiles = Backend::kernel_context().tiles;
       return context;
     }
   };

@@ -8,8 +8,6 @@ namespace attnpos {
 
 /// CoPE. Given a further input, the gates read that in place of the content score.
 struct CountedTableRule {
-  double saturation;  // the table's last row
-
   static constexpr bool additive = true;
   ATTNPOS_HOST_DEVICE static auto step(auto pair, auto /*z*/) { return sigmoid(pair.content); }
   ATTNPOS_HOST_DEVICE static auto step(auto /*pair*/, auto /*z*/, auto gate_score) {
@@ -69,14 +67,13 @@ Term<Backend> counting(const char* name, const auto& rule, const auto& input,
 /// from j to i: sigmoids of the content scores or, given `gate_keys`, of the queries' scores with those.
 template <class Backend>
 Term<Backend> counted_table(const Tensor<Backend>& queries, const Tensor<Backend>& table, double scale) {
-  return detail::counting("counted_table", CountedTableRule{static_cast<double>(table.rows() - 1)},
-                          query_curve(queries, table, scale), queries);
+  return detail::counting("counted_table", CountedTableRule{}, query_curve(queries, table, scale), queries);
 }
 template <class Backend>
 Term<Backend> counted_table(const Tensor<Backend>& queries, const Tensor<Backend>& table, double scale,
                             const Tensor<Backend>& gate_keys) {
-  return detail::counting("counted_table", CountedTableRule{static_cast<double>(table.rows() - 1)},
-                          query_curve(queries, table, scale), queries, gate_keys);
+  return detail::counting("counted_table", CountedTableRule{}, query_curve(queries, table, scale), queries,
+                          gate_keys);
 }
 
 /// score += slopes p_ij, with p as for `counted_table` but uncapped, and the slopes [1, 1 or heads].

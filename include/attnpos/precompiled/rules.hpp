@@ -5,6 +5,7 @@
 #include "attnpos/encodings/inkling.hpp"
 #include "attnpos/encodings/soft_cap.hpp"
 #include "attnpos/encodings/stick_breaking.hpp"
+#include "attnpos/encodings/t5.hpp"
 #include "attnpos/encodings/threshold_relative.hpp"
 
 // The shipped encodings' score rules. attnpos::kernels holds their sweeps.
@@ -13,6 +14,7 @@
   DO(PREFIX, B, SoftCap, false);                                       \
   DO(PREFIX, B, StickBreakingRule, true);                              \
   DO(PREFIX, B, AlibiRule, false, kernel::InputKind::per_head);        \
+  DO(PREFIX, B, OffsetBiasRule, false, kernel::InputKind::head_curve); \
   DO(PREFIX, B, InklingRule, false, kernel::InputKind::query_curve);   \
   DO(PREFIX, B, ThresholdRule, true, kernel::InputKind::per_query);    \
   DO(PREFIX, B, TwoWayCopeRule, true, kernel::InputKind::query_curve); \

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "attnpos/backend/arguments.hpp"
+#include "attnpos/backend/cpu/count_tiles.hpp"
 #include "attnpos/backend/cpu/huge_pages.hpp"
 #include "attnpos/core/workspace.hpp"
 #include "attnpos/kernel/cpu/instruction_set.hpp"
@@ -88,7 +89,7 @@ struct Cpu {
   static void adam(const detail::AdamStep<S>& step, View weights, ConstView gradient, View mean, View square);
 
   /// What the attention kernel runs with, apart from its scratch; and what a forward pass then planned.
-  static kernel::Context kernel_context() { return {.threads = threads()}; }
+  static kernel::Context kernel_context() { return {.threads = threads(), .tiles = CountTiles::current()}; }
   static void note_plan(const kernel::Sizes&) {}
 
  private:

@@ -12,6 +12,19 @@ inline constexpr Index strip_lanes = larger<Index>(32, tile_cols<float>);
 /// A sum over the keys goes by blocks of so many, each from 0, so that weak keys count beside a strong one.
 inline constexpr Index keys_per_sum = 64;
 
+/// Keys are skipped and counted by tiles.
+inline constexpr Index keys_per_tile = 64;
+
+inline void count_tiles(kernel::TileCount* count, Index heads, Range visible, const KeySchedule& visited) {
+  if (count == nullptr) return;
+  const auto add = [&](unsigned long long& to, Range keys) {
+    const Index tiles = keys.size() > 0 ? divide_up(keys.end, keys_per_tile) - keys.begin / keys_per_tile : 0;
+    __atomic_fetch_add(&to, static_cast<unsigned long long>(heads * tiles), __ATOMIC_RELAXED);
+  };
+  add(count->visible, visible);
+  for (const Range run : visited) add(count->visited, run);
+}
+
 /// One head of one sequence, as a task meets it.
 struct Head {
   Index sequence = 0;

@@ -103,6 +103,11 @@ class HostRows {
     return attnpos::is_finite(((wide + rest) * S{0}).sum());
   }
 
+  void fetch_row(Index n) const {
+    for (Index at = 0; n < tokens_.count && at < size_ * bytes_of(type_); at += cache_line_bytes)
+      __builtin_prefetch(bytes_of_row(n) + at * channel_stride_, 0, 2);
+  }
+
   /// Asks for those of the rows that exist, and for the holes between them.
   void fetch(Lookahead& ahead, Range rows) const {
     rows = {larger(rows.begin, tokens_.first_listed), smaller(rows.end, tokens_.count)};

@@ -45,38 +45,39 @@ class Panel {
   /// out[r][q] = panel[r] . tile[q]
   void dot(Lanes<S> out, const Pairs<S>& pairs, const Tile<S>& tile) {
     const Index tiled = tiled_queries(pairs);
-    pairs.for_each_block(tiled, rows_.most_at_once(), [&](Range rows, Range lanes) {
-      const Strided<S> left = as_stored(rows_.get(pairs.own(rows)));
+    pairs.for_each_block(tiled, rows_.most_at_once(), [&](Range rows, Range own, Range lanes) {
+      const Strided<S> left = as_stored(rows_.get(own));
       const Rows<S> to = out.view(rows, tiled).col_range(lanes);
       if (!paired_rows_) return multiply<S>(to, left, tile.lanes().col_range(lanes), {}, pairs.ahead);
       multiply_pairs(to, left, tile.paired_lanes().col_range(lanes), {}, tile.scale(), pairs.ahead);
     });
     if (tiled >= pairs.queries) return;
-    for_each_run(pairs.rows, rows_.most_at_once(), [&](Range rows) {
-      lone_dot<S>({out.at(rows.begin, tiled)}, rows_.get(pairs.own(rows)), tile.rows().row(tiled));
+    pairs.for_each_run(pairs.rows, rows_.most_at_once(), [&](Range rows, Range own) {
+      lone_dot<S>({out.at(rows.begin, tiled)}, rows_.get(own), tile.rows().row(tiled));
     });
   }
 
   /// out[channel][q] += sum over r of weights[r][q] panel[r][channel]
   void mix(Lanes<S> out, const Pairs<S>& pairs, Lanes<S> weights) {
     if (pairs.masked_by != nullptr && hides_non_finite(*pairs.masked_by))
-      return mix_visible(out, *pairs.masked_by, pairs.rows, weights);
+      return mix_visible(out, *pairs.masked_by, weights);
     const Index tiled = tiled_queries(pairs);
     // A block of both factors also stays in L1 while the tile passes over them.
-    pairs.for_each_block(tiled, paired_rows_ ? 2 * keys_per_sum : keys_per_sum, [&](Range rows, Range lanes) {
-      const Rows<S> sums = out.view({0, size_}, tiled).col_range(lanes);
-      const Rows<S> right = weights.view(rows, tiled).col_range(lanes);
-      if (!paired_rows_)
-        return multiply<S>(sums, as_transposed(rows_.get(pairs.own(rows))), right, sums, pairs.ahead);
-      if constexpr (has_pairs<S>) {
-        const ConstRows<S> left = paired_rows_->get(pairs.own(rows));
-        pair_rows<S>(room_, right, paired_rows_->rows_before(pairs.own(rows)));
-        multiply_pairs(sums, as_transposed(left), room_.row_range({0, left.rows}), sums, 1, pairs.ahead);
-      }
-    });
+    pairs.for_each_block(
+        tiled, paired_rows_ ? 2 * keys_per_sum : keys_per_sum, [&](Range rows, Range own, Range lanes) {
+          const Rows<S> sums = out.view({0, size_}, tiled).col_range(lanes);
+          const Rows<S> right = weights.view(rows, tiled).col_range(lanes);
+          if (!paired_rows_)
+            return multiply<S>(sums, as_transposed(rows_.get(own)), right, sums, pairs.ahead);
+          if constexpr (has_pairs<S>) {
+            const ConstRows<S> left = paired_rows_->get(own);
+            pair_rows<S>(room_, right, paired_rows_->rows_before(own));
+            multiply_pairs(sums, as_transposed(left), room_.row_range({0, left.rows}), sums, 1, pairs.ahead);
+          }
+        });
     if (tiled >= pairs.queries) return;
-    for_each_run(pairs.rows, rows_.most_at_once(), [&](Range rows) {
-      lone_mix<S>({out.at(0, tiled)}, rows_.get(pairs.own(rows)), {weights.at(rows.begin, tiled)}, room_);
+    pairs.for_each_run(pairs.rows, rows_.most_at_once(), [&](Range rows, Range own) {
+      lone_mix<S>({out.at(0, tiled)}, rows_.get(own), {weights.at(rows.begin, tiled)}, room_);
     });
   }
 
@@ -84,8 +85,8 @@ class Panel {
   void add_gradient(const Pairs<S>& pairs, Lanes<S> weights, const Tile<S>& tile) {
     if (!gradient_) return;
     const Index at_once = paired_rows_ ? room_.rows / tile_rows * tile_rows : longest_sequence;
-    pairs.for_each_block(pairs.queries, at_once, [&](Range rows, Range lanes) {
-      const Rows<S> out = gradient_.get(pairs.own(rows));
+    pairs.for_each_block(pairs.queries, at_once, [&](Range rows, Range own, Range lanes) {
+      const Rows<S> out = gradient_.get(own);
       const Rows<S> left =
           weights.view(rows, strip_lanes).col_range({lanes.begin, round_up(lanes.end, Vector<S>::size)});
       if (!paired_rows_)
@@ -121,21 +122,27 @@ class Panel {
   /// A masked pair has the weight 0, but 0 times infinity is NaN. A pair of rows may reach one key further.
   bool hides_non_finite(const Strip<S>& strip) const {
     const Index further = paired_rows_ ? 1 : 0;
-    const Range keys = strip.key_places(), reach = rows_.reach();
-    return keys.size() > 0 && !(rows_.host().is_finite({larger(keys.begin - further, reach.begin),
-                                                        strip.origin + strip.common.begin}) &&
-                                rows_.host().is_finite({strip.origin + strip.common.end,
-                                                        smaller(keys.end + further, reach.end)}));
+    const Range reach = rows_.reach();
+    bool finite = true;
+    strip.for_each_run(strip.keys, [&](Range rows, Index shift) {
+      const auto place = [&](Index row) { return clamped(row, rows.begin, rows.end) + shift; };
+      finite =
+          finite &&
+          rows_.host().is_finite(
+              {larger(rows.begin + shift - further, reach.begin), place(strip.common.begin)}) &&
+          rows_.host().is_finite({place(strip.common.end), smaller(rows.end + shift + further, reach.end)});
+    });
+    return !finite;
   }
 
-  [[gnu::cold]] void mix_visible(Lanes<S> out, const Strip<S>& strip, Range rows, Lanes<S> weights) const {
-    for (Index lane = 0; lane < strip.query_rows.size(); ++lane) {
-      const Range seen = strip.visible(lane);
-      for (Index key = larger(seen.begin, rows.begin); key < smaller(seen.end, rows.end); ++key) {
+  [[gnu::cold]] void mix_visible(Lanes<S> out, const Strip<S>& strip, Lanes<S> weights) const {
+    strip.for_each_key([&](Index key, Index place) {
+      for (Index lane = 0; lane < strip.query_rows.size(); ++lane) {
+        if (key < strip.visible(lane).begin || key >= strip.visible(lane).end) continue;
         for (Index c = 0; c < size_; ++c)
-          *out.at(c, lane) += *weights.at(key, lane) * rows_.host().number(strip.origin + key, c);
+          *out.at(c, lane) += *weights.at(key, lane) * rows_.host().number(place, c);
       }
-    }
+    });
   }
 
   Index size_;

@@ -55,9 +55,7 @@ class RowRule {
   RowRule(Resources<S>& r, const kernel::Term<Cpu<S>>& term, Index most_rows, Index stride) : term_(term) {
     for (std::size_t n = 0; n < term.inputs.size(); ++n) {
       const kernel::Input& input = term.inputs[n];
-      const Index rows = input.kind == query_curve  ? input.second.shape.tokens
-                         : input.kind == head_curve ? input.first.shape.size
-                                                    : 0;
+      const Index rows = rows_of_curve(input);
       const bool by_key = input.kind == per_key || input.kind == pair_product;
       values_[n] = r.scratch(most_rows, rows > 0 ? round_up(rows, curve_margin) + curve_margin
                                         : by_key ? stride
@@ -93,6 +91,7 @@ class RowRule {
                   const RowCall<S>& block) {
     RowCall<S> call = block;
     call.sums = sums_.data();
+    call.saturation = term_.rule.saturation;
     for (std::size_t n = 0; n < term_.inputs.size(); ++n) {
       const kernel::Input& input = term_.inputs[n];
       call.inputs[n] = call_.inputs[n];
@@ -103,6 +102,8 @@ class RowRule {
     }
     term_.rule.sweep(term_.rule.rule.get(), {Sweep::rows, nullptr, 0, 0, nullptr, &call});
   }
+
+  S sum(Index row) const { return sums_[row]; }
 
  private:
   const kernel::Term<Cpu<S>>& term_;

@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "attnpos/kernel/cpu/prover.hpp"
 #include "attnpos/kernel/cpu/row_rule.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
@@ -49,6 +50,8 @@ class RowWorker final : public Worker {
         key_positions_(r.scratch(2, call_.problem.key_positions ? RowGroup::block_keys : 0)) {
     keys_.reserve(static_cast<std::size_t>(most_rows_));  // threads must not throw
     values_.reserve(keys_.capacity());
+    if (Prover<S>::serves(r)) prover_.emplace(r);
+    if (prover_) carried_.resize(call_.problem.terms.size());
     rules_.reserve(call_.problem.terms.size());
     for (const kernel::Term<Cpu<S>>& term : call_.problem.terms)
       rules_.emplace_back(r, term, most_rows_, scores_.cols);
@@ -76,19 +79,51 @@ class RowWorker final : public Worker {
     return size;
   }
 
+  /// It begins with a tile, or with the keys.
   static Range nearest_block(Range keys) {
-    return {larger(keys.begin, keys.end - RowGroup::block_keys), keys.end};
+    return {larger(keys.begin, round_up(keys.end, keys_per_tile) - RowGroup::block_keys), keys.end};
+  }
+
+  static bool sees(const Row& row, Range keys) {
+    return row.seen.begin < keys.end && keys.begin < row.seen.end;
+  }
+
+  /// A score that each row has, of those that see some of the keys.
+  S least_row_max(const RowGroup& group, Range keys) const {
+    S least = -hidden_score<S>;
+    for (Index row = 0; row < group.rows(); ++row) {
+      if (sees(rows_[row], keys)) least = smaller(least, rows_[row].row_max);
+    }
+    return call_.weights == Weights::exp ? 0 : least;
+  }
+
+  bool tail_is_void(Prover<S>& prover, const RowGroup& group, Range keys) {
+    for (std::size_t n = 0; n < rules_.size(); ++n) {
+      carried_[n] = rules_[n].sum(0);
+      for (Index row = 1; row < group.rows(); ++row) carried_[n] = hull(carried_[n], rules_[n].sum(row));
+    }
+    return prover.tail_is_void(keys, least_row_max(group, keys), carried_);
   }
 
   void run(const RowGroup& group) {
     begin(group);
-    for (Range left = group.first.reach; left.size() > 0;) {
-      const Range block = nearest_block(left);
-      left.end = block.begin;
+    const Range reach = group.first.reach;
+    Prover<S>* const prover = prover_ && prover_->begin(group.first, group.heads) ? &*prover_ : nullptr;
+    KeySchedule left =
+        prover != nullptr ? prover->schedule(reach, least_row_max(group, reach)) : KeySchedule(reach);
+    count_tiles(call_.given.context.tiles, group.heads.size(), reach, {});
+    for (bool is_nearest = true; left.count > 0; is_nearest = false) {
+      const Range block = nearest_block(left.runs[left.count - 1]);
       products_.dot(scores_, queries_, keys_, block);
       add_scores(group, block);
       for (Index row = 0; row < group.rows(); ++row) weigh(row, round_up(block.size(), V::size));
       mix(block);
+      count_tiles(call_.given.context.tiles, group.heads.size(), {}, KeySchedule(block));
+      left = left.within({0, block.begin});
+      if (prover == nullptr || !prover->fades() || left.count == 0) continue;
+      if (prover->has_sums() && tail_is_void(*prover, group, left.hull())) break;
+      if (!prover->has_sums() && is_nearest)
+        left = prover->schedule(left.hull(), least_row_max(group, left.hull()));
     }
     group.for_each_head<S>(call_.output, Per::query, [&](const HostRows<S>& output, Range rows) {
       for (Index query = 0; query < rows.size(); ++query) {
@@ -216,6 +251,8 @@ class RowWorker final : public Worker {
   std::vector<SharedRows<S>> keys_, values_;
   Range common_;  // the keys that all rows see
   std::vector<RowRule<S>> rules_;
+  std::optional<Prover<S>> prover_;
+  std::vector<Interval<S>> carried_;  // by rule
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -20,7 +20,7 @@ class RuleInput {
         input_(input),
         kind_(input.kind),
         alone_(alone),
-        rows_(kind_ == query_curve ? input.second.shape.tokens : input.first.shape.size) {
+        rows_(rows_of_curve(input)) {
     Resources<S>& r = from.resources;
     const Index lane_rows = kind_ == query_curve ? rows_ + 1 : by_key() ? r.most_keys : 1;
     const Index gradients = r.call.backward() ? 1 : 0;
@@ -112,7 +112,7 @@ class RuleInput {
     if (kind_ == per_query) target_.add(strip.query_rows, {gradient_.data, strip_lanes, 1, 1});
     if (!key_gradient_ || !*key_gradient_) return;
     const Rows<S> sums = key_gradient_->get(strip.key_places());
-    for (Index key = strip.keys.begin; key < strip.keys.end; ++key) sums(key, 0) += total(key);
+    strip.for_each_key([&](Index key, Index place) { sums(place - strip.origin, 0) += total(key); });
   }
 
   void end() {

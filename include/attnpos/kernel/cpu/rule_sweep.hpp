@@ -2,6 +2,7 @@
 
 #include "attnpos/kernel/cpu/float_functions.hpp"
 #include "attnpos/kernel/cpu/widest.hpp"
+#include "attnpos/kernel/rules/bounds.hpp"
 #include "attnpos/kernel/rules/row_sweep.hpp"
 #include "attnpos/kernel/rules/sweep.hpp"
 
@@ -33,6 +34,7 @@ void sweep_rule(const void* rule, const RuleCalls<S>& calls, int vector_bytes) {
   if (calls.sweep == Sweep::scores) sweep_once<S, Bound, Sweep::scores>(rule, calls, vector_bytes);
   if (calls.sweep == Sweep::gradients) sweep_once<S, Bound, Sweep::gradients>(rule, calls, vector_bytes);
   if (calls.sweep == Sweep::rows) sweep_once<S, Bound, Sweep::rows>(rule, calls, vector_bytes);
+  if (calls.sweep == Sweep::bounds) rules::find_bounds(*static_cast<const Bound*>(rule), *calls.bounds);
 }
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_CPU_NAMESPACE

@@ -29,6 +29,7 @@ class RuleStrips final : public StripTerm<S> {
     if (term_.steps || term_.sums) sweep_.steps = r.lanes_per_key().data;
     sweep_.stride = strip_lanes;
     sweep_.later_keys = !call_.problem.causal;
+    sweep_.saturation = term_.rule.saturation;
     most_keys_ = r.most_keys;
     for (Index part = 0; call_.problem.key_positions && part < 2; ++part) {
       sweep_.query_position[part] = positions_.at(part, 0);
@@ -43,6 +44,12 @@ class RuleStrips final : public StripTerm<S> {
   void read_content(const Strip<S>& strip, Lanes<S> scores) override {
     if (copies_content_ && !strip.restored)
       copy_rows<S>(content_.in(strip).view(strip.keys, strip.width), scores.view(strip.keys, strip.width));
+    for (const Range run : strip.visited) {
+      if (call_.problem.key_positions)
+        split_positions(key_positions_.col_range(run), call_.problem.key_positions, strip.head.keys,
+                        {strip.origin + run.begin, strip.origin + run.end});
+    }
+    sweep_.visited = strip.visited;
     sweep_.keys = strip.keys;
     sweep_.first_key = strip.first_key.data();
     sweep_.last_key = strip.last_key.data();
@@ -54,7 +61,6 @@ class RuleStrips final : public StripTerm<S> {
       positions_.zero({0, 2});
       split_positions(positions_.view({0, 2}, strip_lanes), call_.problem.query_positions, strip.head.queries,
                       strip.query_rows);
-      split_positions(key_positions_, call_.problem.key_positions, strip.head.keys, strip.key_places());
     }
     Index n = 0;
     for_each_input([&](RuleInput<S>& input) { sweep_.inputs[n++] = input.load(strip); });
@@ -87,6 +93,19 @@ class RuleStrips final : public StripTerm<S> {
   void read_content_backward(const Strip<S>& strip, Lanes<S> gradient) override {
     if (copies_content_)
       add_rows<S>(gradient.view(strip.keys, strip.width), content_gradient_.view(strip.keys, strip.width));
+  }
+
+  Interval<S> sum_at(const Strip<S>& strip, Index key) const override {
+    if (!term_.rule.sums) return 0;
+    if (term_.rule.saturation < never_saturates<S>)
+      return {0, Interval<S>::huge};  // it may not have counted so far
+    std::optional<Interval<S>> all;
+    for (Index lane = 0; lane < strip.query_rows.size(); ++lane) {
+      const Interval<S> own = *sums_.in(strip).at(key, lane);
+      if (strip.visible(lane).begin <= key && key < strip.visible(lane).end)
+        all = hull(all.value_or(own), own);
+    }
+    return all.value_or(0);
   }
 
   void end() override {

@@ -40,7 +40,7 @@ class Schedule {
     Index segment, part;
   };
 
-  Index groups;  // of heads; a task owns its group's rows of every per-key gradient
+  Index groups;  // of heads; a task owns its group's rows of the keys' gradients
   Index parts = 1;
   Index segments = 1;
   Index segment_places;
@@ -127,17 +127,20 @@ class Schedule {
   static bool is_shared(const Call<Cpu<S>>& call, const OperandUse& use) {
     const kernel::Axes &own = use.operand->shape, &all = call.output.shape;
     if (use.per == Per::table || own.batch != all.batch) return true;
-    return use.per == Per::key ? own.tokens != call.sequences.keys.tokens
-                               : own.tokens != all.tokens || own.heads != all.heads;
+    return use.per == Per::key
+               ? own.tokens != call.sequences.keys.tokens || own.heads % strip_groups(call) != 0
+               : own.tokens != all.tokens || own.heads != all.heads;
   }
 
  private:
-  /// Backward, no two tasks have the same head of an input per key.
+  /// Backward, no two tasks have the same head of a factor per key. Numbers per key are few, and may be
+  /// shared.
   template <class S>
   static Index strip_groups(const Call<Cpu<S>>& call) {
     Index count = call.problem.keys.shape.heads;
     for (const OperandUse& use : call.uses) {
-      if (call.backward() && use.per == Per::key) count = std::gcd(count, use.operand->shape.heads);
+      if (call.backward() && use.per == Per::key && use.factor)
+        count = std::gcd(count, use.operand->shape.heads);
     }
     return count;
   }

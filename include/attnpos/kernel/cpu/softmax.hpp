@@ -68,26 +68,28 @@ struct Sink {
 /// Turns scores into weights in place, but for each lane's factor, which goes to `inverses`. Masked weights
 /// are exactly 0, also for a query that sees no key.
 template <class S>
-[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores, const Sink<S> sink, S* inverses) {
+[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores, const Sink<S> sink, S* row_maxima,
+                              S* inverses) {
   using V = Vector<S>;
   constexpr S lowest = hidden_score<S>;
   strip.fill_masked(scores, lowest);
   strip.for_each_pair_of_vectors([&, x = scores.data]<Index Count>(Index lane) {
-    V peak[Count];
-    V total[Count];
-    unrolled<Count>([&](Index v) { peak[v] = larger(lowest / 2, sink.logit); });
+    V row_max[Count];
+    V row_sum[Count];
+    unrolled<Count>([&](Index v) { row_max[v] = larger(lowest / 2, sink.logit); });
     for_each_key<Count, S>(strip.keys, lane,
-                           [&](Index v, Index at) { peak[v] = maximum(peak[v], V::load(x + at)); });
-    unrolled<Count>([&](Index v) { total[v] = flushed_exp(V(sink.logit) - peak[v]); });
-    add_over_keys(total, strip, lane, [&](Index v, Index at) {
-      const V exponential = flushed_exp(V::load(x + at) - peak[v]);
+                           [&](Index v, Index at) { row_max[v] = maximum(row_max[v], V::load(x + at)); });
+    unrolled<Count>([&](Index v) { row_sum[v] = flushed_exp(V(sink.logit) - row_max[v]); });
+    add_over_keys(row_sum, strip, lane, [&](Index v, Index at) {
+      const V exponential = flushed_exp(V::load(x + at) - row_max[v]);
       exponential.store(x + at);
       return exponential;
     });
     unrolled<Count>([&](Index v) {
-      const V inverse = V(1) / if_less(total[v], S{0.5}, V(1), total[v]);
+      const V inverse = V(1) / if_less(row_sum[v], S{0.5}, V(1), row_sum[v]);
+      row_max[v].store(row_maxima + lane + v * V::size);
       inverse.store(inverses + lane + v * V::size);
-      (flushed_exp(V(sink.logit) - peak[v]) * inverse).store(&sink.weights[lane + v * V::size]);
+      (flushed_exp(V(sink.logit) - row_max[v]) * inverse).store(&sink.weights[lane + v * V::size]);
     });
   });
 }
@@ -113,13 +115,13 @@ template <class S>
   strip.fill_masked(gradient, V(0));
   V of_sink(0);
   strip.for_each_pair_of_vectors([&, w = weights.data, g = gradient.data]<Index Count>(Index lane) {
-    V mean[Count];
-    unrolled<Count>([&](Index v) { mean[v] = S{0}; });
-    add_over_keys(mean, strip, lane, [&](Index, Index at) { return V::load(w + at) * V::load(g + at); });
+    V delta[Count];
+    unrolled<Count>([&](Index v) { delta[v] = S{0}; });
+    add_over_keys(delta, strip, lane, [&](Index, Index at) { return V::load(w + at) * V::load(g + at); });
     for_each_key<Count, S>(strip.keys, lane, [&](Index v, Index at) {
-      (V::load(w + at) * (V::load(g + at) - mean[v])).store(g + at);
+      (V::load(w + at) * (V::load(g + at) - delta[v])).store(g + at);
     });
-    unrolled<Count>([&](Index v) { of_sink += V::load(&sink.weights[lane + v * V::size]) * mean[v]; });
+    unrolled<Count>([&](Index v) { of_sink += V::load(&sink.weights[lane + v * V::size]) * delta[v]; });
   });
   return -of_sink.sum();
 }
@@ -151,13 +153,12 @@ void drop(const DropoutMask<S> mask, const Strip<S>& strip, Lanes<S> out, Lanes<
   for (Index lane = 0; lane < strip_lanes; ++lane)
     query_keys[lane] =
         mask.hash(mask.row_keys[strip.head.queries.number + strip.query_row(lane)], strip.head.number);
-  for (Index key = strip.keys.begin; key < strip.keys.end; ++key) {
+  strip.for_each_key([&](Index key, Index place) {
     std::array<S, strip_lanes> factors;  // a loop of fixed length, which compilers vectorise
-    for (Index lane = 0; lane < strip_lanes; ++lane)
-      factors[lane] = mask.factor(query_keys[lane], strip.origin + key);
+    for (Index lane = 0; lane < strip_lanes; ++lane) factors[lane] = mask.factor(query_keys[lane], place);
     for (Index lane = 0; lane < strip.width; lane += Vector<S>::size)
       (in.load(key, lane) * Vector<S>::load(&factors[lane])).store(out.at(key, lane));
-  }
+  });
 }
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -31,26 +31,33 @@ struct Pairs {
   Range late{};  // the last rows, where the first half of the lanes is masked and so left out
   const Strip<S>* masked_by = nullptr;  // present if the rows are keys
 
-  /// Some of them as the input numbers its rows.
-  Range own(Range some) const {
-    const Index origin = masked_by != nullptr ? masked_by->origin : 0;
-    return {origin + some.begin, origin + some.end};
+  /// Calls `body(rows, the same as the input numbers them)` on runs of at most `most_rows`.
+  template <class Body>
+  void for_each_run(Range some, Index most_rows, const Body& body) const {
+    const auto in_parts = [&](Range own, Index shift) {
+      cpu::for_each_run(own, most_rows, [&](Range part) {
+        body(part, Range{part.begin + shift, part.end + shift});
+      });
+    };
+    masked_by != nullptr ? masked_by->for_each_run(some, in_parts) : in_parts(some, 0);
   }
 
-  /// Calls `body(rows, lanes)` on blocks of at most `most_rows` that hold the pairs of the first `width`
-  /// lanes.
+  /// Likewise, with the lanes of each block, for the pairs of the first `width` lanes.
   template <class Body>
   void for_each_block(Index width, Index most_rows, const Body& body) const {
     if (width > 0)
-      for_each_run({rows.begin, rows.end - late.size()}, most_rows, [&](Range some) {
-        body(some, Range{0, width});
+      for_each_run({rows.begin, rows.end - late.size()}, most_rows, [&](Range some, Range own) {
+        body(some, own, Range{0, width});
       });
-    for_each_run(late, most_rows, [&](Range some) { body(some, Range{strip_lanes / 2, width}); });
+    for_each_run(late, most_rows, [&](Range some, Range own) {
+      body(some, own, Range{strip_lanes / 2, width});
+    });
   }
 };
 
 /// Up to `strip_lanes` queries against the keys they see. Its matrices are [key][query], so running
-/// sums, maxima and totals over keys are plain vector operations. It counts keys and places from `origin`.
+/// sums, maxima and totals over keys are plain vector operations. They have a row for each key that it
+/// visits, and its ranges of keys are those rows. It counts places from `origin`.
 template <class S>
 struct Strip {
   using V = Vector<S>;
@@ -59,11 +66,12 @@ struct Strip {
   Index number;  // within its head
   Range query_rows;
   Lookahead& ahead;
-  Index width;       // lanes in use: the queries, rounded up to whole vectors
-  Index origin = 0;  // the place of the first key that any query sees
-  Range keys{};      // seen by any query
-  Range common{};    // seen by all
-  Range late{};      // seen by none in the first half of the lanes
+  Index width;          // lanes in use: the queries, rounded up to whole vectors
+  Index origin = 0;     // the place of the first key that any query sees
+  Range keys{};         // seen by any query
+  KeySchedule visited;  // the places of those
+  Range common{};       // seen by all
+  Range late{};         // seen by none in the first half of the lanes
   std::array<S, strip_lanes> first_key{};
   std::array<S, strip_lanes> last_key{};
   std::array<S, strip_lanes> place{};
@@ -99,12 +107,31 @@ struct Strip {
       last_key[lane] = static_cast<S>(seen[lane].end - 1 - origin);
     }
 
-    constexpr Index half = strip_lanes / 2;  // finer steps would lose in narrow tiles what they save
-    const auto beyond = static_cast<Index>(*std::max_element(last_key.begin(), last_key.begin() + half)) + 1;
-    if (query_rows.size() > half + 1 && keys.begin < beyond) late = {beyond, keys.end};
+    visited = KeySchedule(keys);
+    find_late();
   }
 
-  Range key_places() const { return {origin, origin + keys.end}; }
+  /// The same queries with fewer keys, which are given by their places.
+  Strip narrowed(const KeySchedule& places) const {
+    Strip own = *this;
+    const Range all = places.count > 0 ? places.hull() : Range{origin, origin};
+    own.origin = all.begin;
+    own.keys = {0, places.keys()};
+    own.visited = places.within(all, all.begin);
+    const auto shift = static_cast<S>(all.begin - origin);
+    const auto row_of = [&](const auto& key) { return own.visited.keys_before(key - shift); };
+    own.common = {static_cast<Index>(row_of(OneLane<S>(static_cast<S>(common.begin))).value),
+                  static_cast<Index>(row_of(OneLane<S>(static_cast<S>(common.end))).value)};
+    for (Index lane = 0; lane < strip_lanes; lane += V::size) {
+      (V::load(&place[lane]) - shift).store(&own.place[lane]);
+      row_of(V::load(&first_key[lane])).store(&own.first_key[lane]);
+      (row_of(V::load(&last_key[lane]) + 1) - 1).store(&own.last_key[lane]);
+    }
+    own.find_late();
+    return own;
+  }
+
+  Range key_places() const { return {origin, origin + visited.hull().end}; }
   Pairs<S> with_keys() const { return {keys, query_rows.size(), &ahead, late, this}; }
   Pairs<S> with_rows(Range rows) const { return {rows, query_rows.size(), &ahead}; }
 
@@ -113,6 +140,25 @@ struct Strip {
   }
   const Index* key_codes(const kernel::PairCodes& codes) const {
     return codes.of_keys.data + (codes.by_token ? head.keys.number : 0) + origin;
+  }
+
+  /// Calls `body(rows, their places minus them)` on the parts of some keys that have no gap.
+  template <class Body>
+  void for_each_run(Range some, const Body& body) const {
+    Index first = 0;
+    for (const Range run : visited) {
+      const Range rows{larger(first, some.begin), smaller(first + run.size(), some.end)};
+      if (rows.size() > 0) body(rows, origin + run.begin - first);
+      first += run.size();
+    }
+  }
+
+  /// Calls `body(row, place)`.
+  template <class Body>
+  void for_each_key(const Body& body) const {
+    for_each_run(keys, [&](Range rows, Index shift) {
+      for (Index row = rows.begin; row < rows.end; ++row) body(row, row + shift);
+    });
   }
 
   Range visible(Index lane) const {
@@ -158,6 +204,13 @@ struct Strip {
       for (Index key = visible(lane).begin; key < visible(lane).end; ++key)
         out(query_row(lane), origin + key) = *values.at(key, lane);
     }
+  }
+
+ private:
+  void find_late() {
+    constexpr Index half = strip_lanes / 2;  // finer steps would lose in narrow tiles what they save
+    const auto beyond = static_cast<Index>(*std::max_element(last_key.begin(), last_key.begin() + half)) + 1;
+    late = query_rows.size() > half + 1 && keys.begin < beyond ? Range{beyond, keys.end} : Range{};
   }
 };
 

@@ -6,6 +6,7 @@
 #include "attnpos/kernel/cpu/leftover_term.hpp"
 #include "attnpos/kernel/cpu/next_strip.hpp"
 #include "attnpos/kernel/cpu/softmax.hpp"
+#include "attnpos/kernel/cpu/strip_scheduler.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
@@ -35,6 +36,7 @@ class StripWorker final : public Worker {
     });
     if (call_.problem.leftover) terms_.push_back(std::make_unique<LeftoverStrips<S>>(r));
     own_kept_ = r.lanes(r.kept_rows);
+    if (Prover<S>::serves(r)) scheduler_.emplace(r);
   }
 
   /// A part has every `parts`-th strip.
@@ -67,6 +69,7 @@ class StripWorker final : public Worker {
     keys_.begin(head);
     values_.begin(head);
     for (auto& term : terms_) term->begin(head);
+    skips_ = scheduler_ && scheduler_->begin(head);
   }
 
   void run(const Head& head, Index number, NextStrip next) {
@@ -77,11 +80,28 @@ class StripWorker final : public Worker {
     strip.restored = saves && call_.backward();
     ahead_ = look_ahead(call_, strip, next);
     if (saves) fetch_saved(next);
-    ahead_.spread_over(steps_ahead(strip));
+    queries_.load(strip);
+    if (!skips_ || !scheduler_) {
+      weigh(strip);
+      return finish(strip, strip.key_places());
+    }
+    for (std::optional<KeySchedule> keys = scheduler_->propose(strip); keys;) {
+      const Strip<S> narrow = strip.narrowed(*keys);
+      weigh(narrow);
+      keys = scheduler_->amend(narrow, row_maxima_.data(), terms_);
+      if (!keys) finish(narrow, strip.key_places());
+    }
+  }
 
+  Sink<S> sink_of(const Strip<S>& strip) const {
+    return {sink_, weights_.in(strip).at(resources_.most_keys, 0)};
+  }
+
+  /// From the weights on.
+  void finish(const Strip<S>& strip, Range visible) {
+    if (kernel::TileCount* const count = call_.given.context.tiles)
+      count_tiles(count, 1, visible, strip.visited.within(strip.visited.hull(), -strip.origin));
     const Lanes<S> weights = weights_.in(strip);
-    const Sink<S> sink{sink_, weights.at(resources_.most_keys, 0)};
-    weigh(strip, weights, sink);
     // Scaling the output takes less than scaling the weights.
     const bool scales_output = !call_.backward() && !call_.problem.weights && !call_.problem.leftover;
     const bool unscaled = !strip.restored && call_.weights == Weights::softmax;
@@ -89,9 +109,10 @@ class StripWorker final : public Worker {
     strip.reveal(call_.problem.weights, weights);
     if (call_.dropout) drop(call_.dropout, strip, dropped_, weights);
     const Lanes<S> kept = call_.dropout ? dropped_ : weights;
-    if (call_.backward()) return backward(strip, weights, kept, sink);
+    if (call_.backward()) return backward(strip, weights, kept, sink_of(strip));
     forward(strip, kept, unscaled && scales_output);
-    if (unscaled && scales_output && saves) scale_lanes(strip, weights, strip.keys, inverses_.data());
+    if (unscaled && scales_output && resources_.saves_planes)
+      scale_lanes(strip, weights, strip.keys, inverses_.data());
   }
 
   Lanes<S> saved_part(const Head& head, Index number) const {
@@ -124,14 +145,15 @@ class StripWorker final : public Worker {
     return steps;
   }
 
-  void weigh(const Strip<S>& strip, Lanes<S> scores, const Sink<S>& sink) {
-    queries_.load(strip);
+  void weigh(const Strip<S>& strip) {
+    const Lanes<S> scores = weights_.in(strip);
+    ahead_.spread_over(steps_ahead(strip));
     if (!strip.restored) keys_.dot(scores, strip.with_keys(), queries_);
     for (auto& term : terms_) term->read_content(strip, scores);
     if (strip.restored) return;
     for (auto& term : terms_) term->add_scores(strip, scores);
     if (call_.weights == Weights::exp) return exponentiate(strip, scores);
-    softmax(strip, scores, sink, inverses_.data());
+    softmax(strip, scores, sink_of(strip), row_maxima_.data(), inverses_.data());
   }
 
   void forward(const Strip<S>& strip, Lanes<S> kept, bool unscaled) {
@@ -174,13 +196,15 @@ class StripWorker final : public Worker {
   Tile<S> incoming_;  // the output's gradient
   Panel<S> keys_;
   Panel<S> values_;
-  Rows<S> output_;                         // [query][channel], if it cannot be written in place
-  Plane weights_;                          // first the scores; after them, the sink's weight
-  Lanes<S> dropped_;                       // the weights after dropout
-  Lanes<S> sums_;                          // the output, [channel][query]
-  Lanes<S> gradient_;                      // of the weights, then of the scores
-  Lanes<S> own_kept_;                      // the planes, unless they are saved
-  std::array<S, strip_lanes> inverses_{};  // of the softmax's sums
+  Rows<S> output_;     // [query][channel], if it cannot be written in place
+  Plane weights_;      // first the scores; after them, the sink's weight
+  Lanes<S> dropped_;   // the weights after dropout
+  Lanes<S> sums_;      // the output, [channel][query]
+  Lanes<S> gradient_;  // of the weights, then of the scores
+  Lanes<S> own_kept_;  // the planes, unless they are saved
+  std::array<S, strip_lanes> row_maxima_{}, inverses_{};  // of the softmax
+  std::optional<StripScheduler<S>> scheduler_;
+  bool skips_ = false;  // in this head
   S sink_ = hidden_score<S>;
   S* sink_gradient_ = nullptr;
   std::vector<std::unique_ptr<StripTerm<S>>> terms_;

@@ -126,6 +126,11 @@ struct PairGradients {
   }
 };
 
+template <template <int, InputKind> class Each, class Numbers, InputKind... Kinds>
+struct AllOf;
+template <template <int, InputKind> class Each, int... Ns, InputKind... Kinds>
+struct AllOf<Each, std::integer_sequence<int, Ns...>, Kinds...> : Each<Ns, Kinds>... {};
+
 /// A user's rule with the kinds of its inputs.
 template <class Rule, bool HasStep, InputKind... Kinds>
 struct BoundRule {
@@ -139,11 +144,14 @@ struct BoundRule {
     ((found += n++ < N && Kinds == Kind ? 1 : 0), ...);
     return found;
   }();
-  static constexpr bool saturates = HasStep && requires(const Rule& own) { own.saturation; };
   static constexpr bool exclusive = requires { requires Rule::exclusive; };
   static constexpr bool additive = requires { requires Rule::additive; };
   static constexpr Weights weights = requires { requires Rule::weights == Weights::exp; }
   ? Weights::exp : Weights::softmax;
+
+  /// It derives from Each<N, Kind> for each input.
+  template <template <int, InputKind> class Each>
+  using OneForEachInput = AllOf<Each, std::make_integer_sequence<int, inputs>, Kinds...>;
 
   Rule rule;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnpos/core/index.hpp"
+#include "attnpos/kernel/key_schedule.hpp"
 
 // The line between the kernel and a score rule, which is compiled in the user's file, perhaps for another
 // instruction set. Only pointers, strides and counts cross it.
@@ -38,6 +38,10 @@ inline constexpr S hidden_score = sizeof(S) == 4 ? -0x1p127 : -0x1p1023;
 /// above its subnormals, which would let masked keys leak and make the next product very slow.
 template <class S>
 inline constexpr S exponent_limit = sizeof(S) == 4 ? 40 : 300;
+
+/// The saturation of a rule whose score always depends on its sum.
+template <class S>
+inline constexpr S never_saturates = -hidden_score<S>;
 
 /// A rule's own functions reach down to the least normal number, since it may take their logarithm.
 template <class S>
@@ -83,6 +87,9 @@ struct RuleCall {
   S* gradient = nullptr;          // of the scores after the rule, then of those before it
   S* content_gradient = nullptr;  // added to
   Input inputs[most_rule_inputs];
+
+  S saturation = never_saturates<S>;  // from this sum on, farther keys take no step
+  KeySchedule visited = {};           // with several runs: the places of the keys, whose rows have no gaps
 };
 
 /// A few queries against a block of keys, in the forward pass on a CPU. Here a key is a lane, and matrices
@@ -105,22 +112,27 @@ struct RowCall {
   const S* content = nullptr;
   S* scores = nullptr;
   S* sums = nullptr;  // by query: the steps of all nearer keys
+  S saturation = never_saturates<S>;
   Input inputs[most_rule_inputs];
 };
 
 /// A rule's passes over the keys, in their order. After the first, the kernel multiplies the rows in reach.
-/// A RowCall needs only the last.
-enum class Sweep { sums, scores, gradients, rows };
+/// A RowCall and a BoundsCall each take one pass.
+enum class Sweep { sums, scores, gradients, rows, bounds };
+
+template <class S>
+struct BoundsCall;
 
 /// Calls of equal size, in the backend's memory.
 template <class S>
 struct RuleCalls {
   Sweep sweep;
-  const RuleCall<S>* each;
-  Index count;
-  Index lanes;
+  const RuleCall<S>* each = nullptr;
+  Index count = 0;
+  Index lanes = 0;
   void* stream = nullptr;
   const RowCall<S>* rows = nullptr;
+  BoundsCall<S>* bounds = nullptr;  // in the host's memory
 };
 
 }  // namespace detail

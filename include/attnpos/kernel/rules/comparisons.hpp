@@ -6,13 +6,20 @@
 ATTNPOS_BEGIN_INLINED
 namespace attnpos::detail::rules {
 
+template <class V>
+ATTNPOS_HOST_DEVICE V both_hold(const V& a, const V& b) {
+  return a * b;
+}
+
 /// 1 in the lanes where it holds, and 0 in the others.
 template <class V>
 struct Condition {
   V holds;
 
   ATTNPOS_HOST_DEVICE V choose(V yes, V no) const { return if_less(V(0), holds, yes, no); }
-  ATTNPOS_HOST_DEVICE friend Condition operator&&(Condition a, Condition b) { return {a.holds * b.holds}; }
+  ATTNPOS_HOST_DEVICE friend Condition operator&&(Condition a, Condition b) {
+    return {both_hold(a.holds, b.holds)};
+  }
   ATTNPOS_HOST_DEVICE friend Condition operator||(Condition a, Condition b) {
     return {maximum(a.holds, b.holds)};
   }

@@ -87,10 +87,9 @@ void sweep_rows(const Bound bound, const RowCall<typename V::Scalar> call) {
     };
     S carried = call.sums[query];
     Index key = call.keys - V::size;
-    for (; Bound::has_step && key >= 0; key -= V::size) {
-      if constexpr (Bound::saturates) {
-        if (carried >= static_cast<S>(bound.rule.saturation)) break;
-      }
+    for (;
+         Bound::has_step && key >= 0 && !(carried >= call.saturation && call.saturation < never_saturates<S>);
+         key -= V::size) {
       site.move_to(key);
       const V own =
           sums_from_the_last(not_hidden(site.score).choose(bound.template step<false>(site).value, V(0)));
@@ -104,7 +103,7 @@ void sweep_rows(const Bound bound, const RowCall<typename V::Scalar> call) {
       carried += own.first();
     }
     call.sums[query] = carried;
-    for (; (!Bound::has_step || Bound::saturates) && key >= 0; key -= V::size) {
+    for (; key >= 0; key -= V::size) {
       site.move_to(key);
       score(carried);
     }

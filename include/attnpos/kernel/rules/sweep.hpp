@@ -14,16 +14,17 @@ template <class V, class Bound>
 class Side {
   using S = typename V::Scalar;
   template <Sweep Pass>
-  using Site = SweepSite<V, Bound::inputs, Pass>;
+  using Site = SweepSite<V, Bound, Pass>;
 
  public:
   ATTNPOS_HOST_DEVICE Side(const Bound& bound, const RuleCall<S>& call, Index lane, bool later)
       : bound_(bound), call_(call), lane_(lane), later_(later) {
-    const V place = V::load(call.place + lane);
+    const V beyond = V::load(call.place + lane) + V(1);
+    const V first_later = call.visited.count > 1 ? call.visited.keys_before(beyond) : beyond;
     V first = V::load(call.first_key + lane);
     V last = V::load(call.last_key + lane);
-    if (Bound::has_step && later) first = maximum(first, place + V(1));
-    if (Bound::has_step && !later) last = minimum(last, place);
+    if (Bound::has_step && later) first = maximum(first, first_later);
+    if (Bound::has_step && !later) last = minimum(last, first_later - V(1));
     const V lowest = if_less(last, first, V(static_cast<S>(call.keys.end)), first);
     const V highest = if_less(last, first, V(-1), last);
     const Range keys{static_cast<Index>(lowest.least()), static_cast<Index>(highest.greatest()) + 1};
@@ -37,70 +38,104 @@ class Side {
   /// Also finds the rows of each query_curve that are in reach.
   ATTNPOS_HOST_DEVICE void sums() const {
     Site<Sweep::sums> site(call_, lane_, later_);
-    Bound::begin(site);
     V sum(0);
-    Index n = 0;
-    for (; n < count_ && !site.saturated; ++n) {
-      move(site, n);
-      const V step = seen(site).choose(bound_.template step<false>(site).value, V(0));
-      const V own_sum = Bound::exclusive ? sum : sum + step;
-      sum += step;
-      if constexpr (Bound::has_step) site.keep(own_sum, call_.sums);
-      if (Bound::has_step && call_.steps != nullptr) site.keep(step, call_.steps);
-      if constexpr (Bound::template count < InputKind::query_curve >> 0)
-        bound_.template score<false>(site, own_sum);
-      if constexpr (Bound::saturates)
-        site.saturated = n % 4 == 3 && call_.steps == nullptr && !counts_on(own_sum, n);
-    }
+    Index counted = 0;
+    const bool may_saturate =
+        Bound::has_step && call_.saturation < never_saturates<S> && call_.steps == nullptr;
+    outward({0, count_}, [&](Range some, Index skipped) {
+      for (Index n = some.begin; n < some.end && !site.saturated; counted = ++n) {
+        move(site, n, skipped);
+        const V step = seen(site).choose(bound_.template step<false>(site).value, V(0));
+        const V own_sum = Bound::exclusive ? sum : sum + step;
+        sum += step;
+        if constexpr (Bound::has_step) site.keep(own_sum, call_.sums);
+        if (Bound::has_step && call_.steps != nullptr) site.keep(step, call_.steps);
+        if constexpr (Bound::template count < InputKind::query_curve >> 0)
+          bound_.template score<false>(site, own_sum);
+        if constexpr (Bound::has_step) site.saturated = may_saturate && n % 4 == 3 && !counts_on(own_sum, n);
+      }
+    });
     Bound::end(site);
-    if constexpr (Bound::saturates)
-      V(static_cast<S>(n)).store(call_.counted + (later_ ? call_.stride : 0) + lane_);
+    if constexpr (Bound::has_step)
+      V(static_cast<S>(site.saturated ? counted : count_))
+          .store(call_.counted + (later_ ? call_.stride : 0) + lane_);
   }
 
   ATTNPOS_HOST_DEVICE void scores() const {
     Site<Sweep::scores> site(call_, lane_, later_);
-    Bound::begin(site);
     const Index counted = counted_keys();
     V sum(0);
-    for (Index n = 0; n < counted; ++n) {
-      move(site, n);
-      if constexpr (Bound::has_step) sum = site.load(call_.sums);
-      score(site, sum);
-    }
+    outward({0, counted}, [&](Range some, Index skipped) {
+      for (Index n = some.begin; n < some.end; ++n) {
+        move(site, n, skipped);
+        if constexpr (Bound::has_step) sum = site.load(call_.sums);
+        score(site, sum);
+      }
+    });
     site.saturated = true;
-    for (Index n = counted; Bound::saturates && n < count_; ++n) {
-      move(site, n);
-      score(site, sum);
+    if constexpr (Bound::has_step) {
+      outward({counted, count_}, [&](Range some, Index skipped) {
+        for (Index n = some.begin; n < some.end; ++n) {
+          move(site, n, skipped);
+          score(site, sum);
+        }
+      });
     }
   }
 
   ATTNPOS_HOST_DEVICE void gradients() const {
     Site<Sweep::gradients> site(call_, lane_, later_);
-    Bound::begin(site);
     const Index counted = counted_keys();
     V carry(0);
-    if (Bound::saturates && counted < count_) {
-      move(site, counted - 1);
+    if (Bound::has_step && counted < count_) {
+      move(site, counted - 1, 0);
       const V sum = site.load(call_.sums);
       site.saturated = true;
-      for (Index n = count_ - 1; n >= counted; --n) {
-        move(site, n);
-        send_back(site, sum, carry);
-      }
+      inward({counted, count_}, [&](Range some, Index skipped) {
+        for (Index n = some.end - 1; n >= some.begin; --n) {
+          move(site, n, skipped);
+          send_back(site, sum, carry);
+        }
+      });
     }
     site.saturated = false;
-    for (Index n = counted - 1; n >= 0; --n) {
-      move(site, n);
-      send_back(site, Bound::has_step ? site.load(call_.sums) : V(0), carry);
-    }
+    inward({0, counted}, [&](Range some, Index skipped) {
+      for (Index n = some.end - 1; n >= some.begin; --n) {
+        move(site, n, skipped);
+        send_back(site, Bound::has_step ? site.load(call_.sums) : V(0), carry);
+      }
+    });
     Bound::end(site);
   }
 
  private:
+  /// Calls `body(part, its keys' places minus their rows)` on the parts of `all` that have no gap, from near
+  /// to far or back.
+  template <class Body>
+  ATTNPOS_HOST_DEVICE void outward(Range all, const Body& body) const {
+    for_each_run(all, later_, body);
+  }
+  template <class Body>
+  ATTNPOS_HOST_DEVICE void inward(Range all, const Body& body) const {
+    for_each_run(all, !later_, body);
+  }
+  template <class Body>
+  ATTNPOS_HOST_DEVICE void for_each_run(Range all, bool rising, const Body& body) const {
+    const int runs = larger(call_.visited.count, 1);
+    Index edge = rising ? call_.keys.begin : call_.keys.end;
+    for (int n = 0; n < runs; ++n) {
+      const Range places = runs > 1 ? call_.visited.runs[rising ? n : runs - 1 - n] : call_.keys;
+      const Range rows = rising ? Range{edge, edge + places.size()} : Range{edge - places.size(), edge};
+      const Index first = later_ ? rows.begin - nearest_ : nearest_ + 1 - rows.end;
+      body(Range{larger(all.begin, first), smaller(all.end, first + rows.size())}, places.begin - rows.begin);
+      edge = rising ? rows.end : rows.begin;
+    }
+  }
+
   template <Sweep Pass>
-  ATTNPOS_HOST_DEVICE void move(Site<Pass>& site, Index n) const {
+  ATTNPOS_HOST_DEVICE void move(Site<Pass>& site, Index n, Index skipped) const {
     const V at = static_cast<S>(n);
-    site.move_to(later_ ? nearest_ + n : nearest_ - n,
+    site.move_to(later_ ? nearest_ + n : nearest_ - n, skipped,
                  {if_less(at, from_, V(0), if_less(to_, at, V(0), V(1)))});
   }
 
@@ -111,14 +146,14 @@ class Side {
 
   /// Whether a lane with keys beyond the n-th is still short of the rule's saturation.
   ATTNPOS_HOST_DEVICE bool counts_on(const V& sum, Index n) const {
-    const V unsaturated = if_at_most(V(static_cast<S>(bound_.rule.saturation)), sum, V(0), V(1));
+    const V unsaturated = if_at_most(V(call_.saturation), sum, V(0), V(1));
     return n + 1 == count_ ||
            any_nonzero(if_less(V(static_cast<S>(n)), to_,
                                if_less(V(static_cast<S>(n)), from_, V(1), unsaturated), V(0)));
   }
 
   ATTNPOS_HOST_DEVICE Index counted_keys() const {
-    return Bound::saturates ? static_cast<Index>(call_.counted[(later_ ? call_.stride : 0) + lane_]) : count_;
+    return Bound::has_step ? static_cast<Index>(call_.counted[(later_ ? call_.stride : 0) + lane_]) : count_;
   }
 
   ATTNPOS_HOST_DEVICE void score(Site<Sweep::scores>& site, const V& sum) const {

@@ -35,6 +35,7 @@ struct DescribeCalls {
   Matrices<S> by_lane, content, scores, kept_scores, sums, steps, gradient, content_gradient;
   const S *query_positions[2], *key_positions[2];
   Input inputs[most_rule_inputs];
+  S saturation;
 
   ATTNPOS_HOST_DEVICE void operator()(const Strip& strip, const Query& q) const {
     const bool positions = key_positions[0] != nullptr;
@@ -63,7 +64,8 @@ struct DescribeCalls {
                                            own(steps),
                                            own(gradient),
                                            own(content_gradient),
-                                           {}};
+                                           {},
+                                           saturation};
     for (Index part = 0; positions && part < 2; ++part) {
       call.query_position[part] = own(by_lane, 3 + part);
       call.key_position[part] = key_positions[part] + q.all_keys.number;
@@ -97,6 +99,7 @@ class RuleStrips final : public StripTerm<S> {
     describe_.calls = r.call.arena.template take<RuleCall<S>>(r.matrices);
     describe_.by_lane =
         r.lanes_per(7);  // the first and the last key, the place, the position, and the counted keys
+    describe_.saturation = term.rule.saturation;
     describe_.content = r.lanes_per(r.most_keys);
     describe_.kept_scores = r.lanes_per(r.if_backward(r.most_keys));
     describe_.sums = r.lanes_per(term.rule.sums ? r.most_keys : 0);

@@ -37,7 +37,7 @@ class BackwardTiles {
     for (int r = 0; r < 2; ++r) softmax_[r] = softmax_of(block_.own(r));
 
     ATTNPOS_NO_UNROLL
-    for (; !General && Tiles::saturates && n >= block_.edges; --n) {
+    for (; !General && Tiles::sums > 0 && n >= block_.edges; --n) {
       wait_for_copies();
       if (sync_block_and_ask(scorer.counts(n))) break;
       add_tile<Loop::saturated>(scorer, n);

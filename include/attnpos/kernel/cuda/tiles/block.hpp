@@ -21,7 +21,6 @@ struct Tiling {
   static constexpr int sums = (0 + ... + (Bounds::has_step ? 1 : 0));
   static constexpr int products = (1 + ... + Bounds::template count<InputKind::pair_product>);
   static constexpr int per_key = (0 + ... + Bounds::template count<InputKind::per_key>);
-  static constexpr bool saturates = sums > 0 && (... && (Bounds::saturates || !Bounds::has_step));
   static constexpr bool softmax = (... && (Bounds::weights == Weights::softmax));
   static constexpr bool exact = sizeof(T) == 4;
 

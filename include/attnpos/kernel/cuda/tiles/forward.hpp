@@ -41,7 +41,7 @@ class ForwardTiles {
     ATTNPOS_NO_UNROLL
     for (; !General && n < block_.count; ++n) {
       wait_for_copies();
-      if constexpr (Tiles::saturates) {
+      if constexpr (Tiles::sums > 0) {
         if (!sync_block_and_ask(scorer.counts(n))) break;
       } else {
         sync_block();
@@ -49,7 +49,7 @@ class ForwardTiles {
       add_tile<Loop::counting>(scorer, n);
     }
     ATTNPOS_NO_UNROLL
-    for (; !General && Tiles::saturates && n < block_.count; ++n) {
+    for (; !General && Tiles::sums > 0 && n < block_.count; ++n) {
       wait_for_copies();
       sync_block();
       add_tile<Loop::saturated>(scorer, n);

@@ -2,6 +2,7 @@
 
 #include "attnpos/kernel/cuda/tiles/block.hpp"
 #include "attnpos/kernel/cuda/tiles/running_sum.hpp"
+#include "attnpos/kernel/rules/bounds.hpp"
 
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small
 namespace attnpos::detail::gpu {
@@ -36,7 +37,7 @@ class RuleOnTiles {
       static_cast<SavedSum&>(sums_[r]) = Tiling::backward ? saved(r)[side] : SavedSum{};
       for (int n = 0; !Tiling::backward && block_.call.splitting == Splitting::use_sums && n < block_.split;
            ++n)
-        sums_[r].pass(saved(r)[n].after, -1, saturation());
+        sums_[r].pass(saved(r)[n].after, -1, saturation_);
     }
   }
 
@@ -69,9 +70,8 @@ class RuleOnTiles {
     }
     if constexpr (Bound::has_step && L != Loop::saturated) {
       const RowSums row = scan_row<Bound::exclusive>(sums, later<L>(pairs));
-      const float nearer =
-          row.before + (Tiling::backward ? running.pass_back(row.total, pairs.tile)
-                                         : running.pass(row.total, pairs.tile, saturation()));
+      const float nearer = row.before + (Tiling::backward ? running.pass_back(row.total, pairs.tile)
+                                                          : running.pass(row.total, pairs.tile, saturation_));
       ATTNPOS_UNROLL
       for (float& sum : sums) sum += nearer;
     }
@@ -312,9 +312,14 @@ class RuleOnTiles {
     return slot().sums + block_.number_of(block_.own(r)) * larger(block_.call.splits, 2);
   }
 
-  ATTNPOS_WARP float saturation() const {
-    if constexpr (Bound::saturates) return static_cast<float>(bound().rule.saturation);
-    return RunningSum::range;
+  /// Backward, the saved sums tell where they stopped.
+  ATTNPOS_WARP float find_saturation() const {
+    if constexpr (!Bound::has_step || Tiling::backward) return never_saturates<float>;
+    Index rows[most_rule_inputs] = {};
+    ATTNPOS_UNROLL
+    for (int n = 0; n < Bound::inputs; ++n) rows[n] = slot().inputs[n].value.size;
+    return rules::find_saturation<float>([&](BoundsCall<float>& call) { rules::find_bounds(bound(), call); },
+                                         rows, block_.call.sequences.mask.causal);
   }
 
   ATTNPOS_WARP Site site_at(PairRow<Tiling>& pairs, int n, float score) {
@@ -340,6 +345,7 @@ class RuleOnTiles {
   }
 
   const Block<Tiling> block_;  // a copy: through references, nvcc would keep the whole kernel in memory
+  const float saturation_ = find_saturation();
   Input inputs_[Tiling::rows][Bound::inputs + 1];
   RunningSum sums_[Tiling::rows];
   float carries_[Tiling::rows];

@@ -1,0 +1,115 @@
+#pragma once
+
+#include "attnpos/kernel/rules/bound_rule.hpp"
+#include "attnpos/kernel/rules/interval_functions.hpp"
+
+// What a rule can give over some queries and a range of keys.
+namespace attnpos::detail {
+
+template <class S>
+struct BoundsCall {
+  struct Input {
+    Interval<S> values = Interval<S>::any();
+    Index rows = 1;  // of a curve
+  };
+
+  Interval<S> content = Interval<S>::any(), distance = content, offset = content;
+  Input inputs[most_rule_inputs];
+  /// If present, it gives the values of some rows of a curve.
+  Interval<S> (*rows_of_curve)(void* context, int input, Range rows) = nullptr;
+  void* context = nullptr;
+
+  Interval<S> carried = 0;  // the sum before these keys. From none to all of their steps come on top
+  S keys = 0;
+
+  Interval<S> score = content;  // before the rule, and then after it, of the pairs that are not hidden
+  Interval<S> hidden = 0;       // after it: 1 for the pairs that it hides
+  Interval<S> step = 0;
+};
+
+namespace rules {
+
+template <class S>
+struct BoundsSite {
+  using Lanes = Interval<S>;
+
+  const BoundsCall<S>& call;
+  Lanes content = call.content, score = call.score, distance = call.distance, offset = call.offset;
+
+  template <int N, InputKind>
+  ATTNPOS_HOST_DEVICE Lanes number() const {
+    return call.inputs[N].values;
+  }
+
+  /// Beyond its ends, a curve no longer follows its position.
+  template <int N, InputKind>
+  ATTNPOS_HOST_DEVICE CurvePoint<Lanes> read(const Lanes& position) const {
+    if (position.may_be_nan) return {position, S{0}};
+    const Index rows = call.inputs[N].rows;
+    const auto last = static_cast<S>(rows - 1);
+    const Range reach{static_cast<Index>(clamped<S>(position.low, 0, last)),
+                      static_cast<Index>(-std::floor(-clamped<S>(position.high, 0, last))) + 1};
+    Lanes value =
+        call.rows_of_curve != nullptr ? call.rows_of_curve(call.context, N, reach) : number<N, InputKind{}>();
+    if (reach.size() > 1 && !value.may_be_infinite()) {
+      const S rounding = magnitude(value).high * function_error<S>;
+      value = value.with(value.low - rounding, value.high + rounding);
+    }
+    value.follows_sum = position.follows_sum && position.low < last && position.high >= 0;
+    return {value, S{0}};
+  }
+};
+
+template <class S, class Bound>
+ATTNPOS_HOST_DEVICE void find_bounds(const Bound& bound, BoundsCall<S>& call) {
+  const BoundsSite<S> site{call};
+  Interval<S> sum = call.carried;
+  if constexpr (Bound::has_step) {
+    const Interval<S> step = call.step = bound.template step<false>(site).value;
+    // Each addition rounds, but never moves the sum against its step.
+    const S rounding = (call.keys + 2) * (sizeof(S) == 4 ? 0x1p-22F : 0x1p-51F);
+    const Interval<S> farthest = (sum + Interval<S>(call.keys) * step).widened(rounding);
+    const S lost = smaller(magnitude(sum).high, Interval<S>::huge) * rounding;
+    if (call.keys > 0)
+      sum = sum.with(step.low < 0 ? farthest.low - lost : sum.low,
+                     step.high > 0 ? farthest.high + lost : sum.high, farthest);
+    sum.follows_sum = true;
+  }
+  const auto after = bound.template score<false>(site, sum);
+  call.score = after.score.value;
+  call.hidden = after.hidden.holds;
+}
+
+/// The least whole sum from which on the score no longer depends on it, whatever the inputs hold. Then
+/// farther keys need take no step. `bound(call)` runs find_bounds, and `rows` are those of the curves.
+template <class S, class FindBounds>
+ATTNPOS_HOST_DEVICE S find_saturation(const FindBounds& bound, const Index (&rows)[most_rule_inputs],
+                                      bool causal) {
+  const auto saturates = [&](Index sum) {
+    for (int later = 0; later < (causal ? 1 : 2); ++later) {
+      BoundsCall<S> call;
+      for (int n = 0; n < most_rule_inputs; ++n) call.inputs[n].rows = rows[n];
+      call.offset = later == 0 ? Interval<S>(0, Interval<S>::huge) : Interval<S>(-Interval<S>::huge, -1);
+      call.carried = {static_cast<S>(sum), Interval<S>::huge};
+      bound(call);
+      if (call.step.may_be_nan || call.step.low < 0 || call.score.follows_sum || call.hidden.follows_sum)
+        return false;
+    }
+    return true;
+  };
+  constexpr Index most = Index{1} << 24;
+  for (const Index own : rows) {  // most often, it is a curve's last row
+    if (own > 1 && saturates(own - 1) && !saturates(own - 2)) return static_cast<S>(own - 1);
+  }
+  if (!saturates(most)) return never_saturates<S>;
+  Range open{0, 1};
+  while (!saturates(open.end)) open = {open.end + 1, 2 * open.end};
+  while (open.size() > 0) {
+    const Index middle = open.begin + open.size() / 2;
+    open = saturates(middle) ? Range{open.begin, middle} : Range{middle + 1, open.end};
+  }
+  return static_cast<S>(open.end);
+}
+
+}  // namespace rules
+}  // namespace attnpos::detail
