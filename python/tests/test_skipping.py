@@ -20,12 +20,18 @@ def window_with_sinks(pair, key):
     return attnpos.hide((pair.offset >= 100) & (key >= 4), pair.score)
 
 
+@attnpos.rule
+def first_thirty(pair):
+    return attnpos.hide(pair.running_sum(pair.content.sigmoid()) > 30.25, pair.score)
+
+
 def terms_of(name, q, gates, table):
     documents, sinks = SLOTS // 200, window_with_sinks(per_key(SLOTS))
     far_rows = torch.where(torch.arange(130) < 129, table[:1, :1], -torch.inf)
     return {
         "ALiBi": [nn.alibi(attnpos.per_head(gates[0, :, 0].abs() + 0.5))],
         "Forgetting": [nn.forgetting(per_key(-gates.abs()))],
+        "a mask by a sum that saturates": [first_thirty()],
         "stick-breaking": [nn.stick_breaking()],
         "documents": [same_document(per_query(documents[..., -q.shape[2] :]), per_key(documents))],
         "CoPE after a window with sinks": [sinks, nn.cope(attnpos.query_curve(q, table, 0.25))],
@@ -40,6 +46,7 @@ def terms_of(name, q, gates, table):
         "ALiBi",
         "Forgetting",
         "stick-breaking",
+        "a mask by a sum that saturates",
         "documents",
         "CoPE after a window with sinks",
         "a curve that ends in -inf",

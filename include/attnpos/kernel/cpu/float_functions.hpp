@@ -139,8 +139,9 @@ Floats<Bytes> truncated_modulus(const Floats<Bytes>& dividend, const Floats<Byte
   const Floats<Bytes> close =
       in_double([](const auto& a, const auto& b) { return a - whole_part(a / b) * b; }, dividend, divisor);
   const Floats<Bytes> beyond = if_less(magnitude(dividend) * 0x1p-28F, magnitude(divisor), 0, 1);
+  const Floats<Bytes> with_sign = if_equal(close, 0, dividend * 0, close);  // a zero has the dividend's too
   return any_nonzero(beyond) ? standard_modulus(dividend, divisor)
-                             : if_less(magnitude(dividend), magnitude(divisor), dividend, close);
+                             : if_less(magnitude(dividend), magnitude(divisor), dividend, with_sign);
 }
 
 /// sin(x + phase pi) = (-1)^k sin(r) with r = x - (k - phase) pi. The parts of pi keep that exact up to

@@ -95,15 +95,16 @@ class RuleStrips final : public StripTerm<S> {
       add_rows<S>(gradient.view(strip.keys, strip.width), content_gradient_.view(strip.keys, strip.width));
   }
 
-  Interval<S> sum_at(const Strip<S>& strip, Index key) const override {
-    if (!term_.rule.sums) return 0;
-    if (term_.rule.saturation < never_saturates<S>)
-      return {0, Interval<S>::huge};  // it may not have counted so far
+  Interval<S> sum_at(const Strip<S>& strip, Index key, int side) const override {
+    const Lanes<S> sums = sums_.in(strip);
     std::optional<Interval<S>> all;
-    for (Index lane = 0; lane < strip.query_rows.size(); ++lane) {
-      const Interval<S> own = *sums_.in(strip).at(key, lane);
-      if (strip.visible(lane).begin <= key && key < strip.visible(lane).end)
-        all = hull(all.value_or(own), own);
+    for (Index lane = 0; term_.rule.sums && lane < strip.query_rows.size(); ++lane) {
+      if (key < strip.visible(lane).begin || key >= strip.visible(lane).end) continue;
+      const auto last = static_cast<Index>(*sums.at(most_keys_ + side, lane));
+      const bool saturated = side == 0 ? key < last : key > last;
+      const S counted = *sums.at(saturated ? last : key, lane);
+      const Interval<S> own(counted, saturated ? larger(counted, Interval<S>::huge) : counted);
+      all = hull(all.value_or(own), own);
     }
     return all.value_or(0);
   }

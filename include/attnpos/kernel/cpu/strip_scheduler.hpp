@@ -110,7 +110,7 @@ class StripScheduler {
   bool tail_is_void(const Strip<S>& strip, int side, Index key, S row_max, const Terms& terms) {
     if (side == 0 ? key > places_.begin : key < places_.end) return false;
     const Index row = strip.visited.within({0, key - strip.origin}).keys();
-    for (std::size_t n = 0; n < carried_.size(); ++n) carried_[n] = terms[n]->sum_at(strip, row);
+    for (std::size_t n = 0; n < carried_.size(); ++n) carried_[n] = terms[n]->sum_at(strip, row, side);
     const Range all = allowed_.hull();
     return prover_.tail_is_void(side == 0 ? Range{all.begin, key + 1} : Range{key, all.end}, row_max,
                                 carried_);

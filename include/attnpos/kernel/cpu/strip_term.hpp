@@ -26,7 +26,7 @@ class StripTerm {
   /// Masked pairs may get any value.
   virtual void add_scores(const Strip<S>&, Lanes<S> /*scores*/) {}
   /// After that: the running sums of the queries that see a key which was visited.
-  virtual Interval<S> sum_at(const Strip<S>&, Index /*key*/) const { return 0; }
+  virtual Interval<S> sum_at(const Strip<S>&, Index /*key*/, int /*side*/) const { return 0; }
   virtual void add_output(const Strip<S>&, Lanes<S> /*weights*/, Lanes<S> /*output*/) {}
 
   virtual void add_output_backward(const Strip<S>&, Lanes<S> /*weights*/, const Tile<S>& /*output_gradient*/,

@@ -82,7 +82,7 @@ struct RuleCall {
   S* scores = nullptr;
   S* kept_scores = nullptr;       // those before the rule, if gradients will follow
   S* sums = nullptr;              // as far as they were counted
-  S* counted = nullptr;           // [side][lane]: how many keys, before the sum saturated
+  S* counted = nullptr;           // [side][lane]: the row of the last key that took its step
   S* steps = nullptr;             // if present, it gets each step, and nothing saturates
   S* gradient = nullptr;          // of the scores after the rule, then of those before it
   S* content_gradient = nullptr;  // added to

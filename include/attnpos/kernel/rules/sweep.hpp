@@ -57,8 +57,7 @@ class Side {
     });
     Bound::end(site);
     if constexpr (Bound::has_step)
-      V(static_cast<S>(site.saturated ? counted : count_))
-          .store(call_.counted + (later_ ? call_.stride : 0) + lane_);
+      V(static_cast<S>(row_of((site.saturated ? counted : count_) - 1))).store(last_counted());
   }
 
   ATTNPOS_HOST_DEVICE void scores() const {
@@ -109,6 +108,9 @@ class Side {
   }
 
  private:
+  ATTNPOS_HOST_DEVICE Index row_of(Index n) const { return later_ ? nearest_ + n : nearest_ - n; }
+  ATTNPOS_HOST_DEVICE S* last_counted() const { return call_.counted + (later_ ? call_.stride : 0) + lane_; }
+
   /// Calls `body(part, its keys' places minus their rows)` on the parts of `all` that have no gap, from near
   /// to far or back.
   template <class Body>
@@ -135,8 +137,7 @@ class Side {
   template <Sweep Pass>
   ATTNPOS_HOST_DEVICE void move(Site<Pass>& site, Index n, Index skipped) const {
     const V at = static_cast<S>(n);
-    site.move_to(later_ ? nearest_ + n : nearest_ - n, skipped,
-                 {if_less(at, from_, V(0), if_less(to_, at, V(0), V(1)))});
+    site.move_to(row_of(n), skipped, {if_less(at, from_, V(0), if_less(to_, at, V(0), V(1)))});
   }
 
   template <Sweep Pass>
@@ -153,7 +154,9 @@ class Side {
   }
 
   ATTNPOS_HOST_DEVICE Index counted_keys() const {
-    return Bound::has_step ? static_cast<Index>(call_.counted[(later_ ? call_.stride : 0) + lane_]) : count_;
+    if constexpr (!Bound::has_step) return count_;
+    const auto row = static_cast<Index>(*last_counted());
+    return (later_ ? row - nearest_ : nearest_ - row) + 1;
   }
 
   ATTNPOS_HOST_DEVICE void score(Site<Sweep::scores>& site, const V& sum) const {
