@@ -101,7 +101,7 @@ def lanes(request, tmp_path_factory):
     """The name of the lanes, and a library with all cases on them."""
     vector, instruction_set = LANES[request.param]
     scalar = "double" if request.param == "double" else "float"
-    sources = [source.source_of(traced(function)[0], False) for function in CASES.values()]
+    sources = [source.source_of(traced(function)[0]) for function in CASES.values()]
     code = '#include "lanes.hpp"\nusing namespace attnpos;\n' + "".join(dict(sources).values())
     for n, rule in enumerate(sources):
         code += f'extern "C" {{ auto* case{n} = testing::evaluate<detail::{vector}, {rule.name}<{scalar}>>; }}\n'

@@ -127,9 +127,7 @@ class Checks {
   void prove_saturation(kernel::Term<Backend>& term) const {
     Index rows[most_rule_inputs] = {};
     for (std::size_t n = 0; n < term.inputs.size(); ++n) rows[n] = rows_of_curve(term.inputs[n]);
-    const auto bound = [&](BoundsCall<S>& call) {
-      term.rule.sweep(term.rule.rule.get(), {.sweep = Sweep::bounds, .bounds = &call});
-    };
+    const rules::BoundsBySweep<S> bound{term.rule.rule.get(), term.rule.sweep};
     term.rule.saturation = rules::find_saturation<S>(bound, rows, p_.causal);
   }
 

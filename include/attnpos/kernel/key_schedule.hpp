@@ -71,7 +71,7 @@ enum class Verdict { skip, visit, unclear };
 /// Tests all the keys, and halves what is unclear down to single tiles. So the cost follows the edges between
 /// what is visited and what is not.
 template <class Judge>
-ATTNPOS_HOST_DEVICE KeySchedule schedule_by_halving(Range keys, Index tile_keys, const Judge& judge) {
+KeySchedule schedule_by_halving(Range keys, Index tile_keys, const Judge& judge) {
   KeySchedule schedule;
   const Index end = divide_up(keys.end, tile_keys), first = keys.begin / tile_keys;
   Index tiles = 1;

@@ -111,12 +111,13 @@ class Panel {
   }
 
   /// out = initial + scale left right
-  static void multiply_pairs([[maybe_unused]] const Rows<S>& out, [[maybe_unused]] Strided<S> left,
+  static void multiply_pairs([[maybe_unused]] const Rows<S>& out, [[maybe_unused]] const Strided<S>& left,
                              [[maybe_unused]] ConstRows<S> right,
-                             [[maybe_unused]] const ConstRows<S>& initial, S scale,
+                             [[maybe_unused]] const ConstRows<S>& initial, [[maybe_unused]] S scale,
                              [[maybe_unused]] Lookahead* ahead) {
-    left.scale = scale;
-    if constexpr (has_pairs<S>) multiply<S, PairProducts>(out, left, right, initial, ahead);
+    if constexpr (has_pairs<S>)
+      multiply<S, PairProducts>(out, {left.data, left.row_stride, left.col_stride, scale}, right, initial,
+                                ahead);
   }
 
   /// A masked pair has the weight 0, but 0 times infinity is NaN. A pair of rows may reach one key further.

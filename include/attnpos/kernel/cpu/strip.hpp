@@ -119,13 +119,13 @@ struct Strip {
     own.keys = {0, places.keys()};
     own.visited = places.within(all, all.begin);
     const auto shift = static_cast<S>(all.begin - origin);
-    const auto row_of = [&](const auto& key) { return own.visited.keys_before(key - shift); };
-    own.common = {static_cast<Index>(row_of(OneLane<S>(static_cast<S>(common.begin))).value),
-                  static_cast<Index>(row_of(OneLane<S>(static_cast<S>(common.end))).value)};
-    for (Index lane = 0; lane < strip_lanes; lane += V::size) {
-      (V::load(&place[lane]) - shift).store(&own.place[lane]);
-      row_of(V::load(&first_key[lane])).store(&own.first_key[lane]);
-      (row_of(V::load(&last_key[lane]) + 1) - 1).store(&own.last_key[lane]);
+    const auto row_of = [&](S key) { return own.visited.keys_before(OneLane<S>(key - shift)).value; };
+    own.common = {static_cast<Index>(row_of(static_cast<S>(common.begin))),
+                  static_cast<Index>(row_of(static_cast<S>(common.end)))};
+    for (Index lane = 0; lane < strip_lanes; ++lane) {
+      own.place[lane] = place[lane] - shift;
+      own.first_key[lane] = row_of(first_key[lane]);
+      own.last_key[lane] = row_of(last_key[lane] + 1) - 1;
     }
     own.find_late();
     return own;

@@ -81,17 +81,17 @@ class StripScheduler {
 
   /// Under a sum, only a whole tail can go. Side 0 has the keys up to the queries, and side 1 the later ones.
   bool tails_are_void(const Strip<S>& strip, S row_max, const Terms& terms) {
-    const Range all = allowed_.hull(), near = near_keys();
+    const Range all = allowed_.hull(), nearby = near_keys();
     Index needed[2];
     bool proved = true;
     for (const int side : {0, 1}) {
-      const bool cut = side == 0 ? near.begin > all.begin : near.end < all.end;
+      const bool cut = side == 0 ? nearby.begin > all.begin : nearby.end < all.end;
       // The tail's edge moves inward, a tile at a time, as long as the proof holds.
       Range inside = side == 0
-                         ? Range{cut ? near.begin : round_up(all.begin + 1, keys_per_tile), all.end}
-                         : Range{all.begin, cut ? near.end : (all.end - 1) / keys_per_tile * keys_per_tile};
+                         ? Range{cut ? nearby.begin : round_up(all.begin + 1, keys_per_tile), all.end}
+                         : Range{all.begin, cut ? nearby.end : (all.end - 1) / keys_per_tile * keys_per_tile};
       for (needed[side] = Mask::endless;;) {
-        inside = allowed_.within(near).within(inside).hull();
+        inside = allowed_.within(nearby).within(inside).hull();
         const Index key = side == 0 ? inside.begin : inside.end - 1;
         if (inside.size() == 0 || !tail_is_void(strip, side, key, row_max, terms)) break;
         needed[side] = side == 0 ? places_.begin - key : key + 1 - places_.end;

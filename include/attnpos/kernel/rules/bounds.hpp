@@ -80,6 +80,17 @@ ATTNPOS_HOST_DEVICE void find_bounds(const Bound& bound, BoundsCall<S>& call) {
   call.hidden = after.hidden.holds;
 }
 
+/// find_bounds for a rule whose type is erased.
+template <class S>
+struct BoundsBySweep {
+  const void* rule;
+  void (*sweep)(const void*, const RuleCalls<S>&);
+
+  ATTNPOS_HOST_DEVICE void operator()(BoundsCall<S>& call) const {
+    sweep(rule, {.sweep = Sweep::bounds, .bounds = &call});
+  }
+};
+
 /// The least whole sum from which on the score no longer depends on it, whatever the inputs hold. Then
 /// farther keys need take no step. `bound(call)` runs find_bounds, and `rows` are those of the curves.
 template <class S, class FindBounds>
