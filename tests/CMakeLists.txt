@@ -87,6 +87,8 @@ target_include_directories(test_interval_objects BEFORE PRIVATE ${PROJECT_SOURCE
 add_executable(cpu_tests)
 target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects test_cpu_cases test_interval_objects test_oracle
                       examples_images examples_text attnpos::kernels ZLIB::ZLIB)
+# Its rules run on long sequences, which takes minutes unless they are optimised.
+set_source_files_properties(attention/skipping_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O2)
 attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention combinations edges folders matrices rules standalone kernel_memory kernel_corners bounds skipping defaults check_encodings files resuming gpt2 llama tokenizer
                    retrofit example_data text_data puzzles league_method intervals coverage)
 

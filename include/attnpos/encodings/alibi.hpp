@@ -43,7 +43,10 @@ struct ALiBi {
     }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
-      if (!in.attention.grid) return {score_rule(AlibiRule{}, per_head(negative_alibi_slopes(in)))};
+      // A GPU's tiles take a look-up beside another encoding's rule, but no second rule.
+      const bool on_cpu = std::is_same_v<Backend, Cpu<typename Backend::Scalar>>;
+      if ((on_cpu || in.has_positions()) && !in.attention.grid)
+        return {score_rule(AlibiRule{}, per_head(negative_alibi_slopes(in)))};
       const auto distances = in.distances();
       return {pair_table(distances.table(bias(in, distances.values)), distances.index)};
     }

@@ -71,13 +71,16 @@ struct T5Bias {
     }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
+      const auto bucket_of = [&](Index offset) { return options.bucket(offset, in.attention.causal); };
+      // A GPU's tiles take a look-up beside another encoding's rule, but no second rule.
+      if (!std::is_same_v<Backend, Cpu<typename Backend::Scalar>>)
+        return {pair_table(in.use(table), in.index_by_offset(bucket_of))};
       const Index tokens = in.layout.query_rows() + in.layout.most_keys();  // no two places lie farther apart
       const Index farthest =
           in.has_positions() ? options.max_distance : (std::min)(options.max_distance, tokens + 1);
       const Index middle = in.attention.causal ? 0 : farthest;
       Indices buckets;
-      for (Index offset = -middle; offset <= farthest; ++offset)
-        buckets.push_back(options.bucket(offset, in.attention.causal));
+      for (Index offset = -middle; offset <= farthest; ++offset) buckets.push_back(bucket_of(offset));
       return {score_rule(OffsetBiasRule{static_cast<double>(middle)},
                          head_curve(take_rows(in.use(table), buckets)))};
     }
