@@ -24,8 +24,12 @@ PRELUDE = """#include "attnpos/kernel/cuda/tiles/backward.hpp"
 #include "attnpos/kernel/cuda/tiles/curves.hpp"
 #include "attnpos/kernel/cuda/tiles/forward.hpp"
 #include "attnpos/kernel/cuda/tiles/merge.hpp"
+#include "attnpos/kernel/cuda/tiles/prove.hpp"
 using namespace attnpos::kernel;
 using namespace attnpos::detail::gpu;
+
+template <class, class... Bounds>  // each rule's name follows a comma
+using ProveTilesOf = ProveTiles<Bounds...>;
 
 template <class Element>
 struct Places {

@@ -16,7 +16,7 @@ from attnpos.kernel import Call, new_gradient, output_layout
 from attnpos.problem import SCHEMA, Problem
 
 # Sizes.saved on a GPU, with two running sums. An operator must know its shapes without planning.
-MOST_SAVED_PER_QUERY = 72
+MOST_SAVED_PER_QUERY = 80
 
 LIBRARY = torch.library.Library("attnpos", "DEF")
 TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)

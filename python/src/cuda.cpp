@@ -29,6 +29,11 @@ const char* start(const char* kernel, const std::string& rest, TileLaunch launch
 }
 
 const char* start_attention(const void*, const TileLaunch& launch) {
+  if (launch.proves) {
+    launch_by_name("run_block<ProveTilesOf<void RULES>, TileCall>", launch.blocks(), launch.threads(), 0,
+                   launch.call);
+    return nullptr;
+  }
   return start(launch.shape.backward ? "BackwardTiles" : "ForwardTiles",
                to_text(launch.shape.general, " RULES"), launch);
 }

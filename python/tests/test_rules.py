@@ -280,9 +280,8 @@ def test_nvrtc_compiles_every_kernel_that_a_cuda_call_names():
     call.backward(tensors, *call.forward(tensors, saves=True), q, [True, True, False])
     call, tensors = planned(q[:, :, :1], q, exact(), causal=False)
     call.forward(tensors, saves=False)
-    assert all(
-        any(part in name for name in names) for part in ("Forward", "Backward", "Curve", "Transfer", "Rank", "Merge")
-    )
+    parts = ("Forward", "Backward", "Prove", "Curve", "Transfer", "Rank", "Merge")
+    assert all(any(part in name for name in names) for part in parts)
     call, tensors = planned(q.double(), q.double(), causal=False)
     with pytest.raises(ValueError, match=r"float64.*dense"):
         call.forward(tensors, saves=False)

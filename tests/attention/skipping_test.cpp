@@ -10,25 +10,6 @@ using detail::KeySchedule;
 using detail::Range;
 using detail::Verdict;
 
-template <class S>
-void compare_with_and_without(kernel::Type type, Range seeds, double tolerance) {
-  Index skipping = 0;
-  for (Index seed = seeds.begin; seed < seeds.end; ++seed) {
-    SkippingCase<Cpu<S>> with(seed, type, 16), without(seed, type, 16);
-    kernel::TileCount some, all;
-    with.context.tiles = &some;
-    without.context = {.skips = false, .tiles = &all};
-    const std::vector<Matrix> found = with.run(), wanted = without.run();
-    for (std::size_t n = 0; n < found.size(); ++n)
-      BOOST_TEST(
-          error_beside_nan(found[n], wanted[n]) < tolerance,
-          with.description << ": result " << n << " is off by " << error_beside_nan(found[n], wanted[n]));
-    BOOST_TEST((all.visited == all.visible && some.visible == all.visible && some.visited <= some.visible));
-    skipping += some.visited < some.visible ? 1 : 0;
-  }
-  BOOST_TEST(skipping > seeds.size() / 4);
-}
-
 template <class Encoding>
 double share_of_tiles(const Encoding& encoding, Index tokens) {
   Random random(1);
@@ -41,9 +22,9 @@ double share_of_tiles(const Encoding& encoding, Index tokens) {
 BOOST_AUTO_TEST_SUITE(skipping)
 
 BOOST_AUTO_TEST_CASE(results_agree_with_and_without_it) {
-  compare_with_and_without<float>(kernel::Type::float32, {0, 140}, 1e-5);
-  compare_with_and_without<double>(kernel::Type::float64, {200, 240}, 1e-13);
-  compare_with_and_without<float>(kernel::Type::bfloat16, {300, 340}, 2e-3);
+  compare_with_and_without<Cpu<float>>(kernel::Type::float32, {0, 140}, 1e-5);
+  compare_with_and_without<Cpu<double>>(kernel::Type::float64, {200, 240}, 1e-13);
+  compare_with_and_without<Cpu<float>>(kernel::Type::bfloat16, {300, 340}, 2e-3);
 }
 
 BOOST_AUTO_TEST_CASE(decaying_encodings_visit_few_tiles_and_cope_all) {

@@ -164,7 +164,7 @@ def test_a_program_compiles_only_the_terms_that_it_uses(tmp_path, precompiled):
     run("g++", *flags, "-c", "-x", "c++", "-", "-o", tmp_path / "a.o", input=source)
     assert set(re.findall(r"(\w+Strips|SweepSite)<[^>]*>::", run("nm", "-C", tmp_path / "a.o").stdout)) - {
         "LeftoverStrips"
-    } == {"PairStrips"}
+    } == {"RuleStrips"}
 
 
 def test_a_policy_that_follows_the_rules_compiles(precompiled):

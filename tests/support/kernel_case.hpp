@@ -43,6 +43,7 @@ struct KernelCase {
   std::vector<Matrix> run(bool backward = true) {
     const kernel::Axes shape = problem.queries.shape;
     const kernel::MutableView output = view(lattice(shape, 1), shape);
+    context.tiles = place(std::vector<kernel::TileCount>(1));
     sizes = kernel::plan(problem, context);
     const kernel::Bytes saved(
         place(std::vector<std::byte>(sizes.saved, forgets_to_save ? std::byte{0} : std::byte{0xff})),
@@ -55,6 +56,13 @@ struct KernelCase {
                      context);
     for (const kernel::MutableView& result : results_) found.push_back(read(result));
     return found;
+  }
+
+  /// Of the latest run.
+  kernel::TileCount tiles() const {
+    kernel::TileCount count;
+    Backend::download(&count, context.tiles, sizeof(count));
+    return count;
   }
 
  private:

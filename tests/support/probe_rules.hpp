@@ -36,4 +36,32 @@ struct Wild {
   }
 };
 
+/// A mask, a decay, and a bump where the score comes back.
+struct Shaping {
+  double window, sinks, bump_at, bump;
+
+  ATTNPOS_HOST_DEVICE auto score(auto pair, auto slope, auto query_document, auto key_document,
+                                 auto slot) const {
+    const auto near_bump = (pair.distance - bump_at) / 20;
+    return hide(query_document != key_document || (abs(pair.offset) >= window && slot >= sinks),
+                pair.score - slope * abs(pair.distance) + bump * exp(-pow(near_bump, 2)));
+  }
+};
+
+/// A decay by a sum, with a mask of its own.
+template <Weights Kind>
+struct Summing {
+  double by_content, window;
+
+  static constexpr Weights weights = Kind;
+  static constexpr bool exclusive = Kind == Weights::softmax;
+  ATTNPOS_HOST_DEVICE auto step(auto pair, auto of_key) const {
+    return of_key + by_content * softplus(minimum(pair.score, 10));
+  }
+  ATTNPOS_HOST_DEVICE auto score(auto pair, auto sum, auto /*of_key*/) const {
+    return hide(abs(pair.offset) >= window,
+                (Kind == Weights::exp ? 1 : 0) * (minimum(pair.score, 10) - pair.score) + pair.score - sum);
+  }
+};
+
 }  // namespace attnpos::testing

@@ -1,37 +1,10 @@
 #pragma once
 
 #include "support/kernel_case.hpp"
+#include "support/probe_rules.hpp"
 
 // Drawn rules under which far keys may or may not matter.
 namespace attnpos::testing {
-
-/// A mask, a decay, and a bump where the score comes back.
-struct Shaping {
-  double window, sinks, bump_at, bump;
-
-  ATTNPOS_HOST_DEVICE auto score(auto pair, auto slope, auto query_document, auto key_document,
-                                 auto slot) const {
-    const auto near_bump = (pair.distance - bump_at) / 20;
-    return hide(query_document != key_document || (abs(pair.offset) >= window && slot >= sinks),
-                pair.score - slope * abs(pair.distance) + bump * exp(-pow(near_bump, 2)));
-  }
-};
-
-/// A decay by a sum, with a mask of its own.
-template <Weights Kind>
-struct Summing {
-  double by_content, window;
-
-  static constexpr Weights weights = Kind;
-  static constexpr bool exclusive = Kind == Weights::softmax;
-  ATTNPOS_HOST_DEVICE auto step(auto pair, auto of_key) const {
-    return of_key + by_content * softplus(minimum(pair.score, 10));
-  }
-  ATTNPOS_HOST_DEVICE auto score(auto pair, auto sum, auto /*of_key*/) const {
-    return hide(abs(pair.offset) >= window,
-                (Kind == Weights::exp ? 1 : 0) * (minimum(pair.score, 10) - pair.score) + pair.score - sum);
-  }
-};
 
 template <class Backend>
 class SkippingCase : public KernelCase<Backend> {
@@ -127,6 +100,24 @@ inline double error_beside_nan(const Matrix& found, const Matrix& wanted) {
   if ((found.array().isNaN() != wanted.array().isNaN()).any()) return 1;
   const auto real = [](const Matrix& x) -> Matrix { return x.array().isNaN().select(0, x); };
   return (real(found) - real(wanted)).norm() / (real(wanted).norm() + 1);
+}
+
+template <class Backend>
+void compare_with_and_without(kernel::Type type, detail::Range seeds, double tolerance) {
+  Index skipping = 0;
+  for (Index seed = seeds.begin; seed < seeds.end; ++seed) {
+    SkippingCase<Backend> with(seed, type, 16), without(seed, type, 16);
+    without.context.skips = false;
+    const std::vector<Matrix> found = with.run(), wanted = without.run();
+    for (std::size_t n = 0; n < found.size(); ++n)
+      BOOST_TEST(
+          error_beside_nan(found[n], wanted[n]) < tolerance,
+          with.description << ": result " << n << " is off by " << error_beside_nan(found[n], wanted[n]));
+    const kernel::TileCount some = with.tiles(), all = without.tiles();
+    BOOST_TEST((all.visited == all.visible && some.visible == all.visible && some.visited <= some.visible));
+    skipping += some.visited < some.visible ? 1 : 0;
+  }
+  BOOST_TEST(skipping > seeds.size() / 4);
 }
 
 }  // namespace attnpos::testing

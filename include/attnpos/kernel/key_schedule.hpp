@@ -4,6 +4,9 @@
 
 namespace attnpos::detail {
 
+/// Shorter sequences would not repay the proofs.
+inline constexpr Index least_keys_to_skip = 256;
+
 /// The keys that a block of queries visits: a few runs, in rising order. All others are proved not to matter.
 struct KeySchedule {
   static constexpr int most_runs = 6;
@@ -71,7 +74,7 @@ enum class Verdict { skip, visit, unclear };
 /// Tests all the keys, and halves what is unclear down to single tiles. So the cost follows the edges between
 /// what is visited and what is not.
 template <class Judge>
-KeySchedule schedule_by_halving(Range keys, Index tile_keys, const Judge& judge) {
+ATTNPOS_HOST_DEVICE KeySchedule schedule_by_halving(Range keys, Index tile_keys, const Judge& judge) {
   KeySchedule schedule;
   const Index end = divide_up(keys.end, tile_keys), first = keys.begin / tile_keys;
   Index tiles = 1;

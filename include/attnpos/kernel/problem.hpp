@@ -58,7 +58,7 @@ struct Gradients {
 
 using Bytes = std::span<std::byte>;
 
-/// Of some queries of one head against 64 keys. Each pass adds to it.
+/// Of some queries of one head against 64 keys, or 32 for large heads on a GPU. Each pass adds to it.
 struct TileCount {
   unsigned long long visited = 0;
   unsigned long long visible = 0;  // by the causal mask, the window and the padding alone

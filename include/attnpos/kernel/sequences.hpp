@@ -61,7 +61,7 @@ struct Sequences {
   }
 
   /// From the least to the greatest place of some queries.
-  Range places_of(const Span& own_queries, const Span& own_keys, Range some) const {
+  ATTNPOS_HOST_DEVICE Range places_of(const Span& own_queries, const Span& own_keys, Range some) const {
     const Index first = place(own_queries, own_keys, some.begin);
     Range found{first, first + (places ? 1 : some.size())};
     for (Index query = some.begin + 1; places && query < some.end; ++query) {

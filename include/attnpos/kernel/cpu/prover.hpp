@@ -6,7 +6,6 @@
 
 #include "attnpos/kernel/cpu/row_bounds.hpp"
 #include "attnpos/kernel/key_schedule.hpp"
-#include "attnpos/kernel/rules/bounds.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 
@@ -14,14 +13,12 @@ namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
 template <class S>
 class Prover {
   using enum kernel::InputKind;
+  using Outcome = detail::Outcome<S>;
 
  public:
-  /// Shorter sequences would not repay the proofs.
-  static constexpr Index least_keys = 4 * keys_per_tile;
-
   static bool serves(const Resources<S>& r) {
     const kernel::ProblemOn<Cpu<S>>& problem = r.call.problem;
-    if (!r.call.given.context.skips || r.most_task_keys <= least_keys || problem.weights ||
+    if (!r.call.given.context.skips || r.most_task_keys <= least_keys_to_skip || problem.weights ||
         !problem.walk.inputs.empty())
       return false;
     bool has_rule = false;
@@ -52,15 +49,14 @@ class Prover {
     head_ = head;
     heads_ = heads;
     hides_ = fades_ = false;
-    if (head.reach.size() <= least_keys) return false;
+    if (head.reach.size() <= least_keys_to_skip) return false;
     content_.begin(head, heads);
     for (Input& input : inputs_) input.begin(head, heads);
     if (key_positions_) key_positions_->begin(head, heads);
     take_queries(head.query_rows, call_.sequences.places_of(head.queries, head.keys, head.query_rows));
     const Outcome all = run(head.reach, Products::zero, Sums::from_zero);
     hides_ = all.may_hide_early;
-    fades_ = all.may_hide_late ||
-             !all.score.is_above((call_.weights == Weights::exp ? 0 : all.score.high) - floor_);
+    fades_ = all.may_fade(call_.weights, floor_);
     return hides_ || fades_;
   }
 
@@ -106,13 +102,6 @@ class Prover {
   enum class Products { unknown, zero, like_the_nearest, by_norms };
   enum class Sums { unknown, from_zero, carried };
 
-  struct Outcome {
-    Interval<S> score;
-    // Early is before any sum, so that a pair takes no step.
-    bool hidden = false, hidden_early = false;  // all pairs
-    bool may_hide_early = false, may_hide_late = false;
-  };
-
   struct Input {
     kernel::Input given;
     std::optional<RowBounds<S>> of_rows;    // of the keys or the table
@@ -139,7 +128,7 @@ class Prover {
   }
 
   Verdict judge_weights(Range keys, const Outcome& blind, S row_max, Sums sums) {
-    const S limit = row_max - floor_ - std::abs(row_max) * S(0x1p-20);
+    const S limit = least_that_matters(row_max, floor_);
     if (blind.score.is_below(limit)) return Verdict::skip;
     const Outcome hopeful = run(keys, Products::zero, sums);
     if (!hopeful.score.is_below(limit))
@@ -174,13 +163,8 @@ class Prover {
     products_ = products;
     BoundsCall<S> call;
     call.score = call.content = bounds_of(content_, keys);
-    const Mask& mask = call_.sequences.mask;
-    const Index farthest = mask.reach() - 1;
-    call.distance = call.offset = {
-        static_cast<S>(clamped(places_.begin - keys.end + 1, mask.causal ? 0 : -farthest, farthest)),
-        static_cast<S>(clamped(places_.end - 1 - keys.begin, mask.causal ? 0 : -farthest, farthest))};
-    // Positions are rounded before they are subtracted, and the kernel keeps what that loses.
-    if (key_positions_) call.distance = query_positions_ * 1 - key_positions_->over(keys) * 1;
+    call.distance = call.offset = offsets_between<S>(places_, keys, call_.sequences.mask);
+    if (key_positions_) call.distance = distances_between(query_positions_, key_positions_->over(keys));
     call.keys = static_cast<S>(sums == Sums::unknown ? 0 : keys.size());
     call.context = this;
     call.rows_of_curve = [](void* context, int input, Range rows) {
@@ -189,7 +173,6 @@ class Prover {
     };
 
     Outcome outcome;
-    bool summed = false;
     first_input_ = 0;
     for (std::size_t n = 0; n < call_.problem.terms.size() && !outcome.hidden; ++n) {
       const kernel::Term<Cpu<S>>& term = call_.problem.terms[n];
@@ -204,14 +187,7 @@ class Prover {
       call.carried = sums == Sums::carried ? carried_[n] : sums == Sums::unknown ? Interval<S>::any() : S{0};
       term.rule.sweep(term.rule.rule.get(), {.sweep = Sweep::bounds, .bounds = &call});
       first_input_ += term.inputs.size();
-
-      // A score of -inf hides its pair too.
-      const bool may_hide =
-          call.hidden.high > 0 || call.score.low < -Interval<S>::huge || call.score.may_be_nan;
-      summed = summed || term.rule.sums;
-      outcome.hidden = call.hidden.low > 0 || call.score.is_below(hidden_score<S> / 2);
-      outcome.hidden_early = outcome.hidden && !summed;
-      (summed ? outcome.may_hide_late : outcome.may_hide_early) |= may_hide;
+      outcome.add(call, term.rule.sums);
     }
     outcome.score = call.score;
     return outcome;

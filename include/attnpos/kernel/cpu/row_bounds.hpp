@@ -1,7 +1,8 @@
 #pragma once
 
 #include "attnpos/kernel/cpu/resources.hpp"
-#include "attnpos/kernel/rules/interval.hpp"
+#include "attnpos/kernel/rules/outcome.hpp"
+#include "attnpos/kernel/rules/range_tree.hpp"
 
 // The bounds of an input over some of its rows.
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
@@ -27,7 +28,7 @@ template <class S>
   return {least.least(), greatest.greatest(), any_nonzero(nan)};
 }
 
-/// Plus or minus the greatest norm of the rows. It also covers the rounding of a product with them.
+/// Plus or minus the greatest norm of the rows.
 template <class S>
 [[gnu::flatten]] Interval<S> range_of_norms(const HostRows<S>& host, Range rows) {
   S greatest = 0, all = 0;
@@ -46,8 +47,7 @@ template <class S>
       all += square;
     }
   });
-  const S norm = std::sqrt(greatest) * S(1.002) + S(1e-17);  // a tiny square may have become 0
-  return {-norm, norm, !is_finite(all)};
+  return within_norm(greatest, !is_finite(all));
 }
 
 /// Over some heads of a view: its numbers if it is no factor, and otherwise its norms.
@@ -101,14 +101,9 @@ class RowBounds {
  private:
   Interval<S> over_tiles(Range rows) {
     const Index first = rows_.begin / keys_per_tile;
-    Index low = leaves_ + rows.begin / keys_per_tile - first,
-          high = leaves_ + divide_up(rows.end, keys_per_tile) - first;
-    Interval<S> all = node(low);
-    for (; low < high; low /= 2, high /= 2) {
-      if (low % 2 == 1) all = hull(all, node(low++));
-      if (high % 2 == 1) all = hull(all, node(--high));
-    }
-    return all;
+    return hull_of_leaves(leaves_,
+                          {rows.begin / keys_per_tile - first, divide_up(rows.end, keys_per_tile) - first},
+                          [&](Index n) { return node(n); });
   }
 
   const Interval<S>& node(Index n) {  // NOLINT(misc-no-recursion): as deep as the tree

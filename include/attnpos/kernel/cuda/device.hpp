@@ -56,7 +56,7 @@ auto device_policy(void* stream, Index /*threads*/, Allocator&... allocator) {
 template <class Kernel>
 const char* launch_blocks(const TileLaunch& launch) {
   const auto function = run_block<Kernel, TileCall>;
-  const int bytes = launch.shape.shared_bytes();
+  const int bytes = launch.shared_bytes();
   if (launch.call == nullptr) {
     cudaFuncAttributes attributes{};
     int most_bytes = 0;
@@ -71,7 +71,7 @@ const char* launch_blocks(const TileLaunch& launch) {
           " blocks of queries are more than one kernel takes");
   check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
         "reserving shared memory");
-  function<<<static_cast<unsigned>(launch.blocks()), launch.shape.threads(), bytes,
+  function<<<static_cast<unsigned>(launch.blocks()), launch.threads(), bytes,
              static_cast<cudaStream_t>(launch.stream)>>>(*launch.call);
   check(cudaGetLastError(), "starting the attention kernel");
   return nullptr;

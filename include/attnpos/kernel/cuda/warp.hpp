@@ -100,7 +100,7 @@ ATTNPOS_WARP void commit_copies() { asm volatile("cp.async.commit_group;"); }
 ATTNPOS_WARP void wait_for_copies() { asm volatile("cp.async.wait_group 0;" ::: "memory"); }
 
 template <class T>
-ATTNPOS_WARP Register narrow(float first, float second) {
+ATTNPOS_WARP Register pack_pair(float first, float second) {
   Register both;
   if constexpr (std::is_same_v<T, kernel::BFloat16>) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(second), "f"(first));

@@ -126,6 +126,12 @@ struct PairGradients {
   }
 };
 
+template <int N, InputKind Kind>
+struct InputTag {
+  static constexpr int number = N;
+  static constexpr InputKind kind = Kind;
+};
+
 template <template <int, InputKind> class Each, class Numbers, InputKind... Kinds>
 struct AllOf;
 template <template <int, InputKind> class Each, int... Ns, InputKind... Kinds>
@@ -173,11 +179,13 @@ struct BoundRule {
     send(site, gradients, Numbers{});
   }
 
-  /// Calls `site.begin<N, Kind>()`, or `site.end<N, Kind>()`, for each input.
-  template <class Site>
-  ATTNPOS_HOST_DEVICE static void begin(Site& site) {
-    begin(site, Numbers{});
+  /// Calls `visit(InputTag<N, Kind>())` for each input.
+  template <class Visit>
+  ATTNPOS_HOST_DEVICE static void for_each_input(const Visit& visit) {
+    for_each_input(visit, Numbers{});
   }
+
+  /// Calls `site.end<N, Kind>()` for each input.
   template <class Site>
   ATTNPOS_HOST_DEVICE static void end(Site& site) {
     end(site, Numbers{});
@@ -213,9 +221,10 @@ struct BoundRule {
                                        std::integer_sequence<int, Ns...>) {
     (site.template send<Ns, Kinds>(gradients.of[first_input + Ns]), ...);
   }
-  template <class Site, int... Ns>
-  ATTNPOS_HOST_DEVICE static void begin([[maybe_unused]] Site& site, std::integer_sequence<int, Ns...>) {
-    (site.template begin<Ns, Kinds>(), ...);
+  template <class Visit, int... Ns>
+  ATTNPOS_HOST_DEVICE static void for_each_input([[maybe_unused]] const Visit& visit,
+                                                 std::integer_sequence<int, Ns...>) {
+    (visit(InputTag<Ns, Kinds>()), ...);
   }
   template <class Site, int... Ns>
   ATTNPOS_HOST_DEVICE static void end([[maybe_unused]] Site& site, std::integer_sequence<int, Ns...>) {

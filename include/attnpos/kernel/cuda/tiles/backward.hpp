@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attnpos/kernel/cuda/tiles/key_gradient.hpp"
 #include "attnpos/kernel/cuda/tiles/scorer.hpp"
 
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small
@@ -11,6 +12,8 @@ template <class T, int Size, bool General, class... Bounds>
 class BackwardTiles {
   using Tiles = Tiling<T, Size, true, General, Bounds...>;
   using Row = typename Tiles::Row;
+  using Schedule = typename Block<Tiles>::Schedule;
+  using Scores = Scorer<Tiles, Bounds...>;
   static constexpr int products = Tiles::products;
 
  public:
@@ -18,57 +21,97 @@ class BackwardTiles {
   static constexpr int threads = Tiles::threads, resident_blocks = Tiles::resident_blocks;
 
   ATTNPOS_WARP BackwardTiles(const TileCall& call, unsigned number, char* shared)
-      : block_(call, number, shared) {}
+      : block_(call, number), loader_(block_, shared) {}
 
   ATTNPOS_WARP void run() {
     if (block_.queries.count <= 0) return;
     const TileCall& call = block_.call;
-    int n = block_.count - 1;
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p)
-      block_.load_by_query(block_.query_tile(p), call.queries[p].value, true);
-    block_.load_by_query(output_gradient(), call.output_gradient, false);
-    block_.load_tile(n);
+      loader_.load_by_query(loader_.query_tile(p), call.queries[p].value, true);
+    loader_.load_by_query(output_gradient(), call.output_gradient, false);
+    start_side(false);
     key_gradient_ =
         key_gradient(warp() / KeyGradient<Tiles>::pieces).template start<float>(block_.keys, block_.head);
-    Scorer<Tiles, Bounds...> scorer(block_);
-    scorer.rules.each([](auto& rule) { rule.begin_side(0); });
+    Scores scorer(block_, loader_);
     ATTNPOS_UNROLL
     for (int r = 0; r < 2; ++r) softmax_[r] = softmax_of(block_.own(r));
-
     ATTNPOS_NO_UNROLL
-    for (; !General && Tiles::sums > 0 && n >= block_.edges; --n) {
-      wait_for_copies();
-      if (sync_block_and_ask(scorer.counts(n))) break;
-      add_tile<Loop::saturated>(scorer, n);
+    for (int side = 0; side < block_.sides(); ++side) {
+      if (side == 1) start_side(true);
+      scorer.rules.each([&](auto& rule) { rule.begin_side(side); });
+      add_side(scorer, side == 1);
     }
-    ATTNPOS_NO_UNROLL
-    for (; !General && n >= block_.edges; --n) {
-      wait_for_copies();
-      sync_block();
-      add_tile<Loop::counting>(scorer, n);
-    }
-    ATTNPOS_NO_UNROLL
-    for (; n >= 0; --n) {
-      if (n + 1 == block_.later) scorer.rules.each([](auto& rule) { rule.begin_side(1); });
-      wait_for_copies();
-      sync_block();
-      add_tile<Loop::edge>(scorer, n);
-    }
-    wait_for_copies();
-
-    scorer.rules.each([](auto& rule) { rule.finish_gradients(); });
+    scorer.rules.each([](auto& rule) { rule.end(); });
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p) block_.add_to_queries(call.queries[p].gradient, query_gradients_[p]);
   }
 
  private:
+  ATTNPOS_WARP static int inward(bool later) { return later ? -Tiles::keys : Tiles::keys; }
+
+  /// The tiles that the forward pass visited.
+  ATTNPOS_WARP Schedule schedule_of(bool later) const {
+    Schedule schedule = block_.schedule(later);
+    if (Tiles::rules > 0)
+      schedule.cut_tail(block_.call.tails[block_.number_of({})].keys[later ? 1 : 0], later);
+    return schedule;
+  }
+
+  ATTNPOS_WARP void start_side(bool later) const {
+    loader_.load_tile(schedule_of(later).first(inward(later)).first, 0);
+  }
+
+  ATTNPOS_WARP void add_side(Scores& scorer, bool later) {
+    const Schedule schedule = schedule_of(later);
+    block_.count_tiles(schedule, later);
+    ATTNPOS_NO_UNROLL
+    for (Stretch stretch = schedule.first(inward(later)); !stretch.empty();) {
+      const Stretch next = schedule.after(stretch, inward(later));
+      add_stretch(scorer, stretch, next.first, later);
+      stretch = next;
+    }
+    wait_for_copies();
+  }
+
+  ATTNPOS_WARP void add_stretch(Scores& scorer, const Stretch& stretch, int next, bool later) {
+    int key = stretch.first;
+    const auto add = [&]<Loop L>(LoopTag<L>, bool is_later) {
+      const KeyTile tile{key, 0, is_later};
+      key += inward(is_later);
+      add_tile<L>(scorer, tile, key == stretch.end ? next : key);
+    };
+    if (General || stretch.masked) {
+      ATTNPOS_NO_UNROLL
+      while (key != stretch.end) {
+        wait_for_copies();
+        sync_block();
+        add(LoopTag<Loop::edge>(), later);
+      }
+      return;
+    }
+    ATTNPOS_NO_UNROLL
+    while (Tiles::sums > 0 && key != stretch.end) {
+      wait_for_copies();
+      if (sync_block_and_ask(scorer.counts({key, 0, false}))) break;
+      add(LoopTag<Loop::saturated>(), false);
+    }
+    ATTNPOS_NO_UNROLL
+    while (key != stretch.end) {
+      wait_for_copies();
+      sync_block();
+      add(LoopTag<Loop::counting>(), Tiles::sums == 0 && later);
+    }
+  }
+
   struct Softmax {
-    float peak, log2_total;
-    float mean;  // of the weights' gradients, which is output . its gradient
+    float row_max, log2_sum;
+    float delta;  // output . its gradient, which is the mean of the weights' gradients
   };
 
-  ATTNPOS_WARP typename Tiles::Tile output_gradient() const { return {block_.stage(0) + Tiles::stage_bytes}; }
+  ATTNPOS_WARP typename Tiles::Tile output_gradient() const {
+    return {loader_.stage(0) + Tiles::stage_bytes};
+  }
   /// The gradient of each product, and then the weights.
   ATTNPOS_WARP SharedTile<T, Tiles::keys> by_pair(int n) const {
     return {output_gradient().data + Tiles::query_bytes + n * Tiles::queries * Tiles::keys * int{sizeof(T)}};
@@ -84,24 +127,25 @@ class BackwardTiles {
     const auto add_products = [&](const auto* values) {
       ATTNPOS_UNROLL
       for (int n = 0; n < Size; n += 4) {
-        if (const int c = n + quarter(); c < call.output.size) dot += gradient[c] * values[c];
+        if (const int c = n + lane_in_quad(); c < call.output.size) dot += gradient[c] * values[c];
       }
     };
-    if (Tiles::softmax && call.output.narrow) add_products(static_cast<const T*>(output));
-    if (Tiles::softmax && !call.output.narrow) add_products(static_cast<const float*>(output));
-    const float mean = row_total(dot);
-    if (query.spare) return {saved.peak, -hidden_score<float>, 0};
-    // A query that sees no key has a hidden peak. Otherwise forward did not fill `saved`, and NaN shows it.
-    const bool sees_nothing = saved.total == 0 && saved.peak < hidden_score<float> / 4;
-    const float total = !Tiles::softmax || sees_nothing ? 1 : saved.total > 0 ? saved.total : -1;
-    if (call.sink.gradient.data != nullptr && quarter() == 0)
+    if (Tiles::softmax && call.output.is_16_bit) add_products(static_cast<const T*>(output));
+    if (Tiles::softmax && !call.output.is_16_bit) add_products(static_cast<const float*>(output));
+    const float delta = quad_sum(dot);
+    if (query.spare) return {saved.row_max, -hidden_score<float>, 0};
+    // A query that sees no key has a hidden row_max. Otherwise forward did not fill `saved`, and NaN shows
+    // it.
+    const bool sees_nothing = saved.row_sum == 0 && saved.row_max < hidden_score<float> / 4;
+    const float total = !Tiles::softmax || sees_nothing ? 1 : saved.row_sum > 0 ? saved.row_sum : -1;
+    if (call.sink.gradient.data != nullptr && lane_in_quad() == 0)
       atomic_add(call.sink.gradient.start<float>({}, block_.head),
-                 -mean * expf(*call.sink.value.start<float>({}, block_.head) - saved.peak) / total);
-    return {saved.peak, log2f(total), mean};
+                 -delta * expf(*call.sink.value.start<float>({}, block_.head) - saved.row_max) / total);
+    return {saved.row_max, log2f(total), delta};
   }
 
   template <Loop L>
-  ATTNPOS_WARP void add_tile(Scorer<Tiles, Bounds...>& scorer, int tile) {
+  ATTNPOS_WARP void add_tile(Scores& scorer, const KeyTile& tile, int next) {
     if (block_.template warp_has_work<L>(tile)) {
       add_to_queries<L>(scorer, tile);
     } else {
@@ -109,17 +153,17 @@ class BackwardTiles {
       for (int n = 0; n <= products; ++n) typename Tiles::Scores().store(by_pair(n));
     }
     sync_block();
-    block_.template load_tile<L>(tile - 1);
-    add_to_keys(block_.template first_key<L>(tile));
+    loader_.load_tile(next, 0);
+    add_to_keys(tile.first_key);
   }
 
   /// Also leaves the weights and the gradients of the products in shared memory.
   template <Loop L>
-  ATTNPOS_WARP void add_to_queries(Scorer<Tiles, Bounds...>& scorer, int tile) {
+  ATTNPOS_WARP void add_to_queries(Scores& scorer, const KeyTile& tile) {
     typename Tiles::Scores each_product[products], weight_gradients, weights;
     const float scale = scorer.template pending_scale<L>();
     scorer.multiply(each_product, tile);
-    weight_gradients.add_dots(output_gradient(), block_.key_tile(tile, products));
+    weight_gradients.add_dots(output_gradient(), loader_.key_tile(0, products));
     ATTNPOS_UNROLL
     for (int r = 0; r < 2; ++r) {
       scorer.template score_row<L>(each_product, r, tile, [&](Row& row) {
@@ -127,20 +171,20 @@ class BackwardTiles {
         scorer.dropout_factors(kept, r, tile);
         ATTNPOS_UNROLL
         for (int n = 0; n < Tiles::run; ++n) {
-          const float weight = scorer.weight(row[n], scale, softmax_[r].peak, softmax_[r].log2_total);
+          const float weight = scorer.weight(row[n], scale, softmax_[r].row_max, softmax_[r].log2_sum);
           weights(r, n) = weight * kept[n];
           // A masked pair is dropped, not multiplied by 0: a huge value may have made its gradient infinite.
           row[n] = L == Loop::edge && weight == 0
                        ? 0
-                       : weight * (scale * kept[n] * weight_gradients(r, n) - scale * softmax_[r].mean);
+                       : weight * (scale * kept[n] * weight_gradients(r, n) - scale * softmax_[r].delta);
         }
       });
     }
-    scorer.rules.each([&](auto& rule) { rule.send_to_keys(scorer.template first_key<L>(tile)); });
+    scorer.rules.each([&](auto& rule) { rule.end_tile(scorer.first_key(tile)); });
     weights.store(by_pair(products));
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p) {
-      query_gradients_[p].add_product(each_product[p], block_.key_tile(tile, p));
+      query_gradients_[p].add_product(each_product[p], loader_.key_tile(0, p));
       each_product[p].store(by_pair(p));  // first, it would cost copies of registers
     }
   }
@@ -159,13 +203,14 @@ class BackwardTiles {
       if (pieces % warps != 0 && p > products) break;
       const Strided& to = key_gradient(p);
       Gradient::add((turn + warp()) % Gradient::pieces, by_pair(p),
-                    p < products ? block_.query_tile(p) : output_gradient(), to,
+                    p < products ? loader_.query_tile(p) : output_gradient(), to,
                     pieces == warps ? key_gradient_ : to.start<float>(block_.keys, block_.head), first_key,
                     block_.seen_end);
     }
   }
 
   const Block<Tiles> block_;
+  const Loader<Tiles> loader_;
   float* key_gradient_ = nullptr;  // of the warp's first piece
   Softmax softmax_[2];
   typename Tiles::Vectors query_gradients_[products];

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attnpos/kernel/rules/call.hpp"
+#include "attnpos/kernel/rules/interval.hpp"
 #include "attnpos/kernel/sequences.hpp"
 
 // What the tile kernels are asked to compute. A block of threads takes some queries of one head, and one tile
@@ -23,12 +23,12 @@ struct TileShape {
   ATTNPOS_HOST_DEVICE constexpr int row_bytes() const { return size * bytes_of(type); }
   ATTNPOS_HOST_DEVICE constexpr int queries() const { return type == kernel::Type::float32 ? 64 : 128; }
   ATTNPOS_HOST_DEVICE constexpr int keys() const { return row_bytes() >= 256 ? 32 : 64; }
-  /// A warp has this many stacks of 16 queries. With two, each fragment of keys serves twice, if the
+  /// A warp has this many row tiles of 16 queries. With two, each fragment of keys serves twice, if the
   /// registers suffice.
-  ATTNPOS_HOST_DEVICE constexpr int stacks() const {
+  ATTNPOS_HOST_DEVICE constexpr int row_tiles() const {
     return !backward && type != kernel::Type::float32 && rules == 0 && !general ? 2 : 1;
   }
-  ATTNPOS_HOST_DEVICE constexpr int threads() const { return queries() / (16 * stacks()) * 32; }
+  ATTNPOS_HOST_DEVICE constexpr int threads() const { return queries() / (16 * row_tiles()) * 32; }
 
   /// Shared memory holds the queries, then one or two stages of keys, values and numbers per key, and for the
   /// backward pass the output's gradient, the weights and each product's gradient.
@@ -48,12 +48,15 @@ struct Strided {
   int token = 0;
   int sharing = 1;  // heads in a group
   int size = 0;
-  bool narrow = false;  // it holds 16-bit numbers
-  bool pairs = false;   // two neighbouring channels are aligned together
+  bool is_16_bit = false;
+  bool pairs = false;  // two neighbouring channels are aligned together
 
+  ATTNPOS_HOST_DEVICE Index first_number(const Span& span, int own_head) const {
+    return span.batch * batch + own_head / sharing * head + span.first * token;
+  }
   template <class T>
   ATTNPOS_HOST_DEVICE T* start(const Span& span, int own_head) const {
-    return static_cast<T*>(data) + span.batch * batch + own_head / sharing * head + span.first * token;
+    return static_cast<T*>(data) + first_number(span, own_head);
   }
 };
 
@@ -71,7 +74,7 @@ struct Lookup {
 
 /// The softmax of one query and head.
 struct SavedSoftmax {
-  float peak, total;  // total = the sum of exp(score - peak)
+  float row_max, row_sum;  // the sum of exp(score - row_max)
 };
 
 /// A rule's sum over whole tiles. It stops in the tile where it saturates, or leaves the range that it can
@@ -81,13 +84,52 @@ struct SavedSum {
 
   float high = 0, low = 0;  // before that tile; two floats, so that counting down keeps the digits
   float after = 0;          // that tile
-  int stop = never;         // its number
+  int stop = never;         // its KeyTile::depth
+};
+
+/// How many keys at the far end of each side the forward pass left out. A block keeps it at its first query.
+struct SavedTails {
+  int keys[2];
+};
+
+/// What is proved for a block of queries before its loop starts.
+struct BlockProof {
+  KeySchedule keys;  // all that are not hidden before a sum meets them
+  bool fades;        // a tail of them may get no weight
+};
+
+/// Room for something of each head and each `Rows` tokens of a sequence. It follows the tokens that there
+/// are, however unequal the sequences.
+template <class T, int Rows, int Each = 1>
+struct ByRows {
+  T* data = nullptr;
+  Index per_head = 0;
+
+  static Index room(Index tokens, Index sequences) { return Each * (tokens / Rows + sequences + 1); }
+  ATTNPOS_HOST_DEVICE T* of(const Span& span, Index sequence, int head) const {
+    return data + head * per_head + Each * (span.number / Rows + sequence);
+  }
+};
+
+/// The bounds of an input's rows, as a tree for each sequence and head: see rules/range_tree.hpp.
+inline constexpr int rows_per_leaf = 64;
+using Trees = ByRows<Interval<float>, rows_per_leaf, 2>;
+
+struct TileProofs {
+  ByRows<BlockProof, rows_per_leaf> blocks;  // absent: nothing is proved
+  Trees queries[2], keys[2];                 // of their norms; absent: products have no bound
+  Trees query_positions, key_positions;
+  bool cuts_tails;
+  float floor;
+  kernel::Type factors;
+  int block_queries;
 };
 
 struct TileRule {
   alignas(16) char bytes[most_rule_bytes];
   TileOperand inputs[most_rule_inputs];  // a query_curve has its products with each query here
-  SavedSum* sums;                        // [query][head][side or split]
+  Trees trees[most_rule_inputs];
+  SavedSum* sums;  // [query][head][side or split]
 };
 
 /// A running sum needs the totals of the nearer splits, which a first launch finds.
@@ -104,6 +146,11 @@ struct TileCall {
   Strided output, output_gradient;
   SavedSoftmax* softmax;  // [query][head][split]; absent if nothing follows
 
+  SavedTails* tails;  // [query][head]; absent too if there is no rule
+
+  TileProofs proofs;
+  unsigned long long* tile_count;  // a kernel::TileCount
+
   Splitting splitting;
   int splits;          // of the keys among blocks, whose outputs are not yet divided by their totals
   Index split_stride;  // of those
@@ -116,13 +163,22 @@ struct TileCall {
 };
 
 struct TileLaunch {
+  static constexpr int proving_threads = 256;
+
   TileShape shape;                 // with the least size that will do
   const TileCall* call = nullptr;  // absent: only asks whether it could start
   void* stream = nullptr;
+  bool proves = false;  // it starts ProveTiles, with one block for each sequence and head
 
-  Index blocks() const { return call->sequences.count * call->heads * call->query_blocks * call->splits; }
+  Index blocks() const {
+    return call->sequences.count * call->heads * (proves ? 1 : call->query_blocks * call->splits);
+  }
+  int threads() const { return proves ? proving_threads : shape.threads(); }
+  int shared_bytes() const { return proves ? 0 : shape.shared_bytes(); }
 };
 
+template <class... Bounds>
+class ProveTiles;
 template <class T, int Size, bool General, class... Bounds>
 class ForwardTiles;
 template <class T, int Size, bool General, class... Bounds>

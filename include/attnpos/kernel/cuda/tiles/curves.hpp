@@ -1,6 +1,7 @@
 #pragma once
 
-#include "attnpos/kernel/cuda/tiles/block.hpp"
+#include "attnpos/kernel/cuda/tiles/key_gradient.hpp"
+#include "attnpos/kernel/cuda/tiles/loader.hpp"
 #include "attnpos/kernel/cuda/transfers.hpp"
 
 namespace attnpos::detail::gpu {
@@ -15,16 +16,16 @@ class CurveTiles {
   static constexpr int threads = Tiles::threads, resident_blocks = 2;
 
   ATTNPOS_WARP CurveTiles(const TileCall& call, unsigned number, char* shared)
-      : block_(call, number, shared) {}
+      : block_(call, number), loader_(block_, shared) {}
 
   ATTNPOS_WARP void run() {
     if (block_.queries.count <= 0) return;
     const TileCall& call = block_.call;
-    block_.load_by_query(block_.query_tile(0), call.queries[0].value, true);
+    loader_.load_by_query(loader_.query_tile(0), call.queries[0].value, true);
     ATTNPOS_NO_UNROLL
     for (int first = 0; first < call.output.size; first += Tiles::keys) {
-      block_.load_by_key(block_.key_tile(0, 0), call.keys[0].value, block_.source(call.keys[0].value, {}),
-                         first, 0, call.output.size);
+      loader_.load_by_key(loader_.key_tile(0, 0), call.keys[0].value, loader_.source(call.keys[0].value, {}),
+                          first, 0, call.output.size);
       commit_copies();
       wait_for_copies();
       sync_block();
@@ -42,7 +43,7 @@ class CurveTiles {
   ATTNPOS_WARP void for_each_four(const Strided& z, int first, const auto& visit) const {
     ATTNPOS_UNROLL
     for (int m = 0; m < 2 * Tiles::run; m += 4) {
-      const int r = m / Tiles::run, n = m % Tiles::run, row = first + Tiles::run * quarter() + n;
+      const int r = m / Tiles::run, n = m % Tiles::run, row = first + Tiles::run * lane_in_quad() + n;
       if (!block_.own(r).spare && row < z.size)
         visit(r, n, static_cast<Four*>(block_.row_of(z, block_.own(r)))[row / 4]);
     }
@@ -51,7 +52,7 @@ class CurveTiles {
   ATTNPOS_WARP void multiply(int first) const {
     if (!block_.warp_has_queries()) return;
     typename Tiles::Scores z;
-    z.add_dots(block_.query_tile(0), block_.key_tile(0, 0));
+    z.add_dots(loader_.query_tile(0), loader_.key_tile(0, 0));
     const float scale = block_.call.scales[0];
     for_each_four(block_.call.output, first, [&](int r, int n, Four& four) {
       four = {scale * z(r, n), scale * z(r, n + 1), scale * z(r, n + 2), scale * z(r, n + 3)};
@@ -66,18 +67,19 @@ class CurveTiles {
       ATTNPOS_UNROLL
       for (int m = 0; m < 4; ++m) gradient(r, n + m) = call.scales[0] * four.each[m];
     });
-    if (block_.warp_has_queries()) query_gradient_.add_product(gradient, block_.key_tile(0, 0));
-    const SharedTile<T, Tiles::keys> by_pair{block_.stage(0) + Tiles::stage_bytes};
+    if (block_.warp_has_queries()) query_gradient_.add_product(gradient, loader_.key_tile(0, 0));
+    const SharedTile<T, Tiles::keys> by_pair{loader_.stage(0) + Tiles::stage_bytes};
     gradient.store(by_pair);
     sync_block();
     const Strided& to = call.keys[0].gradient;
     ATTNPOS_NO_UNROLL
     for (int piece = warp(); piece < KeyGradient<Tiles>::pieces; piece += threads / 32)
-      KeyGradient<Tiles>::add(piece, by_pair, block_.query_tile(0), to, to.start<float>({}, block_.head),
+      KeyGradient<Tiles>::add(piece, by_pair, loader_.query_tile(0), to, to.start<float>({}, block_.head),
                               first, call.output.size);
   }
 
   const Block<Tiles> block_;
+  const Loader<Tiles> loader_;
   typename Tiles::Vectors query_gradient_;
 };
 

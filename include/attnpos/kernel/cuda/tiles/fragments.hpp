@@ -3,17 +3,22 @@
 #include "attnpos/kernel/cuda/tiles/call.hpp"
 #include "attnpos/kernel/cuda/warp.hpp"
 
-// Tiles in shared memory, and their products in registers. Of each stack of 16 rows, a thread has two; four
-// neighbouring lanes share them, and each has a quarter of the columns.
+// Tiles in shared memory, and their products in registers. A row tile has 16 rows, of which a thread has
+// two. The four lanes of a quad share them, and each has a quarter of the columns:
+//
+//              columns 0 1   2 3   4 5   6 7 | 8 9  ...
+//   rows 0 and 8   lane 0     1     2     3  |  0
+//   rows 1 and 9        4     5     6     7  |  4
+//   ...
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small
 namespace attnpos::detail::gpu {
 
 ATTNPOS_WARP int lane() { return static_cast<int>(thread_index() % 32); }
 ATTNPOS_WARP int warp() { return static_cast<int>(thread_index() / 32); }
-ATTNPOS_WARP int quarter() { return static_cast<int>(thread_index() % 4); }
+ATTNPOS_WARP int lane_in_quad() { return static_cast<int>(thread_index() % 4); }
 /// Of the thread's row r among its warp's, and of its number n in that row.
 ATTNPOS_WARP int own_row(int r) { return lane() / 4 + 8 * r; }
-ATTNPOS_WARP int own_column(int n) { return n / 2 * 8 + quarter() * 2 + n % 2; }
+ATTNPOS_WARP int own_column(int n) { return n / 2 * 8 + lane_in_quad() * 2 + n % 2; }
 
 /// Keys are stored out of order, so that a thread's columns are neighbouring keys. A running sum then takes
 /// one addition for each, and two shuffles.
@@ -53,8 +58,8 @@ struct SharedTile {
   }
 
   /// Step k along 16 rows: as the left factor, or as two right ones.
-  ATTNPOS_WARP void load_left(Register (&r)[4], int first_row, int stack, int k) const {
-    load<false>(r, 16 * stack, first_row + lane() % 16, 2 * k, lane() / 16);
+  ATTNPOS_WARP void load_left(Register (&r)[4], int first_row, int row_tile, int k) const {
+    load<false>(r, 16 * row_tile, first_row + lane() % 16, 2 * k, lane() / 16);
   }
   ATTNPOS_WARP void load_right(Register (&r)[4], int first_row, int k) const {
     load<false>(r, first_row, lane() / 16 * 8 + lane() % 8, 2 * k, lane() / 8 % 2);
@@ -69,7 +74,7 @@ struct SharedTile {
     } else {
       ATTNPOS_UNROLL
       for (int m = 0; m < 4; ++m)
-        r[m] = same_bits<Register>(*number(depth * k, 2 * quarter() + (Left ? m / 2 : m % 2),
+        r[m] = same_bits<Register>(*number(depth * k, 2 * lane_in_quad() + (Left ? m / 2 : m % 2),
                                            first_column + (Left ? m % 2 : m / 2) * 8, lane() / 4));
     }
   }
@@ -96,10 +101,10 @@ ATTNPOS_WARP void multiply_add(float (&c)[4], const Register (&a)[4], Register b
 }
 
 /// A warp's rows of a product.
-template <int Stacks, int Columns>
+template <int RowTiles, int Columns>
 struct Fragment {
-  static constexpr int rows = 2 * Stacks, per_row = Columns / 4;  // of a thread
-  float blocks[Stacks][Columns / 8][4] = {};
+  static constexpr int rows = 2 * RowTiles, per_row = Columns / 4;  // of a thread
+  float blocks[RowTiles][Columns / 8][4] = {};
 
   ATTNPOS_WARP float& operator()(int r, int n) { return blocks[r / 2][n / 2][r % 2 * 2 + n % 2]; }
   ATTNPOS_WARP float operator()(int r, int n) const { return blocks[r / 2][n / 2][r % 2 * 2 + n % 2]; }
@@ -109,9 +114,10 @@ struct Fragment {
   ATTNPOS_WARP void add_dots(SharedTile<T, Size> left, SharedTile<T, Size> right) {
     ATTNPOS_UNROLL
     for (int k = 0; k < Size / left.depth; ++k) {
-      Register a[Stacks][4], b[4];
+      Register a[RowTiles][4], b[4];
       ATTNPOS_UNROLL
-      for (int stack = 0; stack < Stacks; ++stack) left.load_left(a[stack], 16 * warp() * Stacks, stack, k);
+      for (int row_tile = 0; row_tile < RowTiles; ++row_tile)
+        left.load_left(a[row_tile], 16 * warp() * RowTiles, row_tile, k);
       ATTNPOS_UNROLL
       for (int n = 0; n < Columns / 16; ++n) {
         right.load_right(b, 16 * n, k);
@@ -122,15 +128,15 @@ struct Fragment {
 
   /// += weights right
   template <int Keys, class T>
-  ATTNPOS_WARP void add_product(const Fragment<Stacks, Keys>& weights, SharedTile<T, Columns> right) {
+  ATTNPOS_WARP void add_product(const Fragment<RowTiles, Keys>& weights, SharedTile<T, Columns> right) {
     ATTNPOS_UNROLL
     for (int k = 0; k < Keys / right.depth; ++k) {
-      Register a[Stacks][4];
+      Register a[RowTiles][4];
       ATTNPOS_UNROLL
-      for (int m = 0; m < 4 * Stacks; ++m) {
+      for (int m = 0; m < 4 * RowTiles; ++m) {
         const int r = m / 4 * 2 + m % 2, half = m / 2 % 2;
         if constexpr (sizeof(T) == 2) {
-          a[m / 4][m % 4] = narrow<T>(weights(r, 4 * k + 2 * half), weights(r, 4 * k + 2 * half + 1));
+          a[m / 4][m % 4] = pack_pair<T>(weights(r, 4 * k + 2 * half), weights(r, 4 * k + 2 * half + 1));
         } else {
           a[m / 4][m % 4] = same_bits<Register>(weights(r, 2 * k + half));
         }
@@ -162,13 +168,13 @@ struct Fragment {
       ATTNPOS_UNROLL
       for (int n = 0; n < 4; ++n) {
         if constexpr (sizeof(T) == 2) {
-          chunk.each[n] = narrow<T>((*this)(r, first + 2 * n), (*this)(r, first + 2 * n + 1));
+          chunk.each[n] = pack_pair<T>((*this)(r, first + 2 * n), (*this)(r, first + 2 * n + 1));
         } else {
           chunk.each[n] = same_bits<Register>((*this)(r, first + n));
         }
       }
       *reinterpret_cast<Chunk*>(
-          tile.at(8 * r, 16 * warp() * Stacks + own_row(0), m % chunks, chunks * quarter())) = chunk;
+          tile.at(8 * r, 16 * warp() * RowTiles + own_row(0), m % chunks, chunks * lane_in_quad())) = chunk;
     }
   }
 
@@ -178,7 +184,7 @@ struct Fragment {
       float first, second;
     };
     if constexpr (sizeof(T) == 2) {
-      *reinterpret_cast<Register*>(aligned) = narrow<T>(first, second);
+      *reinterpret_cast<Register*>(aligned) = pack_pair<T>(first, second);
     } else {
       *reinterpret_cast<Pair*>(aligned) = {first, second};
     }
@@ -186,16 +192,16 @@ struct Fragment {
 
  private:
   template <class T>
-  ATTNPOS_WARP void add_step(const Register (&a)[Stacks][4], const Register (&b)[4], int n) {
+  ATTNPOS_WARP void add_step(const Register (&a)[RowTiles][4], const Register (&b)[4], int n) {
     ATTNPOS_UNROLL
-    for (int stack = 0; stack < Stacks; ++stack) {
-      multiply_add<T>(blocks[stack][2 * n], a[stack], b[0], b[1]);
-      multiply_add<T>(blocks[stack][2 * n + 1], a[stack], b[2], b[3]);
+    for (int row_tile = 0; row_tile < RowTiles; ++row_tile) {
+      multiply_add<T>(blocks[row_tile][2 * n], a[row_tile], b[0], b[1]);
+      multiply_add<T>(blocks[row_tile][2 * n + 1], a[row_tile], b[2], b[3]);
     }
   }
 
   template <class T, int Size>
-  ATTNPOS_WARP void add_steps(const Register (&a)[Stacks][4], SharedTile<T, Size> right, int k) {
+  ATTNPOS_WARP void add_steps(const Register (&a)[RowTiles][4], SharedTile<T, Size> right, int k) {
     ATTNPOS_UNROLL
     for (int n = 0; n < Columns / 16; ++n) {
       Register b[4];
@@ -206,8 +212,8 @@ struct Fragment {
 };
 
 /// Writes the thread's row r, times `factor`, to a row of `to`, or adds it.
-template <bool Add, class Out, int Stacks, int Columns>
-ATTNPOS_WARP void write_row(const Strided& to, Out* row, const Fragment<Stacks, Columns>& x, int r,
+template <bool Add, class Out, int RowTiles, int Columns>
+ATTNPOS_WARP void write_row(const Strided& to, Out* row, const Fragment<RowTiles, Columns>& x, int r,
                             float factor = 1) {
   ATTNPOS_UNROLL
   for (int n = 0; n < x.per_row; n += 2) {
@@ -223,9 +229,9 @@ ATTNPOS_WARP void write_row(const Strided& to, Out* row, const Fragment<Stacks, 
 }
 
 /// Adds it to `size` floats, where other blocks may add too. They come in aligned pairs.
-template <int Stacks, int Columns>
-ATTNPOS_WARP void add_row(float* row, int size, const Fragment<Stacks, Columns>& x, int r) {
-  row = computed_once(row + 2 * quarter());
+template <int RowTiles, int Columns>
+ATTNPOS_WARP void add_row(float* row, int size, const Fragment<RowTiles, Columns>& x, int r) {
+  row = computed_once(row + 2 * lane_in_quad());
   if (size >= Columns) {
     ATTNPOS_UNROLL
     for (int n = 0; n < x.per_row; n += 2) reduce_add(row + 4 * n, x(r, n), x(r, n + 1));
@@ -267,12 +273,12 @@ ATTNPOS_WARP void add_whole_lines(const auto& row, const Fragment<1, Columns>& x
   }
 }
 
-ATTNPOS_WARP float row_total(float x) {
+ATTNPOS_WARP float quad_sum(float x) {
   x += shuffle_xor(x, 1);
   return x + shuffle_xor(x, 2);
 }
 
-ATTNPOS_WARP float row_peak(float x) {
+ATTNPOS_WARP float quad_max(float x) {
   x = fmaxf(x, shuffle_xor(x, 1));
   return fmaxf(x, shuffle_xor(x, 2));
 }

@@ -5,6 +5,7 @@
 #include "attnpos/kernel/cuda/tiles/backward.hpp"
 #include "attnpos/kernel/cuda/tiles/curves.hpp"
 #include "attnpos/kernel/cuda/tiles/forward.hpp"
+#include "attnpos/kernel/cuda/tiles/prove.hpp"
 
 // The head sizes that get a tile kernel, added up. A smaller head is padded to the next, and 0 leaves them
 // all out.
@@ -60,6 +61,9 @@ const char* Engine<Cuda<S>>::tiles(const void*, const gpu::TileLaunch& asked) {
   if constexpr (Any::products > 2 || Any::per_key > gpu::most_per_key) {
     return "the rules have more than one pair_product, or more than four numbers per key";
   } else {
+    if constexpr (sizeof...(Bounds) > 0 && ATTNPOS_TILE_SIZES != 0) {
+      if (asked.proves) return gpu::launch_blocks<gpu::ProveTiles<Bounds...>>(asked);
+    }
     return gpu::with_tile_form(asked, []<class T, class Size>(T, Size, const gpu::TileLaunch& launch) {
       constexpr bool is_float = sizeof(T) == 4;
       return launch.shape.general ? gpu::launch_pass<T, Size::value, true, Bounds...>(launch)

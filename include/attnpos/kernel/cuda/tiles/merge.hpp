@@ -24,11 +24,11 @@ struct MergeSplits {
     if (query >= span.count) return;
     const SavedSoftmax* const own = softmax + ((span.number + query) * heads + head) * splits;
     const float* const part = parts.start<float>(span, static_cast<int>(head)) + query * parts.token + c;
-    float peak = own[0].peak, total = 0, sum = 0;
-    for (int n = 1; n < splits; ++n) peak = larger(peak, own[n].peak);
+    float row_max = own[0].row_max, total = 0, sum = 0;
+    for (int n = 1; n < splits; ++n) row_max = larger(row_max, own[n].row_max);
     for (int n = 0; n < splits; ++n) {
-      const float factor = std::exp(own[n].peak - peak);
-      total += factor * own[n].total;
+      const float factor = std::exp(own[n].row_max - row_max);
+      total += factor * own[n].row_sum;
       sum += factor * part[n * split_stride];
     }
     const kernel::Axes& strides = output.strides;

@@ -44,6 +44,7 @@ class TilePlan {
 
     for (const TileCall& curve : curves_) multiply(curve, false);
     shape_.backward = call_.backward();
+    if (tiles.proofs.blocks.data != nullptr) start({shape_, &tiles, stream(), true});
     if (tiles.splitting == Splitting::find_sums) {
       start({shape_, &tiles, stream()});
       tiles.splitting = Splitting::use_sums;
@@ -64,7 +65,8 @@ class TilePlan {
     const Index queries = call_.output.shape.batch * call_.output.shape.tokens * call_.heads;
     call_.sizes.saved = call_.sizes.most_saved =
         static_cast<std::size_t>(queries) *
-        (sizeof(SavedSoftmax) + 2 * sizeof(SavedSum) * static_cast<std::size_t>(shape_.sums));
+        (sizeof(SavedSoftmax) + 2 * sizeof(SavedSum) * static_cast<std::size_t>(shape_.sums) +
+         (shape_.rules > 0 ? sizeof(SavedTails) : 0));
     staging_.emplace(call_, shape_.type, 16);
 
     TileCall& tiles = tiles_ = common_part();
@@ -82,12 +84,41 @@ class TilePlan {
     }
     std::byte* const saved = call_.given.saved.empty() ? split_keys(tiles, queries) : call_.saved();
     tiles.softmax = reinterpret_cast<SavedSoftmax*>(saved);
-    lay_out_terms(
-        tiles,
-        saved == nullptr ? nullptr : reinterpret_cast<SavedSum*>(tiles.softmax + queries * tiles.splits),
-        queries);
+    auto* const sums =
+        saved == nullptr ? nullptr : reinterpret_cast<SavedSum*>(tiles.softmax + queries * tiles.splits);
+    if (!call_.given.saved.empty())
+      tiles.tails = reinterpret_cast<SavedTails*>(sums + 2 * queries * shape_.sums);
+    tiles.tile_count = reinterpret_cast<unsigned long long*>(call_.given.context.tiles);
+    if (call_.given.context.skips && shape_.rules > 0 && call_.sequences.keys.most > least_keys_to_skip)
+      lay_out_proofs(tiles);
+    lay_out_terms(tiles, sums, queries);
   }
 
+  /// Backward takes the tails as they were saved. A split knows too little to cut one, and a few queries
+  /// would not repay reading the keys for their norms.
+  void lay_out_proofs(TileCall& tiles) {
+    TileProofs& proofs = tiles.proofs;
+    lay_out_by_rows(proofs.blocks, call_.sequences.queries);
+    proofs.cuts_tails = !call_.backward() && tiles.splits == 1;
+    proofs.floor = weight_floor<float>(call_.weights, given_type_);
+    proofs.factors = shape_.type;
+    proofs.block_queries = shape_.queries();
+    for (int p = 0; proofs.cuts_tails && !has_few_queries() && p < shape_.products; ++p) {
+      lay_out_by_rows(proofs.queries[p], call_.sequences.queries);
+      lay_out_by_rows(proofs.keys[p], call_.sequences.keys);
+    }
+    if (!problem_.key_positions) return;
+    lay_out_by_rows(proofs.query_positions, call_.sequences.queries);
+    lay_out_by_rows(proofs.key_positions, call_.sequences.keys);
+  }
+
+  template <class T, int Rows, int Each>
+  void lay_out_by_rows(ByRows<T, Rows, Each>& all, const Spans& spans) {
+    all.per_head = all.room(call_.output.shape.batch * spans.tokens, call_.sequences.count);
+    all.data = call_.arena.take<T>(call_.heads * all.per_head);
+  }
+
+  bool has_few_queries() const { return call_.sequences.queries.most <= 16; }
   void* stream() const { return call_.given.context.stream; }
   void widen(const kernel::View& x) {
     shape_.size = larger(shape_.size, static_cast<int>(smaller<Index>(x.shape.size, 1024)));
@@ -132,7 +163,7 @@ class TilePlan {
   /// That of the keys, so that a cache is read in place. A few queries would not repay rounding it.
   void choose_type() {
     const Type given = problem_.keys.type;
-    const bool rounds = call_.given.context.bfloat16 && call_.sequences.queries.most > 16;
+    const bool rounds = call_.given.context.bfloat16 && !has_few_queries();
     shape_.backward = true;  // which needs more
     for (const Type type : {bytes_of(given) == 2 ? given
                             : rounds             ? Type::bfloat16
@@ -190,6 +221,8 @@ class TilePlan {
     const Sequences& all = call_.sequences;
     if (call_.backward() || tiles.query_blocks != 1 || shape_.sums > (all.mask.causal ? 1 : 0))
       return nullptr;
+    // Weights that a sum shares out, as stick-breaking does, end after a few tiles.
+    if (call_.weights == Weights::exp && shape_.sums > 0 && call_.given.context.skips) return nullptr;
     const Index splits = smaller(enough_blocks / (all.count * call_.heads),
                                  smaller(all.keys.most, all.mask.reach()) / least_keys);
     if (splits <= 1) return nullptr;
@@ -237,6 +270,9 @@ class TilePlan {
         const kernel::Input& input = term.inputs[n];
         rule.inputs[n] = input.kind == InputKind::query_curve ? curve(input) : operand(input.first);
         if (input.kind == InputKind::per_key) tiles.per_key[per_key++] = rule.inputs[n];
+        const bool by_query = input.kind == InputKind::per_query || input.kind == InputKind::query_curve;
+        if (tiles.proofs.blocks.data != nullptr && (by_query || input.kind == InputKind::per_key))
+          lay_out_by_rows(rule.trees[n], by_query ? call_.sequences.queries : call_.sequences.keys);
         if (input.kind != InputKind::pair_product) continue;
         tiles.queries[1] = rule.inputs[n];
         tiles.keys[1] = operand(input.second);
@@ -247,6 +283,7 @@ class TilePlan {
 
   Call<B>& call_;
   const kernel::ProblemOn<B>& problem_;
+  Type given_type_ = call_.output.type;  // staging may change that of the views
   TileShape shape_;
   const char* why_not_ = nullptr;
   const kernel::CompiledRule<float>* first_rule_ = nullptr;

@@ -27,7 +27,7 @@ ATTNPOS_WARP RowSums scan_row(float (&x)[Run], bool from_lower) {
   }
   const float neighbour = shuffle_xor(own, 1);
   const float other_half = shuffle_xor(own + neighbour, 2);
-  const int preceded = from_lower ? quarter() : 3 - quarter();
+  const int preceded = from_lower ? lane_in_quad() : 3 - lane_in_quad();
   return {(preceded % 2 == 1 ? neighbour : 0) + (preceded >= 2 ? other_half : 0),
           (own + neighbour) + other_half};
 }
@@ -36,8 +36,8 @@ ATTNPOS_WARP RowSums scan_row(float (&x)[Run], bool from_lower) {
 struct RunningSum : SavedSum {
   static constexpr float range = 0x1p30F;
 
-  /// Each gives the sum before the n-th tile.
-  ATTNPOS_WARP float pass(float total, int n, float saturation) {
+  /// Each gives the sum before the tile at that depth.
+  ATTNPOS_WARP float pass(float total, int depth, float saturation) {
     const float before = after;
     if (stop != never) return before;
     after = before + total;
@@ -45,14 +45,14 @@ struct RunningSum : SavedSum {
       add(total);
       after = high + low;
     } else {
-      stop = n;
+      stop = depth;
     }
     return before;
   }
 
-  ATTNPOS_WARP float pass_back(float total, int n) {
-    if (n < stop) add(-total);
-    return n > stop ? after : high + low;
+  ATTNPOS_WARP float pass_back(float total, int depth) {
+    if (depth < stop) add(-total);
+    return depth > stop ? after : high + low;
   }
 
  private:

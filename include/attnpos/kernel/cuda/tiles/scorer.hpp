@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attnpos/kernel/cuda/tiles/loader.hpp"
 #include "attnpos/kernel/cuda/tiles/rule.hpp"
 
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small
@@ -50,17 +51,18 @@ class Scorer {
  public:
   using Products = typename Tiling::Scores[Tiling::products];
 
-  ATTNPOS_WARP explicit Scorer(const Block<Tiling>& block) : rules(block), block_(block) {}
+  ATTNPOS_WARP Scorer(const Block<Tiling>& block, const Loader<Tiling>& loader)
+      : rules(block), block_(block), loader_(loader) {}
 
   RuleChain<Tiling, 0, 0, Bounds...> rules;
 
-  ATTNPOS_WARP void multiply(Products& products, int tile) const {
+  ATTNPOS_WARP void multiply(Products& products, const KeyTile& tile) const {
     ATTNPOS_UNROLL
     for (int p = 0; p < Tiling::products; ++p)
-      products[p].add_dots(block_.query_tile(p), block_.key_tile(tile, p));
+      products[p].add_dots(loader_.query_tile(p), loader_.key_tile(tile.stage, p));
   }
 
-  ATTNPOS_WARP bool counts(int tile) {
+  ATTNPOS_WARP bool counts(const KeyTile& tile) {
     bool any = false;
     rules.each([&](const auto& rule) { any = any || rule.counts(tile); });
     return any && block_.warp_has_queries();
@@ -75,13 +77,14 @@ class Scorer {
 
   /// Calls `use` on row r's scores. Backward, it leaves the gradients of the products in their place.
   template <Loop L>
-  ATTNPOS_WARP void score_row(Products& products, int r, int tile, const auto& use) {
+  ATTNPOS_WARP void score_row(Products& products, int r, const KeyTile& tile, const auto& use) {
     const TileCall& call = block_.call;
     constexpr int last = Tiling::products - 1;
     PairRow<Tiling> pairs;
     pairs.r = r;
     pairs.tile = tile;
-    pairs.first_key = first_key<L>(tile);
+    pairs.first_key = first_key(tile);
+    pairs.per_key = loader_.per_key(tile.stage) + run * lane_in_quad();
     // The inner tiles of a sum lie before the queries. Told so, the compiler drops a rule's tests of the
     // offset's sign.
     constexpr bool before = Tiling::sums > 0 && L != Loop::edge;
@@ -112,7 +115,7 @@ class Scorer {
   }
 
   /// What dropout multiplies each of row r's weights by.
-  ATTNPOS_WARP void dropout_factors(Row& factors, int r, int tile) const {
+  ATTNPOS_WARP void dropout_factors(Row& factors, int r, const KeyTile& tile) const {
     const DropoutMask<float>& mask = block_.call.dropout;
     ATTNPOS_UNROLL
     for (float& factor : factors) factor = 1;
@@ -120,30 +123,27 @@ class Scorer {
     const std::uint32_t own =
         mask.hash(mask.row_keys[block_.queries.number + block_.own(r).row], block_.head);
     ATTNPOS_UNROLL
-    for (int n = 0; n < run; ++n) factors[n] = mask.factor(own, first_key<Loop::edge>(tile) + n);
+    for (int n = 0; n < run; ++n) factors[n] = mask.factor(own, first_key(tile) + n);
   }
 
   /// The first of the thread's.
-  template <Loop L>
-  ATTNPOS_WARP int first_key(int tile) const {
-    return block_.template first_key<L>(tile) + run * quarter();
-  }
+  ATTNPOS_WARP static int first_key(const KeyTile& tile) { return tile.first_key + run * lane_in_quad(); }
 
-  /// exp(scale score - peak) / 2^bits
-  ATTNPOS_WARP static float weight(float score, float scale, float peak, float bits = 0) {
+  /// exp(scale score - row_max) / 2^bits
+  ATTNPOS_WARP static float weight(float score, float scale, float row_max, float bits = 0) {
     if (!Tiling::softmax) return quick_exp2(score * log2_of_e - bits);
-    if (Tiling::exact) return quick_exp2((score - peak) * log2_of_e - bits);
-    return quick_exp2(score * (scale * log2_of_e) - (peak * log2_of_e + bits));
+    if (Tiling::exact) return quick_exp2((score - row_max) * log2_of_e - bits);
+    return quick_exp2(score * (scale * log2_of_e) - (row_max * log2_of_e + bits));
   }
 
  private:
   /// Bit n is set if the query sees the thread's key n.
   ATTNPOS_WARP unsigned visible(const PairRow<Tiling>& pairs) const {
     const Range seen = block_.visible(block_.own(pairs.r), pairs.tile);
-    const auto below = [&](Index key) {
+    const auto bits_before = [&](Index key) {
       return (1U << clamped(static_cast<int>(key) - pairs.first_key, 0, int{run})) - 1;
     };
-    return below(seen.end) & ~below(seen.begin);
+    return bits_before(seen.end) & ~bits_before(seen.begin);
   }
 
   ATTNPOS_WARP void prepare_edge(PairRow<Tiling>& pairs, Row& scores) const {
@@ -188,6 +188,7 @@ class Scorer {
   }
 
   const Block<Tiling>& block_;
+  const Loader<Tiling>& loader_;
 };
 
 }  // namespace attnpos::detail::gpu

@@ -2,7 +2,7 @@
 
 #include <thrust/execution_policy.h>
 
-#include <cstring>
+#include <algorithm>
 
 #include "attnpos/kernel/cuda/gemm_call.hpp"
 #include "attnpos/kernel/cuda/tiles/call.hpp"
@@ -25,18 +25,18 @@ auto device_policy(void* stream, Index threads, Allocator&... allocator) {
 /// Shared memory starts as NaNs. The limit is an H100's.
 template <class Kernel>
 const char* launch_blocks(const TileLaunch& launch) {
-  const auto bytes = static_cast<std::size_t>(launch.shape.shared_bytes());
+  const auto bytes = static_cast<std::size_t>(launch.shared_bytes());
   if (launch.call == nullptr)
     return bytes > 227 * 1024UL ? "the device has too little shared memory for these heads" : nullptr;
-  require(launch.shape.threads() == Kernel::threads, "a kernel for ", Kernel::threads, " threads got ",
-          launch.shape.threads());
+  require(launch.threads() == Kernel::threads, "a kernel for ", Kernel::threads, " threads got ",
+          launch.threads());
   note_launch(launch.stream, launch.blocks() * Kernel::threads);
   struct alignas(128) Line {
     char bytes[128];
   };
   std::vector<Line> shared(bytes / sizeof(Line));
   for (Index block = 0; block < launch.blocks(); ++block) {
-    std::memset(shared.data(), 0xff, bytes);
+    std::fill_n(reinterpret_cast<char*>(shared.data()), bytes, static_cast<char>(0xff));
     Fibers::of_this_thread().run(Kernel::threads, [&] {
       Kernel(*launch.call, static_cast<unsigned>(block), reinterpret_cast<char*>(shared.data())).run();
     });

@@ -125,7 +125,7 @@ struct VoteLane {
 inline bool any_lane(bool x, int line = __builtin_LINE()) { return with_warp(line, VoteLane{x}).vote; }
 
 template <class T>
-Register narrow(float first, float second) {
+Register pack_pair(float first, float second) {
   return T(first).bits | Register{T(second).bits} << 16;
 }
 

@@ -1,0 +1,91 @@
+#pragma once
+
+#include "attnpos/kernel/cuda/tiles/call.hpp"
+#include "attnpos/kernel/cuda/warp.hpp"
+#include "attnpos/kernel/rules/outcome.hpp"
+#include "attnpos/kernel/rules/range_tree.hpp"
+
+namespace attnpos::detail::gpu {
+
+/// Runs the rules on intervals for some queries of one head, as cpu/prover.hpp does. ProveTiles has built the
+/// trees that it reads.
+template <class... Bounds>
+struct TileProver {
+  using Bounded = Interval<float>;
+  using Sums = Bounded[sizeof...(Bounds) + 1];
+
+  /// What is known of the inputs. Only the last two prove anything; the others tell whether a proof is worth
+  /// trying, and take all products for 0.
+  enum class Known { nothing, hopes, numbers, norms };
+
+  const TileCall& call;
+  Index sequence;
+  int head;
+  Range query_rows, places;
+
+  /// `carried` has each rule's sum before the keys.
+  template <Known What>
+  ATTNPOS_WARP Outcome<float> run(Range keys, const Sums& carried) const {
+    BoundsCall<float> bounds;
+    bounds.content = product<What>(0, keys);
+    bounds.score =
+        call.lookup_count > 0 && What >= Known::numbers ? bounds.content + Bounded::any() : bounds.content;
+    bounds.distance = bounds.offset = offsets_between<float>(places, keys, call.sequences.mask);
+    if (call.key_positions[0] != nullptr)
+      bounds.distance = What == Known::nothing ? Bounded::any()
+                                               : distances_between(of_queries(call.proofs.query_positions),
+                                                                   of_keys(call.proofs.key_positions, keys));
+    bounds.keys = static_cast<float>(keys.size());
+    Outcome<float> outcome;
+    int slot = 0;
+    ((add_rule<What, Bounds>(call.rules[slot], keys, carried[slot], bounds, outcome), ++slot), ...);
+    outcome.score = bounds.score;
+    return outcome;
+  }
+
+ private:
+  ATTNPOS_WARP Bounded over(const Trees& trees, const Spans& spans, Range rows) const {
+    const Span span = spans.of(sequence);
+    return hull_of_leaves(divide_up(span.count, rows_per_leaf),
+                          {rows.begin / rows_per_leaf, divide_up(rows.end, rows_per_leaf)},
+                          [nodes = trees.of(span, sequence, head)](unsigned n) { return nodes[n]; });
+  }
+  ATTNPOS_WARP Bounded of_queries(const Trees& trees) const {
+    return over(trees, call.sequences.queries, query_rows);
+  }
+  ATTNPOS_WARP Bounded of_keys(const Trees& trees, Range keys) const {
+    return over(trees, call.sequences.keys, keys);
+  }
+
+  template <Known What>
+  ATTNPOS_WARP Bounded product(int p, Range keys) const {
+    if (What < Known::numbers) return 0;
+    if (What == Known::numbers || call.proofs.keys[p].data == nullptr) return Bounded::any();
+    return of_queries(call.proofs.queries[p]) * of_keys(call.proofs.keys[p], keys) * call.scales[p];
+  }
+
+  template <Known What, InputKind Kind>
+  ATTNPOS_WARP Bounded input(const TileRule& rule, int n, Range keys) const {
+    if (Kind == InputKind::pair_product) return product<What>(1, keys);
+    if (Kind == InputKind::per_head) return *rule.inputs[n].value.start<float>({}, head);
+    if (Kind == InputKind::query_curve && What < Known::numbers) return 0;
+    if (Kind == InputKind::query_curve && What == Known::numbers) return Bounded::any();
+    if (What == Known::nothing || Kind == InputKind::head_curve) return Bounded::any();
+    return Kind == InputKind::per_key ? of_keys(rule.trees[n], keys) : of_queries(rule.trees[n]);
+  }
+
+  template <Known What, class Bound>
+  ATTNPOS_WARP void add_rule(const TileRule& rule, Range keys, const Bounded& carried,
+                             BoundsCall<float>& bounds, Outcome<float>& outcome) const {
+    if (outcome.hidden) return;
+    Bound::for_each_input([&]<class Tag>(Tag) {
+      bounds.inputs[Tag::number] = {input<What, Tag::kind>(rule, Tag::number, keys),
+                                    rule.inputs[Tag::number].value.size};
+    });
+    bounds.carried = carried;
+    rules::find_bounds(*reinterpret_cast<const Bound*>(rule.bytes), bounds);
+    outcome.add(bounds, Bound::has_step);
+  }
+};
+
+}  // namespace attnpos::detail::gpu
