@@ -10,7 +10,7 @@ endif()
 
 attnpos_add_test_objects(test_device_objects ${backend_sources} support/cases.cpp)
 attnpos_add_test_objects(test_parity_objects backend/parity_test.cpp backend/tiles_test.cpp backend/queue_test.cpp
-                         backend/device_kernel_test.cpp backend/tile_skipping_test.cpp)
+                         backend/device_kernel_test.cpp backend/tile_skipping_test.cpp backend/tile_tables_test.cpp)
 foreach(objects test_device_objects test_parity_objects)
   target_compile_definitions(${objects} PRIVATE ATTNPOS_TEST_CUDA ATTNPOS_PRECOMPILED_CUDA)
 endforeach()
@@ -24,8 +24,8 @@ target_compile_options(emulation INTERFACE ${on_host})
 target_link_libraries(emulation INTERFACE OpenMP::OpenMP_CXX)
 attnpos_add_cuda_backend(thrust_on_host emulation/kernels.cpp emulation/tiles.cpp LINK emulation)
 add_library(test_emulation_objects OBJECT EXCLUDE_FROM_ALL support/probe_rules_on_host.cpp backend/emulation_test.cpp
-            support/skipping_rules_on_host.cpp)
-set_source_files_properties(support/skipping_rules_on_host.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+            support/skipping_rules_on_host.cpp support/table_rules_on_host.cpp)
+set_source_files_properties(support/skipping_rules_on_host.cpp support/table_rules_on_host.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(test_emulation_objects PROPERTIES UNITY_BUILD ON)
 target_link_libraries(test_emulation_objects PRIVATE emulation test_settings)
 set(thrust_parts test_device_objects test_parity_objects test_emulation_objects test_cpu_cases test_oracle attnpos::kernels
@@ -33,7 +33,7 @@ set(thrust_parts test_device_objects test_parity_objects test_emulation_objects 
 add_executable(thrust_tests)
 target_link_libraries(thrust_tests PRIVATE ${thrust_parts})
 attnpos_add_suites(thrust_tests thrust ${device_suites})
-attnpos_add_suites(thrust_tests emulated tiles device_kernel tile_skipping emulation queue)
+attnpos_add_suites(thrust_tests emulated tiles device_kernel tile_skipping tile_tables emulation queue)
 
 # Its own tile kernels come before the library's.
 add_library(sanitized_tile_objects OBJECT EXCLUDE_FROM_ALL emulation/tiles.cpp)
@@ -47,12 +47,12 @@ attnpos_add_test(emulated.sanitized COMMAND sanitized_tiles --run_test=tiles/eac
                  LABELS emulated NEEDS sanitized_tiles)
 
 if(ATTNPOS_CUDA)
-  add_library(probe_rules_on_cuda OBJECT EXCLUDE_FROM_ALL support/probe_rules.cu support/skipping_rules.cu)
+  add_library(probe_rules_on_cuda OBJECT EXCLUDE_FROM_ALL support/probe_rules.cu support/skipping_rules.cu support/table_rules.cu)
   target_include_directories(probe_rules_on_cuda PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_options(probe_rules_on_cuda PRIVATE -Werror=cross-execution-space-call)
   attnpos_build_for_tensor_cores(probe_rules_on_cuda)
   target_link_libraries(probe_rules_on_cuda PRIVATE attnpos_precompiled attnpos::cuda)
   add_executable(cuda_tests $<TARGET_OBJECTS:probe_rules_on_cuda>)
   target_link_libraries(cuda_tests PRIVATE test_device_objects test_parity_objects test_cpu_cases test_oracle attnpos::kernels attnpos_on_cuda)
-  attnpos_add_suites(cuda_tests cuda ${device_suites} tiles device_kernel tile_skipping)
+  attnpos_add_suites(cuda_tests cuda ${device_suites} tiles device_kernel tile_skipping tile_tables)
 endif()

@@ -2,7 +2,7 @@
 
 # The sets below this machine's widest, which cpu_tests uses by itself. The narrowest runs on one thread.
 attnpos_vector_widths(widths "${ATTNPOS_KERNEL_SETS}")
-foreach(suite ops encodings matrices kernel_corners skipping)
+foreach(suite ops encodings matrices kernel_corners skipping tables)
   set(settings COMMAND cpu_tests --run_test=${suite} LABELS portable NEEDS cpu_tests ENVIRONMENT)
   if(32 IN_LIST widths)
     attnpos_add_test(portable.${suite} ${settings} ATTNPOS_INSTRUCTION_SET=sse2 OMP_NUM_THREADS=1)
@@ -34,7 +34,7 @@ target_link_libraries(sanitized_cases PRIVATE sanitizers)
 add_executable(sanitized_tests)
 target_link_libraries(sanitized_tests PRIVATE sanitized_cases test_backend_objects test_cpu_objects test_oracle
                       sanitized_images examples_text sanitized_double sanitized_float sanitizers ZLIB::ZLIB)
-attnpos_add_suites(sanitized_tests sanitized ops encodings core matrices positions rules standalone kernel_memory kernel_corners bounds skipping example_data)
+attnpos_add_suites(sanitized_tests sanitized ops encodings core matrices positions rules standalone kernel_memory kernel_corners bounds skipping tables wholes example_data)
 
 find_package(Threads REQUIRED)
 add_executable(threads_test attention/threads_test.cpp)

@@ -9,9 +9,10 @@ from attnpos import nn
 from attnpos.errors import RuleError
 from attnpos.functional import attention
 from attnpos.inputs import head_curve, pair_product, per_head, per_key, per_query, query_curve
+from attnpos.mods import mask_mod, score_mod
+from attnpos.refusals import hide
 from attnpos.rules import Rule, Term, rule
 from attnpos.tiles import TileCount, count_tiles
-from attnpos.tracer import hide
 
 __all__ = [
     "Rule",
@@ -22,6 +23,7 @@ __all__ = [
     "count_tiles",
     "head_curve",
     "hide",
+    "mask_mod",
     "nn",
     "pair_product",
     "per_head",
@@ -29,6 +31,7 @@ __all__ = [
     "per_query",
     "query_curve",
     "rule",
+    "score_mod",
 ]
 
 

@@ -20,7 +20,10 @@ def described(x: Any) -> str:
 
 def check_term(term: Term, q: Tensor, k: Tensor, causal: bool) -> None:
     if not isinstance(term, Term):
-        raise TypeError(f"a term is a rule called with its arguments, as in cope(z); got {type(term).__name__}")
+        raise TypeError(
+            "a term is a rule called with its arguments, as in cope(z), or what score_mod or mask_mod gives; got "
+            + type(term).__name__
+        )
     if term.causal_only and not causal:
         raise ValueError(f"{term.causal_only} is defined for causal attention only, but causal is False")
     for x in term.arguments:
@@ -55,6 +58,16 @@ def check_padding(q: Tensor, k: Tensor, o: Options) -> None:
         raise ValueError("cu_seqlens gives the lengths of packed sequences, so key_lengths cannot be given too")
 
 
+def check_softmax(q: Tensor, terms: Sequence[Term], o: Options) -> None:
+    for term in terms:
+        if not term.rule.softmax:
+            raise ValueError(
+                f"{'return_lse' if o.return_lse else 'a sink'} needs a softmax, but {term.rule.name} has none"
+            )
+    if o.sink is not None and checked("sink", o.sink, ("heads",)).shape[0] not in (1, q.shape[1]):
+        raise ValueError(f"sink must have a number for each of the {q.shape[1]} heads, got {list(o.sink.shape)}")
+
+
 def check(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options) -> None:
     checked("q", q, AXIS_NAMES)
     checked("k", k, AXIS_NAMES)
@@ -64,6 +77,8 @@ def check(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options) ->
         raise TypeError(f"{name} must be True or False, got {flag!r}")
     for term in terms:
         check_term(term, q, k, o.causal)
+    if o.sink is not None or o.return_lse:
+        check_softmax(q, terms, o)
     if o.window is not None and not (isinstance(o.window, (int, torch.SymInt)) and 0 < o.window < 2**62):
         raise ValueError(f"window must be None or a positive whole number, got {o.window!r}")
     if not 0 <= o.dropout_p < 1:

@@ -50,7 +50,16 @@ def find_compiler() -> list[str]:
 def sweep_address(rule: Source, scalar: str) -> int:
     if shipped := native.shipped_sweep(rule.name, scalar == "double"):
         return int(shipped)
-    flags = ["-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", *FLAGS[INSTRUCTION_SET]]
+    # With traps, the divisions of what depends on a query alone would stay inside the loop over the keys.
+    flags = [
+        "-std=c++20",
+        "-O2",
+        "-fno-trapping-math",
+        "-shared",
+        "-fPIC",
+        "-fvisibility=hidden",
+        *FLAGS[INSTRUCTION_SET],
+    ]
     source = f"""#include "attnpos/kernel/cpu/rule_sweep.hpp"
 {rule.code}
 extern "C" [[gnu::visibility("default")]]

@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from attnpos.dense_tables import TableReads, can_look_into_tensors, only_where
 from attnpos.inputs import Input, with_four_axes
 from attnpos.options import Options
+from attnpos.refusals import Hidden
 from attnpos.rules import Term
-from attnpos.tracer import Hidden
-
-
-def only_where(seen: Tensor, x: Tensor) -> Tensor:
-    """`x` for every pair. What a rule makes of a hidden one, even NaN, reaches no gradient."""
-    return torch.where(seen, x, x.detach())
 
 
 @dataclass
@@ -24,6 +21,13 @@ class Pair:
     score: Tensor
     offset: Tensor
     seen: Tensor
+    query: Tensor
+    key: Tensor
+    query_row: Tensor
+    key_row: Tensor
+    head: Tensor
+    sequence: Tensor
+    batch: Tensor
 
     def running_sum(self, x: Tensor | float, exclusive: bool = False) -> Tensor:
         def outward(steps: Tensor) -> Tensor:
@@ -55,7 +59,7 @@ def curve(rows: Tensor, seen: Tensor) -> Callable[[Tensor | float], Tensor]:
 
 def check_values(o: Options, keys: int) -> None:
     """As the kernel does on a CPU. A compiler or a transform cannot look into the tensors."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+    if not can_look_into_tensors():
         return
     if o.key_lengths is not None and not ((o.key_lengths >= 0) & (o.key_lengths <= keys)).all():
         raise ValueError(f"key_lengths must be from 0 to {keys}, got {o.key_lengths.tolist()}")
@@ -64,8 +68,15 @@ def check_values(o: Options, keys: int) -> None:
         raise ValueError(f"cu_seqlens must ascend from 0 to {keys}, got {offsets.tolist()}")
 
 
-def layout(q: Tensor, k: Tensor, o: Options) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Which queries and which keys are real, each pair's offset, and whether the query sees the key."""
+class Layout(NamedTuple):
+    asks: Tensor  # which queries are real, along the tokens
+    real: Tensor  # likewise the keys
+    offset: Tensor
+    seen: Tensor
+    wholes: tuple[Tensor, ...]  # a Pair's
+
+
+def layout(q: Tensor, k: Tensor, o: Options) -> Layout:
     batch, queries, keys, device = q.shape[0], q.shape[2], k.shape[2], q.device
     check_values(o, keys)
     lengths = torch.full((batch,), keys, device=device) if o.key_lengths is None else o.key_lengths.to(device)
@@ -76,20 +87,48 @@ def layout(q: Tensor, k: Tensor, o: Options) -> tuple[Tensor, Tensor, Tensor, Te
     padded_slots = slots.clamp(min=-1) + 1
     places = torch.where(slots < 0, slots, F.pad(real, (1, 0)).cumsum(1).gather(1, padded_slots) - 1)
     asks = F.pad(real if o.masks_queries else torch.ones_like(real), (1, 0), value=True).gather(1, padded_slots)
-    offset = (places[:, :, None] - (real.cumsum(1) - 1)[:, None, :])[:, None]
+    key_places = real.cumsum(1) - 1
+    offset = (places[:, :, None] - key_places[:, None, :])[:, None]
     seen = (asks[:, :, None] & real[:, None, :])[:, None]
     seen = seen & (offset >= 0 if o.causal else True) & (offset.abs() < o.window if o.window else True)
+    batches, heads, rows, columns = (
+        torch.arange(count, device=device).view([count if n == axis else 1 for n in range(4)])
+        for axis, count in enumerate((batch, q.shape[1], queries, keys))
+    )
+    sequence = batches
     if o.cu_seqlens is not None:
-        sequence = torch.bucketize(torch.arange(keys, device=device), o.cu_seqlens.to(device), right=True)
-        seen = seen & (sequence[:, None] == sequence)
-    return asks[:, None, :, None], real[:, None, :, None], offset, seen
+        offsets = o.cu_seqlens.to(device).long()
+        of_token = torch.bucketize(torch.arange(keys, device=device), offsets, right=True) - 1
+        seen = seen & (of_token[:, None] == of_token)
+        before = F.pad(real, (1, 0)).cumsum(1)[:, offsets[of_token]]
+        places, key_places, sequence = places - before, key_places - before, of_token.view(1, 1, keys, 1)
+    wholes = (places[:, None, :, None], key_places[:, None, None, :], rows, columns, heads, sequence, batches)
+    return Layout(asks[:, None, :, None], real[:, None, :, None], offset, seen, wholes)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float) -> Tensor:
+def apply_term(term: Term, pair: Pair, arguments: list[Any]) -> tuple[Tensor, Tensor]:
+    """The new scores, and the pairs that are still seen."""
+    seen, like = pair.seen, pair.content
+    reads = TableReads(seen, like.dtype)
+    with reads:
+        result = term.evaluate(pair, arguments)
+    if isinstance(result, Hidden):
+        seen, result = seen & ~torch.as_tensor(result.condition, device=like.device).bool(), result.score
+    score = torch.as_tensor(result, dtype=like.dtype, device=like.device).expand(like.shape)
+    if reads.strays:
+        spoiled = reads.spoiled(pair.seen if term.rule.comes_first else seen)
+        score, seen = torch.where(spoiled, torch.nan, score), seen | spoiled
+    return score, seen & (score != -torch.inf)
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float
+) -> tuple[Tensor, Tensor | None]:
+    """The output, and the lse if it is asked for."""
     inputs = [t for term in terms for x in term.arguments if isinstance(x, Input) for t in x.tensors]
     dtype = torch.float64 if any(x.dtype == torch.float64 for x in (q, *inputs)) else torch.float32
     heads = q.shape[1]
-    asks, real, offset, seen = layout(q, k, o)
+    asks, real, offset, seen, wholes = layout(q, k, o)
 
     def by_head(x: Tensor, kept: Tensor | None = None) -> Tensor:
         if x.shape[1] == 0 or heads % x.shape[1] != 0:
@@ -112,21 +151,17 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, s
         score = content = scale * by_head(q, asks) @ by_head(k, real).mT
         seen = seen.expand(score.shape)
         for term in terms:
-            pair = Pair(only_where(seen, content), only_where(seen, score), offset.expand(score.shape).to(dtype), seen)
-            result = term.evaluate(pair, [argument(x) for x in term.arguments])
-            if isinstance(result, Hidden):
-                seen, result = seen & ~torch.as_tensor(result.condition, device=q.device).bool(), result.score
-            score = torch.as_tensor(result, dtype=dtype, device=q.device).expand(score.shape)
-            seen = seen & (score != -torch.inf)
-        score = torch.where(seen, score, -torch.inf)
+            reals = only_where(seen, content), only_where(seen, score), offset.expand(score.shape).to(dtype)
+            pair = Pair(*reals, seen, *[x.clone() for x in wholes])
+            score, seen = apply_term(term, pair, [argument(x) for x in term.arguments])
+        score, lse = torch.where(seen, score, -torch.inf), None
         if all(term.rule.softmax for term in terms):
-            # One more logit: the sink's, or one that takes all where a query sees nothing.
-            other = (
-                torch.where(seen.any(3, keepdim=True), -torch.inf, 0).to(dtype)
-                if o.sink is None
-                else o.sink.to(dtype).view(-1, 1, 1)
-            )
-            weights = torch.cat([score, other.expand(*score.shape[:3], 1)], 3).softmax(3)[..., :-1]
+            # One more logit: the sink's, or one that takes all where a query has nothing else.
+            sink = score.new_full((), -torch.inf) if o.sink is None else o.sink.to(dtype).view(-1, 1, 1)
+            has_total = asks & (seen.any(3, keepdim=True) | (sink != -torch.inf))
+            logits = torch.cat([score, torch.where(has_total, sink, 0)], 3)
+            weights = logits.softmax(3)[..., :-1]
+            lse = torch.where(has_total[..., 0], logits.logsumexp(3), -torch.inf) if o.return_lse else None
         else:
             weights = score.exp()
-        return F.dropout(weights, o.dropout_p) @ by_head(v, real)
+        return F.dropout(weights, o.dropout_p) @ by_head(v, real), lse

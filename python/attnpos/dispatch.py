@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from attnpos import operators
-from attnpos.kernel import Call
+from attnpos.kernel import Call, new_lse
 from attnpos.problem import Problem
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -44,29 +44,31 @@ class Direct(torch.autograd.Function):
     """It costs less than the dispatcher, and can save the weights of short sequences."""
 
     @staticmethod
-    def forward(ctx: Any, problem: Problem, numbers: list[float], *tensors: Tensor) -> Tensor:
+    def forward(ctx: Any, problem: Problem, numbers: list[float], with_lse: bool, *tensors: Tensor) -> Any:
         ctx.numbers, ctx.call = numbers, Call(problem, tensors, numbers)
-        output, saved = ctx.call.forward(tensors, saves=True)
+        lse = new_lse(tensors[0]) if with_lse else None
+        output, saved = ctx.call.run(tensors, True, lse)
         ctx.save_for_backward(output, saved, *tensors)
-        return output
+        return (output, lse) if with_lse else output
 
     @staticmethod
-    def backward(ctx: Any, output_gradient: Tensor) -> Any:
+    def backward(ctx: Any, of_output: Tensor, of_lse: Tensor | None = None) -> Any:
         output, saved, *tensors = kept = ctx.saved_tensors
-        wanted, batched = ctx.needs_input_grad[2:], _C._functorch.is_legacy_batchedtensor(output_gradient)
-        if is_grad_enabled() or batched or not is_unobserved([output_gradient]):
-            numbers = as_tensor(ctx.numbers)
-            return None, None, *operators.gradients_of(kept, numbers, output_gradient, wanted, ctx.call.problem)
-        return None, None, *ctx.call.backward(tensors, output, saved, output_gradient, wanted)
+        wanted, given = ctx.needs_input_grad[3:], [of_output] if of_lse is None else [of_output, of_lse]
+        if is_grad_enabled() or operators.is_batched(given) or not is_unobserved(given):
+            found = operators.gradients_of(kept, as_tensor(ctx.numbers), of_output, of_lse, wanted, ctx.call.problem)
+            return None, None, None, *found
+        return None, None, None, *ctx.call.backward(tensors, output, saved, of_output, of_lse, wanted)
 
 
-def attend(problem: Problem, tensors: list[Tensor], numbers: list[float]) -> Tensor:
-    output: Tensor
-    if is_unobserved(tensors):
-        if is_grad_enabled() and _C._any_requires_grad(*tensors):
-            output = Direct.apply(problem, numbers, *tensors)
-        else:
-            output = Call(problem, tensors, numbers).forward(tensors, saves=False)[0]
-    else:
-        output = operators.forward(tensors, as_tensor(numbers), *problem)[0]
-    return output
+def attend(problem: Problem, tensors: list[Tensor], numbers: list[float], with_lse: bool) -> Any:
+    """The output, or that and the lse."""
+    if not is_unobserved(tensors):
+        operator = operators.forward_with_lse if with_lse else operators.forward
+        results = operator(tensors, as_tensor(numbers), *problem)
+        return (results[0], results[2]) if with_lse else results[0]
+    if is_grad_enabled() and _C._any_requires_grad(*tensors):
+        return Direct.apply(problem, numbers, with_lse, *tensors)
+    lse = new_lse(tensors[0]) if with_lse else None
+    output = Call(problem, tensors, numbers).run(tensors, False, lse)[0]
+    return (output, lse) if with_lse else output

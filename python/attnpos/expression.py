@@ -4,8 +4,9 @@ Its lines are joined by "; ". Each has a name, and then its operands as the numb
 
     content; score; offset; query_curve; sigmoid 0; sum 4; read 3 5; add 1 6; logit 7
 
-The names are those of `LINES` and of the table of functions. Each `number`, `pair_product` and `query_curve` takes
-the next of the call's numbers, the last two as their scale. The text may come from a file, so all of it is checked.
+The names are those of `LINES` and of the table of functions. Each `number`, `whole`, `pair_product` and
+`query_curve` takes the next of the call's numbers, the last two as their scale. `entry_n` reads a table with n indices.
+The text may come from a file, so all of it is checked.
 """
 
 import functools
@@ -13,15 +14,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from attnpos.errors import RuleError
-from attnpos.functions import FUNCTIONS
-from attnpos.inputs import CURVES, KINDS, MOST_INPUTS, PRODUCTS
+from attnpos.functions import ALL_FUNCTIONS
+from attnpos.inputs import CURVES, KINDS, MOST_INPUTS, PRODUCTS, TABLES
+from attnpos.tables import MOST_AXES
 
 SUMS = ("sum", "exclusive_sum")
 RESULTS = ("logit", "log_weight")
+PAIR_WHOLES = ("query", "key", "query_row", "key_row", "head", "sequence", "batch")
+PAIR_FIELDS = ("content", "score", "offset", *PAIR_WHOLES)
+ENTRIES = {f"entry_{n}": 1 + n for n in range(MOST_AXES + 1)}
 # By the count of their operands.
-LINES = dict.fromkeys(("content", "score", "offset", "0", "1", "number", *KINDS), 0)
+LINES = dict.fromkeys((*PAIR_FIELDS, "0", "1", "number", "whole_0", "whole_1", "whole", *KINDS), 0) | ENTRIES
 LINES |= dict.fromkeys((*SUMS, *RESULTS), 1) | {"read": 2, "hide": 2}
-LINES |= {name: len(function.parameters) for name, function in FUNCTIONS.items()}
+LINES |= {name: len(function.parameters) for name, function in ALL_FUNCTIONS.items()}
 
 
 class Line(NamedTuple):
@@ -38,6 +43,7 @@ class Expression:
     step: list[int]  # likewise for the step of its sum
     sum: int | None
     constants: list[int]  # the `number` lines among those
+    wholes: list[int]  # and the `whole` lines
 
     @property
     def softmax(self) -> bool:
@@ -76,6 +82,13 @@ def check_curves(lines: list[Line], score: list[int], step: list[int]) -> None:
         raise RuleError("a stored rule reads something that is no curve")
 
 
+def check_tables(lines: list[Line]) -> None:
+    reads = {line.operands for line in lines if line.name in ENTRIES}
+    real = [table for table, *_ in reads if lines[table].name == "indexed"]
+    if any(lines[table].name not in TABLES for table, *_ in reads) or len(set(real)) < len(real):
+        raise RuleError("a stored rule indexes something that is no table, or one table of real numbers in two ways")
+
+
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Expression:
     lines = [parse_line(line, n) for n, line in enumerate(text.split("; "))]
@@ -91,6 +104,7 @@ def parse(text: str) -> Expression:
     total = next((n for n in named(SUMS) if n in score), None)
     step = [] if total is None else needed_by(lines, lines[total].operands[0])
     check_curves(lines, score, step)
-    numbers = {n: place for place, n in enumerate(named(("number", *PRODUCTS)))}
-    constants = [n for n in named(("number",)) if n in score or n in step]
-    return Expression(lines, named(KINDS), numbers, score, step, total, constants)
+    check_tables(lines)
+    numbers = {n: place for place, n in enumerate(named(("number", "whole", *PRODUCTS)))}
+    constants, wholes = ([n for n in named((name,)) if n in score or n in step] for name in ("number", "whole"))
+    return Expression(lines, named(KINDS), numbers, score, step, total, constants, wholes)

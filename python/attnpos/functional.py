@@ -1,6 +1,7 @@
 """`attention`, and the problem that it makes of its arguments."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, float64, is_autocast_enabled, strided
@@ -8,13 +9,13 @@ from torch import Tensor, float64, is_autocast_enabled, strided
 from attnpos import dense, dispatch
 from attnpos.checks import check
 from attnpos.inputs import Input, per_head, scaled, with_four_axes
+from attnpos.kernel import lse_type
 from attnpos.options import Options
 from attnpos.problem import Problem
 from attnpos.rules import Term
+from attnpos.tables import REAL_TYPES, TABLE_TYPES
 from attnpos.tracer import trace
 from attnpos.values import plain
-
-TYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 def attention(
@@ -30,8 +31,10 @@ def attention(
     masks_queries: bool | None = None,
     key_lengths: Tensor | None = None,
     cu_seqlens: Tensor | None = None,
+    sink: Tensor | None = None,
+    return_lse: bool = False,
     backend: str | None = None,
-) -> Tensor:
+) -> Any:
     """softmax(scale q k^T, changed by the terms in their order) v, on `[batch, heads, tokens, size]`.
 
     Keys may have fewer heads, and fewer queries than keys are the last tokens.
@@ -39,15 +42,19 @@ def attention(
     `key_mask`, `[batch, keys]`, is false for padding. With `masks_queries`, which is `causal` by default, the queries
     that are padding give zero. `key_lengths`, `[batch]`, says how much of a cache each sequence uses.
     `cu_seqlens` has the offsets of sequences in a batch of one.
+    `sink`, `[heads]`, is a logit that joins each softmax, and has no value.
+    With `return_lse` it also gives `[batch, heads, queries]`: the logarithm of each softmax's total.
     `backend="dense"` calls the rules on dense tensors.
     """
     masks_queries = causal if masks_queries is None else masks_queries
     window = None if window is None else plain(window)
-    options = Options(causal, masks_queries, window, scale, dropout_p, key_mask, key_lengths, cu_seqlens)
+    options = Options(
+        causal, masks_queries, window, scale, dropout_p, key_mask, key_lengths, cu_seqlens, sink, return_lse
+    )
     return attend(q, k, v, terms, options, backend)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, backend: str | None = None) -> Tensor:
+def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, backend: str | None = None) -> Any:
     check(q, k, v, terms, o)
     if backend not in (None, "dense"):
         raise ValueError(f'backend must be None or "dense", got {backend!r}')
@@ -55,13 +62,16 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, b
     dtype = q.dtype
     autocast = device in ("cpu", "cuda") and is_autocast_enabled(device) and dtype != float64
     dtype = torch.get_autocast_dtype(device) if autocast else dtype
-    if dtype not in TYPES or not (autocast or dtype == k.dtype == v.dtype):
+    if dtype not in REAL_TYPES or not (autocast or dtype == k.dtype == v.dtype):
         raise TypeError(
             f"q, k and v must all be float32, float64, bfloat16 or float16; got {q.dtype}, {k.dtype} and {v.dtype}"
         )
     q, scale = scaled(q, (q.shape[3] or 1) ** -0.5 if o.scale is None else o.scale)
+    if len(terms) > 1:
+        terms = [x for x in terms if x.rule.comes_first] + [x for x in terms if not x.rule.comes_first]
     if backend == "dense":
-        return dense.attend(q, k, v, terms, o, scale).to(dtype)
+        output, lse = dense.attend(q, k, v, terms, o, scale)
+        return output.to(dtype) if lse is None else (output.to(dtype), lse.to(lse_type(q)))
     if device not in ("cpu", "cuda", "meta"):
         raise ValueError(f'the kernel runs on the CPU and on CUDA, but q is on {device}; backend="dense" runs anywhere')
     return on_kernel(q, k, v, terms, o, scale, dtype if autocast else None)
@@ -89,13 +99,13 @@ def moved(x: Tensor, device: torch.device) -> Tensor:
 
 def on_kernel(
     q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float, dtype: torch.dtype | None
-) -> Tensor:
+) -> Any:
     device, tensors, numbers = q.device, [q], [scale]
     queries, keys, values = 0, place_among(tensors, k), place_among(tensors, v)
     factors = len(tensors)
     rules, inputs = "", []
     for term in terms:
-        expression, own = trace(term)
+        expression, own, tables = trace(term)
         rules = f"{rules}\n{expression}" if rules else expression
         numbers += own
         for argument in term.arguments:
@@ -103,9 +113,11 @@ def on_kernel(
                 for x in argument.tensors:
                     # With fewer axes, two inputs may read a tensor in two ways, so each needs its own gradient.
                     inputs.append(place_among(tensors, x) if x.ndim == 4 else new_place(tensors, x))
+        for x in tables:
+            inputs.append(new_place(tensors, moved(x, device) if x.ndim == 0 else x))
     sink = None if o.sink is None else new_place(tensors, with_four_axes(per_head(o.sink).tensors[0], "per_head"))
     for x in tensors:
-        if x.layout is not strided or x.dtype not in TYPES or (x is not q and x.device != device):
+        if x.layout is not strided or x.dtype not in TABLE_TYPES or (x is not q and x.device != device):
             raise ValueError(
                 f"q is on {device}, but a {x.layout} tensor of {list(x.shape)} and {x.dtype} is on {x.device}"
             )
@@ -135,4 +147,4 @@ def on_kernel(
         cu_seqlens,
         dropout_keys,
     )
-    return dispatch.attend(problem, tensors, numbers)
+    return dispatch.attend(problem, tensors, numbers, o.return_lse)

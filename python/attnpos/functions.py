@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-BINARY = ("input", "other")
+UNARY, BINARY = ("input",), ("input", "other")
 
 
 class Function(NamedTuple):
@@ -12,15 +12,20 @@ class Function(NamedTuple):
     """
 
     code: str  # C++, with {n} for operand n
-    parameters: tuple[str, ...] = ("input",)  # as torch names them
+    parameters: tuple[str, ...] = UNARY  # as torch names them
     defaults: tuple[float, ...] = ()  # of the last parameters
     spellings: tuple[str, ...] = ()  # torch's other names
     conditions: int = 0  # so many of the first operands are true or false, and the others numbers
     is_condition: bool = False
+    keeps_wholes: bool = False  # given whole numbers alone, it computes with those
 
 
 def comparison(sign: str, *spellings: str) -> Function:
-    return Function(f"{{0}} {sign} {{1}}", BINARY, spellings=spellings, is_condition=True)
+    return Function(f"{{0}} {sign} {{1}}", BINARY, spellings=spellings, is_condition=True, keeps_wholes=True)
+
+
+def exact(code: str, parameters: tuple[str, ...] = BINARY, *spellings: str) -> Function:
+    return Function(code, parameters, spellings=spellings, keeps_wholes=True)
 
 
 def logical(code: str, parameters: tuple[str, ...] = BINARY) -> Function:
@@ -28,18 +33,18 @@ def logical(code: str, parameters: tuple[str, ...] = BINARY) -> Function:
 
 
 FUNCTIONS = {
-    "add": Function("{0} + {1}", BINARY),
-    "sub": Function("{0} - {1}", BINARY, spellings=("subtract",)),
-    "mul": Function("{0} * {1}", BINARY, spellings=("multiply",)),
+    "add": exact("{0} + {1}"),
+    "sub": exact("{0} - {1}", BINARY, "subtract"),
+    "mul": exact("{0} * {1}", BINARY, "multiply"),
     "div": Function("{0} / {1}", BINARY, spellings=("divide", "true_divide")),
-    "floor_divide": Function("floor_divide({0}, {1})", BINARY),
-    "remainder": Function("modulo({0}, {1})", BINARY),
+    "floor_divide": exact("floor_divide({0}, {1})"),
+    "remainder": exact("modulo({0}, {1})"),
     "fmod": Function("fmod({0}, {1})", BINARY),
-    "pow": Function("pow({0}, {1})", ("input", "exponent")),
-    "neg": Function("-{0}", spellings=("negative",)),
-    "abs": Function("abs({0})", spellings=("absolute",)),
+    "pow": exact("pow({0}, {1})", ("input", "exponent")),
+    "neg": exact("-{0}", UNARY, "negative"),
+    "abs": exact("abs({0})", UNARY, "absolute"),
     "sign": Function("where({0} > 0, 1, where({0} < 0, -1, 0))", spellings=("sgn",)),
-    "square": Function("{0} * {0}"),
+    "square": exact("{0} * {0}", UNARY),
     "reciprocal": Function("1 / {0}"),
     "sqrt": Function("sqrt({0})"),
     "rsqrt": Function("1 / sqrt({0})"),
@@ -52,9 +57,9 @@ FUNCTIONS = {
     "ceil": Function("ceil({0})"),
     "trunc": Function("trunc({0})", spellings=("fix",)),
     "round": Function("rint({0})"),
-    "minimum": Function("minimum({0}, {1})", BINARY),
-    "maximum": Function("maximum({0}, {1})", BINARY),
-    "where": Function("where({0}, {1}, {2})", ("condition", "input", "other"), conditions=1),
+    "minimum": exact("minimum({0}, {1})"),
+    "maximum": exact("maximum({0}, {1})"),
+    "where": Function("where({0}, {1}, {2})", ("condition", "input", "other"), conditions=1, keeps_wholes=True),
     "lt": comparison("<", "less"),
     "le": comparison("<=", "less_equal"),
     "gt": comparison(">", "greater"),
@@ -64,7 +69,7 @@ FUNCTIONS = {
     "logical_and": logical("{0} && {1}"),
     "logical_or": logical("{0} || {1}"),
     "logical_xor": logical("({0} && !{1}) || ({1} && !{0})"),
-    "logical_not": logical("!{0}", ("input",)),
+    "logical_not": logical("!{0}", UNARY),
     "exp": Function("exp({0})"),
     "exp2": Function("exp2({0})", spellings=("special_exp2",)),
     "expm1": Function("expm1({0})", spellings=("special_expm1",)),
@@ -84,7 +89,7 @@ FUNCTIONS = {
     "softplus": Function(
         "where({0} * {1} > {2}, {0}, softplus({0} * {1}) / {1})", ("input", "beta", "threshold"), (1, 20.0)
     ),
-    "relu": Function("maximum(0, {0})"),
+    "relu": exact("maximum(0, {0})", UNARY),
     "leaky_relu": Function("where({0} > 0, {0}, {0} * {1})", ("input", "negative_slope"), (0.01,)),
     "elu": Function("where({0} > 0, {0}, expm1({0}) * {1})", ("input", "alpha"), (1,)),
     "silu": Function("{0} * sigmoid({0})"),
@@ -92,5 +97,18 @@ FUNCTIONS = {
     "softsign": Function("{0} / (1 + abs({0}))"),
     "hardtanh": Function("minimum(maximum({0}, {1}), {2})", ("input", "min_val", "max_val"), (-1.0, 1)),
 }
+
+# These take only whole numbers, or give one.
+ON_WHOLES = {
+    "bitwise_and": exact("{0} & {1}"),
+    "bitwise_or": exact("{0} | {1}"),
+    "bitwise_xor": exact("{0} ^ {1}"),
+    "bitwise_not": exact("~{0}", UNARY),
+    "bitwise_left_shift": exact("{0} << {1}"),
+    "bitwise_right_shift": exact("{0} >> {1}"),
+    "real": Function("real({0})"),
+    "long": Function("whole({0})"),
+}
+ALL_FUNCTIONS = FUNCTIONS | ON_WHOLES
 
 SPELLINGS = {spelling: name for name, each in FUNCTIONS.items() for spelling in (name, *each.spellings)}

@@ -18,8 +18,10 @@ AXES = {
     "pair_product": ALL_AXES,
     "query_curve": (HEADS, TOKENS, SIZE),
     "head_curve": (HEADS, SIZE),
+    "indexed": ALL_AXES,
+    "indexed_wholes": ALL_AXES,
 }
-KINDS, CURVES = tuple(AXES), ("query_curve", "head_curve")
+KINDS, CURVES, TABLES = tuple(AXES), ("query_curve", "head_curve"), ("indexed", "indexed_wholes")
 
 
 @dataclass

@@ -31,6 +31,7 @@ class RuleInput(NamedTuple):
 class CompiledRule(NamedTuple):
     source: Source
     sweep_address: Callable[[str], int]  # of its code for the CPU, by the name of the scalar
+    wholes: list[int]
     members: list[float]
     sums: bool
     softmax: bool
@@ -56,7 +57,15 @@ def output_layout(q_shape: Sequence[int], q_strides: Sequence[int], size: int) -
 def new_gradient(x: Tensor) -> Tensor:
     """Laid out like `x` where that leaves its last axis contiguous."""
     gradient = torch.empty_like(x)
-    return gradient if gradient.stride()[-1] == 1 else x.new_empty(x.shape)
+    return gradient if x.ndim == 0 or gradient.stride()[-1] == 1 else x.new_empty(x.shape)
+
+
+def lse_type(q: Tensor) -> torch.dtype:
+    return torch.float64 if q.dtype == torch.float64 else torch.float32
+
+
+def new_lse(q: Tensor) -> Tensor:
+    return q.new_empty(q.shape[:3], dtype=lse_type(q))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -76,7 +85,10 @@ def compiled_rule(expression: Expression, numbers: Iterator[float]) -> CompiledR
     source, members = source_of(expression), [number_of[n] for n in expression.constants] or [0.0]
     sweep_address = functools.partial(compiler.sweep_address, source)
     sums = expression.sum is not None
-    return CompiledRule(source, sweep_address, members, sums, expression.softmax, expression.asks_for_double, inputs)
+    wholes = [int(number_of[n]) for n in expression.wholes]
+    return CompiledRule(
+        source, sweep_address, wholes, members, sums, expression.softmax, expression.asks_for_double, inputs
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -108,16 +120,13 @@ class Call:
         self.tiles = None if (count := tiles.current.get()) is None else count.on(q.device)
         self.launcher = cuda.Launcher(q.device.index, [rule.source for rule in self.rules]) if q.is_cuda else None
 
-    def forward(self, tensors: Sequence[Tensor], saves: bool) -> tuple[Tensor, Tensor | None]:
-        """The output, and what is saved for the backward pass."""
-        return self.run(tensors, saves)
-
     def backward(
         self,
         tensors: Sequence[Tensor],
         output: Tensor,
         saved: Tensor | None,
         output_gradient: Tensor,
+        lse_gradient: Tensor | None,
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
         tensors = list(tensors)
@@ -129,21 +138,25 @@ class Call:
                     tensors[place] = x.clone(memory_format=torch.contiguous_format)
         if output_gradient.stride()[3] != 1:
             output_gradient = output_gradient.contiguous()
-        self.run(tensors, False, output, saved, output_gradient, gradients)
+        self.run(tensors, False, lse_gradient, output, saved, output_gradient, gradients)
         return gradients
 
     def run(
         self,
         tensors: Sequence[Tensor],
         saves: bool,
+        lse: Tensor | None,
         output: Tensor | None = None,
         saved: Tensor | None = None,
         output_gradient: Tensor | None = None,
         gradients: Sequence[Tensor | None] = (),
     ) -> tuple[Tensor, Tensor | None]:
-        """Gives the output and what is saved. It makes an output if there is none, and with `saves` the room too."""
+        """Gives the output and what is saved. It makes an output if there is none, and with `saves` the room too.
+
+        In the backward pass, `lse` is its gradient.
+        """
         if self.launcher is None:
-            return run_on_cpu(self, tensors, saves, output, saved, output_gradient, gradients)
+            return run_on_cpu(self, tensors, saves, lse, output, saved, output_gradient, gradients)
         run_on_gpu: Run = cuda.module("attnpos._cuda").run
         with self.launcher:
-            return run_on_gpu(self, tensors, saves, output, saved, output_gradient, gradients)
+            return run_on_gpu(self, tensors, saves, lse, output, saved, output_gradient, gradients)

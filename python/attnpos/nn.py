@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from attnpos.inputs import head_curve, per_head, per_key, query_curve
+from attnpos.refusals import hide
 from attnpos.rules import Rule, Term, rule
-from attnpos.tracer import hide
 
 
 def pure(given: Rule) -> Rule:

@@ -12,7 +12,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from attnpos.kernel import Call, new_gradient, output_layout
+from attnpos.kernel import Call, new_gradient, new_lse, output_layout
 from attnpos.problem import SCHEMA, Problem
 
 # Sizes.saved on a GPU, with two running sums. An operator must know its shapes without planning.
@@ -21,12 +21,14 @@ MOST_SAVED_PER_QUERY = 80
 LIBRARY = torch.library.Library("attnpos", "DEF")
 TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 LIBRARY.define(f"attention(Tensor[] tensors, Tensor numbers, {SCHEMA}) -> (Tensor, Tensor)", tags=TAGS)
+LIBRARY.define(f"attention_with_lse(Tensor[] tensors, Tensor numbers, {SCHEMA}) -> (Tensor, Tensor, Tensor)", tags=TAGS)
 LIBRARY.define(
     "attention_backward(Tensor[] tensors, Tensor numbers, Tensor output, Tensor? saved, Tensor output_gradient, "
-    f"bool[] wanted, {SCHEMA}) -> Tensor[]",
+    f"Tensor? lse_gradient, bool[] wanted, {SCHEMA}) -> Tensor[]",
     tags=TAGS,
 )
 forward = torch.ops.attnpos.attention.default  # gives the output, and what is saved
+forward_with_lse = torch.ops.attnpos.attention_with_lse.default  # and then the lse
 backward = torch.ops.attnpos.attention_backward.default  # gives the gradients that are wanted
 
 
@@ -38,33 +40,49 @@ def new_results(tensors: list[Tensor], numbers: Tensor, *fields: Any) -> tuple[T
     return output, output.new_zeros(count, dtype=torch.uint8)
 
 
+def new_results_with_lse(tensors: list[Tensor], numbers: Tensor, *fields: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return *new_results(tensors, numbers, *fields), new_lse(tensors[Problem(*fields).queries])
+
+
 def new_gradients(tensors: list[Tensor], *rest: Any) -> list[Tensor]:
-    _numbers, _output, _saved, _output_gradient, wanted, *_fields = rest
+    _numbers, _output, _saved, _output_gradient, _lse_gradient, wanted, *_fields = rest
     return [new_gradient(x) for x, want in zip(tensors, wanted, strict=True) if want]
 
 
-def run_forward(tensors: list[Tensor], numbers: Tensor, *fields: Any) -> tuple[Tensor, Tensor]:
-    output, saved = new_results(tensors, numbers, *fields)
-    Call(Problem(*fields), tensors, numbers.tolist()).run(tensors, False, output, saved)
-    return output, saved
+def filling(make_results: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Tensor, ...]]:
+    def run_forward(tensors: list[Tensor], numbers: Tensor, *fields: Any) -> tuple[Tensor, ...]:
+        output, saved, *lse = results = make_results(tensors, numbers, *fields)
+        Call(Problem(*fields), tensors, numbers.tolist()).run(tensors, False, lse[0] if lse else None, output, saved)
+        return results
+
+    return run_forward
 
 
 def run_backward(tensors: list[Tensor], *rest: Any) -> list[Tensor]:
-    numbers, output, saved, output_gradient, wanted, *fields = rest
+    numbers, output, saved, of_output, of_lse, wanted, *fields = rest
     call = Call(Problem(*fields), tensors, numbers.tolist())
-    return [x for x in call.backward(tensors, output, saved, output_gradient, wanted) if x is not None]
+    return [x for x in call.backward(tensors, output, saved, of_output, of_lse, wanted) if x is not None]
+
+
+def is_batched(gradients: Sequence[Tensor | None]) -> bool:
+    return any(x is not None and torch._C._functorch.is_legacy_batchedtensor(x) for x in gradients)
 
 
 def gradients_of(
-    kept: Sequence[Tensor], numbers: Tensor, output_gradient: Tensor, wanted: Sequence[bool], fields: Sequence[Any]
+    kept: Sequence[Tensor],
+    numbers: Tensor,
+    of_output: Tensor,
+    of_lse: Tensor | None,
+    wanted: Sequence[bool],
+    fields: Sequence[Any],
 ) -> list[Tensor | None]:
     """One for each tensor. `kept` has the output, what is saved, and the tensors."""
-    if torch._C._functorch.is_legacy_batchedtensor(output_gradient):
+    if is_batched((of_output, of_lse)):
         raise RuntimeError(
             'attnpos.attention takes no `is_grads_batched` or `vectorize`; torch.func.jacrev and backend="dense" do'
         )
     output, saved, *tensors = kept
-    found = iter(backward(tensors, numbers, output, saved, output_gradient, list(wanted), *fields))
+    found = iter(backward(tensors, numbers, output, saved, of_output, of_lse, list(wanted), *fields))
     return [next(found) if want else None for want in wanted]
 
 
@@ -86,13 +104,14 @@ class Differentiable(Recorded):
     def forward(ctx: Any, go_on: Callable[[], Any], rest: Sequence[Any], *tensors: Tensor) -> Any:
         results = Recorded.forward(ctx, go_on, rest)
         numbers, *ctx.fields = rest
-        ctx.save_for_backward(numbers, *results, *tensors)
+        ctx.save_for_backward(numbers, *results[:2], *tensors)
         return results
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
         numbers, *kept = ctx.saved_tensors
-        return None, None, *gradients_of(kept, numbers, gradients[0], ctx.needs_input_grad[2:], ctx.fields)
+        of_lse = gradients[2] if len(gradients) > 2 else None
+        return None, None, *gradients_of(kept, numbers, gradients[0], of_lse, ctx.needs_input_grad[2:], ctx.fields)
 
 
 def for_autograd(operator: Any) -> Callable[..., Any]:
@@ -101,14 +120,14 @@ def for_autograd(operator: Any) -> Callable[..., Any]:
             with torch._C._AutoDispatchBelowAutograd():
                 return operator.redispatch(keys & torch._C._after_autograd_keyset, tensors, *rest)
 
-        inputs = tensors if operator is forward else [*tensors, rest[3]]
+        inputs = [*tensors, *(x for x in rest[3:5] if x is not None)] if operator is backward else tensors
         if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(x).tangent is not None for x in inputs):
             raise RuntimeError('attnpos.attention has no forward-mode derivative; backend="dense" has one')
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in inputs)):
             return go_on()
         with enable_single_level_autograd_function():
-            results = (Differentiable if operator is forward else Recorded).apply(go_on, rest, *inputs)
-        return results if operator is forward else list(results)
+            results = (Recorded if operator is backward else Differentiable).apply(go_on, rest, *inputs)
+        return list(results) if operator is backward else results
 
     return kernel
 
@@ -131,7 +150,11 @@ def one_by_one(operator: Any) -> Callable[..., Any]:
     return mapped
 
 
-for _operator, _run, _fake in ((forward, run_forward, new_results), (backward, run_backward, new_gradients)):
+for _operator, _run, _fake in (
+    (forward, filling(new_results), new_results),
+    (forward_with_lse, filling(new_results_with_lse), new_results_with_lse),
+    (backward, run_backward, new_gradients),
+):
     # After a graph break, the compiler would go on tracing inside the kernel.
     LIBRARY.impl(_operator, torch._disable_dynamo(_run), "CompositeExplicitAutograd")
     LIBRARY.impl(_operator, torch._disable_dynamo(for_autograd(_operator)), "Autograd", with_keyset=True)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 @dataclass
 class Options:
-    """Those of `attention`, and the sink that transformers' models need."""
+    """Those of `attention`."""
 
     causal: bool
     masks_queries: bool
@@ -16,3 +16,4 @@ class Options:
     key_lengths: Tensor | None = None
     cu_seqlens: Tensor | None = None
     sink: Tensor | None = None  # [heads]
+    return_lse: bool = False

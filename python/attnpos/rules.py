@@ -25,15 +25,16 @@ class Term:
     def evaluate(self, pair: Any, arguments: list[Any]) -> Any:
         """Calls the function with what a backend has made of the arguments."""
         if not self.keywords:
-            return self.rule.function(pair, *arguments)
+            return self.rule.evaluate(pair, *arguments)
         first = len(arguments) - len(self.keywords)
-        return self.rule.function(pair, *arguments[:first], **dict(zip(self.keywords, arguments[first:], strict=True)))
+        return self.rule.evaluate(pair, *arguments[:first], **dict(zip(self.keywords, arguments[first:], strict=True)))
 
 
 class Rule:
     """A function of a pair. Calling it with its arguments gives a term for `attention`."""
 
     is_pure = False  # its function reads nothing but its arguments, so it need not be traced again for the same ones
+    comes_first = False  # among the terms, wherever it is listed
 
     def __init__(self, function: Function, softmax: bool) -> None:
         if not torch.compiler.is_dynamo_compiling():
@@ -44,13 +45,16 @@ class Rule:
     def name(self) -> str:
         return getattr(self.function, "__name__", "a rule")
 
+    def evaluate(self, pair: Any, /, *arguments: Any, **named: Any) -> Any:
+        return self.function(pair, *arguments, **named)
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A decorated function has given its name to the rule, so pickle can find only the rule."""
         name = getattr(self, "__qualname__", "")
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Rule, (self.function, self.softmax))
+        return name if found is self else (type(self), (self.function, self.softmax))
 
     def __get__(self, instance: object, owner: type | None = None) -> "Rule":
         """A decorated method gets its `self`."""

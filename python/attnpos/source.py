@@ -4,21 +4,27 @@ import functools
 from typing import NamedTuple
 
 from attnpos.cache import digest
-from attnpos.expression import Expression
-from attnpos.functions import FUNCTIONS
+from attnpos.expression import ENTRIES, PAIR_FIELDS, Expression
+from attnpos.functions import ALL_FUNCTIONS
 
-CODES = {name: function.code for name, function in FUNCTIONS.items()} | {"read": "{0}({1})", "hide": "hide({0}, {1})"}
-LEAVES = {"content": "pair.content", "score": "pair.score", "offset": "pair.offset", "0": "number(0)", "1": "number(1)"}
+CODES = {name: function.code for name, function in ALL_FUNCTIONS.items()} | {
+    "read": "{0}({1})",
+    "hide": "hide({0}, {1})",
+}
+CODES |= {name: "{0}(" + ", ".join(f"{{{n}}}" for n in range(1, count)) + ")" for name, count in ENTRIES.items()}
+LEAVES = {name: f"pair.{name}" for name in PAIR_FIELDS} | {"0": "number(0)", "1": "number(1)"}
+LEAVES |= {"whole_0": "decltype(pair.head){0}", "whole_1": "decltype(pair.head){1}"}
 
 
 class Source(NamedTuple):
-    name: str  # of a BoundRule that takes the scalar. Its members are the constants, or a 0
+    name: str  # of a BoundRule that takes the scalar. Its members are the wholes, and then the constants or a 0
     code: str
 
 
 def member_function(expression: Expression, head: str, needed: list[int]) -> str:
     names = {n: f"in{place}" for place, n in enumerate(expression.inputs)}
     names |= {n: f"number(constants[{place}])" for place, n in enumerate(expression.constants)}
+    names |= {n: f"decltype(pair.head){{wholes[{place}]}}" for place, n in enumerate(expression.wholes)}
     body = ["[[maybe_unused]] const auto number = [](S x) { return decltype(pair.offset)(x); };"]
     for n in needed:
         name, operands = expression.lines[n]
@@ -43,6 +49,8 @@ def source_of(expression: Expression) -> Source:
             members += "  static constexpr bool exclusive = true;\n"
     if not expression.softmax:
         members += "  static constexpr auto weights = attnpos::Weights::exp;\n"
+    if expression.wholes:
+        members += f"  std::int64_t wholes[{len(expression.wholes)}];\n"
     members += f"  S constants[{len(expression.constants) or 1}];\n"
 
     kinds = "".join(f", attnpos::kernel::InputKind::{expression.lines[n].name}" for n in expression.inputs)

@@ -1,4 +1,4 @@
-"""Calls a rule's function once, and gives its expression and numbers.
+"""Calls a rule's function once, and gives its expression, numbers and tables.
 
 From there on the rule is plain data. So a value from a closure is the one that it had in the call, and a new value
 compiles nothing.
@@ -6,43 +6,24 @@ compiles nothing.
 
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NamedTuple
 
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from attnpos.dynamo import mend_compiler
+from attnpos.dynamo import call_with_values
 from attnpos.errors import RuleError
-from attnpos.inputs import CURVES, PRODUCTS, Input
+from attnpos.expression import PAIR_FIELDS, PAIR_WHOLES
+from attnpos.inputs import CURVES, MOST_INPUTS, PRODUCTS, Input
+from attnpos.refusals import Hidden, NoNumber
 from attnpos.rules import Rule, Term
-from attnpos.values import Tape, Value
+from attnpos.values import WHOLE, Tape, Value
 
 
-class NoNumber:
-    """Refuses arithmetic with its `advice`."""
-
-    advice: ClassVar[str]
-
-    def refuse(self, *_: Any) -> NoReturn:
-        raise RuleError(self.advice)
-
-    @classmethod
-    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
-        raise RuleError(cls.advice)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        self.refuse()
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = refuse
-    __neg__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = __float__ = refuse
-
-
-class Hidden(NoNumber):
-    advice = "what `hide` gives can only be returned, or hidden further"
-
-    def __init__(self, condition: Any, score: Any) -> None:
-        self.condition, self.score = condition, score
+class Traced(NamedTuple):
+    expression: str
+    numbers: Sequence[float]
+    tables: Sequence[Tensor]  # they follow its other inputs
 
 
 class Curve(NoNumber):
@@ -56,14 +37,10 @@ class Curve(NoNumber):
         return tape.write("read", (self._line, tape.number(position)))
 
 
-def hide(condition: Any, score: Any) -> Hidden:
-    """Where the condition holds, the pair gets no weight, and later rules do not see it."""
-    return Hidden(condition | score.condition, score.score) if isinstance(score, Hidden) else Hidden(condition, score)
-
-
 class Pair:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
+        self._lines: dict[str, int] = {}  # of the whole numbers that were asked for
         self.content, self.score, self.offset = tape.write("content"), tape.write("score"), tape.write("offset")
 
     def running_sum(self, x: Any, exclusive: bool = False) -> Value:
@@ -72,7 +49,11 @@ class Pair:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise RuleError(f"a pair has content, score, offset and running_sum, but no `{name}`")
+        if name not in PAIR_WHOLES:
+            raise RuleError(f"a pair has {', '.join(PAIR_FIELDS)} and running_sum, but no `{name}`")
+        if name not in self._lines:
+            self._lines[name] = self._tape.write(name).line
+        return Value(self._tape, self._lines[name], WHOLE)
 
 
 def declared(tape: Tape, given: Input) -> Value | Curve:
@@ -82,11 +63,8 @@ def declared(tape: Tape, given: Input) -> Value | Curve:
     return Curve(value) if given.kind in CURVES else value
 
 
-def trace(term: Term) -> tuple[str, Sequence[float]]:
-    if is_dynamo_compiling():
-        mend_compiler()
-        return trace_anew(term)
-    if not term.rule.is_pure:
+def trace(term: Term) -> Traced:
+    if is_dynamo_compiling() or not term.rule.is_pure:
         return trace_anew(term)
     signature: list[Any] = []
     for x in term.arguments:
@@ -98,25 +76,32 @@ def trace(term: Term) -> tuple[str, Sequence[float]]:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def trace_once(rule: Rule, keywords: tuple[str, ...], *signature: Any) -> tuple[str, Sequence[float]]:
+def trace_once(rule: Rule, keywords: tuple[str, ...], *signature: Any) -> Traced:
     """The signature has two entries for each argument: an input's kind and scale, or None and a number."""
     pairs = zip(signature[::2], signature[1::2], strict=True)
     arguments = tuple(number if kind is None else Input(kind, (), number) for kind, number in pairs)
-    expression, numbers = trace_anew(Term(rule, arguments, keywords))
-    return expression, tuple(numbers)
+    return trace_anew(Term(rule, arguments, keywords))
 
 
-def trace_anew(term: Term) -> tuple[str, list[float]]:
+def trace_anew(term: Term) -> Traced:
     tape = Tape()
     pair = Pair(tape)
     arguments = [declared(tape, x) if isinstance(x, Input) else x for x in term.arguments]
     try:
-        returned = term.evaluate(pair, arguments)
+        returned = call_with_values(term.evaluate, pair, arguments)
         if isinstance(returned, Hidden):
             result = tape.write("hide", (tape.condition(returned.condition), tape.number(returned.score)))
         else:
             result = tape.number(returned)
         tape.write("logit" if term.rule.softmax else "log_weight", (result,))
+        if (
+            tape.tables
+            and (count := len(tape.tables) + sum([isinstance(x, Input) for x in term.arguments])) > MOST_INPUTS
+        ):
+            raise RuleError(
+                f"a rule takes at most {MOST_INPUTS} inputs and tables, where each reading of real numbers counts; "
+                f"got {count}. Split it into two terms, or stack tables of whole numbers into one"
+            )
     except RuleError as error:
         raise RuleError(f"{term.rule.name}: {error}") from error
-    return "; ".join(tape.lines), tape.numbers
+    return Traced("; ".join(tape.lines), tuple(tape.numbers), tuple(tape.tables))

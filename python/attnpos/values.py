@@ -1,17 +1,22 @@
-"""The values that a rule is traced with, and what torch's functions mean on them.
+"""The values that a rule is traced with, and the tape that they write. forms.py gives them torch's functions.
 
 torch.compile follows this code, so it keeps to plain Python.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
+from torch import Tensor
 
 from attnpos.errors import RuleError
-from attnpos.functions import FUNCTIONS, SPELLINGS
+from attnpos.functions import ALL_FUNCTIONS
+from attnpos.refusals import NoNumber
+from attnpos.tables import indexed
 
 NUMBERS = (float, int, torch.SymInt, torch.SymFloat)
+# A value is one of these. Whether the real numbers are floats or doubles is decided for the whole call.
+CONDITION, WHOLE, REAL = torch.bool, torch.int64, torch.float32
 
 
 def plain(x: Any) -> Any:
@@ -19,63 +24,112 @@ def plain(x: Any) -> Any:
     return x.item() if type(x).__module__ == "numpy" and x.ndim == 0 else x
 
 
+def kind_of(x: Any) -> torch.dtype:
+    if isinstance(x, (Value, Tensor)):
+        return REAL if x.dtype.is_floating_point else CONDITION if x.dtype == CONDITION else WHOLE
+    x = plain(x)
+    return CONDITION if isinstance(x, bool) else WHOLE if isinstance(x, (int, torch.SymInt)) else REAL
+
+
 class Tape:
-    """The lines of one rule's expression, and the numbers that they read: see expression.py."""
+    """The lines of one rule's expression, and the numbers and tables that they read: see expression.py."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.numbers: list[float] = []
+        self.tables: list[Tensor] = []
+        self.table_lines: list[int] = []
+        self.reads: list[str] = []  # the indices' lines, for each table
 
-    def write(self, name: str, operands: Sequence["Value"] = (), is_condition: bool = False) -> "Value":
+    def write(self, name: str, operands: Sequence["Value"] = (), kind: torch.dtype = REAL) -> "Value":
         for operand in operands:
             if operand.tape is not self:
                 raise RuleError("a value was kept from another call; a rule can use only its own pair and arguments")
             name = f"{name} {operand.line}"
         self.lines.append(name)
-        return Value(self, len(self.lines) - 1, is_condition)
+        return Value(self, len(self.lines) - 1, kind)
 
     def number(self, x: Any) -> "Value":
-        """Constants arrive at run time, but for 0 and 1, which the compiler can make use of."""
+        """As a real number. Constants arrive at run time, but for 0 and 1, which the compiler can make use of."""
         if isinstance(x, Value):
-            return self.write("where", (x, self.write("1"), self.write("0"))) if x.is_condition else x
-        if isinstance(x, torch.Tensor):
-            raise RuleError(
-                f"a rule cannot read a tensor of {list(x.shape)} from outside; pass it as an argument, through "
-                "per_head, per_query, per_key, pair_product, query_curve or head_curve, or use a Python number"
-            )
+            if x.dtype == CONDITION:
+                return self.write("where", (x, self.write("1"), self.write("0")))
+            return x if x.dtype == REAL else self.write("real", (x,))
+        if isinstance(x, Tensor):
+            return self.number(self.scalar(x))
         if isinstance(x, int) and (x == 0 or x == 1):
             return self.write("0" if x == 0 else "1")
+        if isinstance(x, NoNumber):
+            x.refuse()
         if not isinstance(x, NUMBERS) and not hasattr(x, "__float__"):
             raise RuleError(f"a rule computes with numbers, got {type(x).__name__}")
         self.numbers.append(x if isinstance(x, NUMBERS) else float(x))
         return self.write("number")
 
+    def whole(self, x: Any) -> "Value":
+        """As a whole number, rounded toward 0."""
+        if isinstance(x, Value):
+            if x.dtype == CONDITION:
+                return self.write("where", (x, self.write("whole_1"), self.write("whole_0")), WHOLE)
+            return x if x.dtype == WHOLE else self.write("long", (x,), WHOLE)
+        if isinstance(x, Tensor):
+            return self.whole(self.scalar(x))
+        x = x if type(x) in (int, torch.SymInt) else int(x)
+        if -(2**53) <= x <= 2**53:  # it travels as a double
+            self.numbers.append(x)
+            return self.write("whole", (), WHOLE)
+        if not -(2**63) <= x < 2**63:
+            raise RuleError(f"a whole number has 64 bits with its sign, got {x}")
+        high = self.write("mul", (self.whole(x >> 32), self.whole(2**32)), WHOLE)
+        return self.write("add", (high, self.whole(x % 2**32)), WHOLE)
+
     def condition(self, x: Any) -> "Value":
-        if isinstance(x, Value) and x.is_condition:
-            return x
-        return self.write("ne", (self.number(x), self.write("0")), True)
+        if isinstance(x, Tensor):
+            x = self.scalar(x)
+        if isinstance(x, Value) and x.dtype != REAL:
+            return x if x.dtype == CONDITION else self.write("ne", (x, self.write("whole_0")), CONDITION)
+        return self.write("ne", (self.number(x), self.write("0")), CONDITION)
+
+    def converted(self, x: Any, kind: torch.dtype) -> "Value":
+        return self.number(x) if kind.is_floating_point else self.condition(x) if kind == CONDITION else self.whole(x)
+
+    def scalar(self, x: Tensor) -> "Value":
+        if x.numel() != 1:
+            raise RuleError(
+                f"a rule computes with single numbers, but meets a tensor of {list(x.shape)} from outside; index it "
+                "with the pair's whole numbers, as in table[pair.head], or pass it as an argument, through per_head, "
+                "per_query, per_key, pair_product, query_curve or head_curve"
+            )
+        found: Value = indexed(x if x.ndim == 0 else x.reshape(()), (), self.read)
+        return found
+
+    def read(self, table: Tensor, indices: Sequence[Any]) -> "Value":
+        wholes = [self.whole(x) for x in indices]
+        kind = kind_of(table)
+        declared = Value(self, self.declare(table, " ".join([f"{x.line}" for x in wholes])), kind)
+        entry = self.write(f"entry_{len(wholes)}", (declared, *wholes), REAL if kind == REAL else WHOLE)
+        return self.converted(entry, kind)
+
+    def declare(self, table: Tensor, indices: str) -> int:
+        """A gradient goes to one entry for each pair, so a table of real numbers is an input for each reading."""
+        is_real = kind_of(table) == REAL
+        for known, line, read in zip(self.tables, self.table_lines, self.reads, strict=True):
+            if known is table and (read == indices or not is_real):
+                return line
+        self.tables.append(table)
+        self.reads.append(indices)
+        self.table_lines.append(self.write("indexed" if is_real else "indexed_wholes").line)
+        return self.table_lines[-1]
 
 
 class Value:
-    """A line of a tape. A condition is true or false, and any other value a number."""
+    """A line of a tape. To a rule it looks like a tensor of one number."""
 
     __array_ufunc__ = None  # NumPy's scalars then leave their operators to ours
+    device, shape, ndim = torch.device("cpu"), (), 0
 
-    def __init__(self, tape: Tape, line: int, is_condition: bool) -> None:
-        self.tape, self.line, self.is_condition = tape, line, is_condition
-
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
-        return call(function.__name__, arguments, options or {})
-
-    def __getattr__(self, name: str) -> Callable[..., "Value"]:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name == "where":
-            return lambda condition, other: where(condition, self, other)
-        if name not in FORMS and name not in SPELLINGS:
-            unknown(name)
-        return lambda *arguments, **options: call(name, (self, *arguments), options)
+    def __init__(self, tape: Tape, line: int, dtype: torch.dtype) -> None:
+        self.tape, self.line, self.dtype = tape, line, dtype
 
     def __bool__(self) -> NoReturn:
         raise RuleError(
@@ -84,15 +138,13 @@ class Value:
         )
 
     def __float__(self) -> NoReturn:
-        raise RuleError("a pair's value is no Python number; call torch's function in place of math's")
+        raise RuleError(
+            "a pair's value is no Python number; call torch's function in place of math's, write `.long()` for int(), "
+            "and index a tensor in place of a list or an array"
+        )
 
-    __int__ = __index__ = __float__
+    __int__ = __index__ = __array__ = __float__
     __hash__ = object.__hash__
-
-
-def unknown(name: str) -> NoReturn:
-    known = ", ".join(sorted({*FUNCTIONS, *FORMS}))
-    raise RuleError(f"a rule cannot use `{name}`; write it with operators and these: {known}")
 
 
 def tape_of(operands: Sequence[Any]) -> Tape:
@@ -102,170 +154,17 @@ def tape_of(operands: Sequence[Any]) -> Tape:
     raise TypeError("none of its operands belongs to the pair")
 
 
+def are_wholes(operands: Sequence[Any]) -> bool:
+    """Whether torch would compute with them in integers."""
+    kinds = [kind_of(x) for x in operands]
+    return WHOLE in kinds and REAL not in kinds
+
+
 def apply(name: str, *operands: Any) -> Value:
     """A function of the table."""
-    function, tape = FUNCTIONS[name], tape_of(operands)
+    function, tape = ALL_FUNCTIONS[name], tape_of(operands)
+    kind = WHOLE if function.keeps_wholes and are_wholes(operands[function.conditions :]) else REAL
     converted: list[Value] = []
     for x in operands:
-        converted.append(tape.condition(x) if len(converted) < function.conditions else tape.number(x))
-    return tape.write(name, converted, function.is_condition)
-
-
-def call(spelling: str, arguments: Sequence[Any], options: dict[str, Any]) -> Value:
-    """One of torch's functions or methods."""
-    for x in arguments:
-        if not isinstance(x, Value) and isinstance(x, torch.Tensor):
-            Tape().number(x)  # refuses it, whatever a tensor calls its operator
-    name = SPELLINGS.get(spelling, spelling)
-    if options.get("inplace"):
-        raise RuleError(f"a rule cannot change a value in place; call {name} without `inplace`")
-    named = {key: x for key, x in options.items() if key != "inplace"} if options else options
-    try:
-        if name in FORMS:
-            return FORMS[name](*arguments, **named)
-        if name not in FUNCTIONS:
-            unknown(name)
-        return apply(name, *in_order(name, arguments, named))
-    except TypeError:
-        raise RuleError(f"in a rule, {name} does not take {len(arguments)} arguments with {list(named)}") from None
-
-
-def in_order(name: str, arguments: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
-    parameters, defaults = FUNCTIONS[name].parameters, FUNCTIONS[name].defaults
-    if len(arguments) == len(parameters) and not named:
-        return arguments
-    rest = parameters[len(arguments) :]
-    known = {**dict(zip(parameters[len(parameters) - len(defaults) :], defaults, strict=True)), **named}
-    if not rest or any(key not in rest for key in named) or any(key not in known for key in rest):
-        raise TypeError(name)
-    return [*arguments, *[known[key] for key in rest]]
-
-
-def is_condition(x: Any) -> bool:
-    return x.is_condition if isinstance(x, Value) else isinstance(x, bool)
-
-
-def unless_conditions(name: str, for_conditions: str) -> Callable[[Any, Any], Value]:
-    """On two bools, torch's + and maximum are `or`, and its * and minimum `and`."""
-    return lambda input, other: apply(
-        for_conditions if is_condition(input) and is_condition(other) else name, input, other
-    )
-
-
-def bitwise(sign: str, name: str) -> Callable[..., Value]:
-    def form(*operands: Any) -> Value:
-        if not all(is_condition(x) for x in operands):
-            raise RuleError(
-                f"in a rule, `{sign}` takes only conditions, such as `(x > 0) & (y < 1)`; for a number's bit n, write "
-                "`x // 2**n % 2`"
-            )
-        return apply(name, *operands)
-
-    return form
-
-
-def add(input: Any, other: Any, alpha: Any = None) -> Value:
-    if alpha is not None:
-        other = other * (bool(alpha) if is_condition(input) and is_condition(other) else alpha)
-    return either_or_sum(input, other)
-
-
-def sub(input: Any, other: Any, alpha: Any = None) -> Value:
-    return apply("sub", input, other if alpha is None else other * alpha)
-
-
-def div(input: Any, other: Any, rounding_mode: str | None = None) -> Value:
-    if rounding_mode == "floor":
-        return apply("floor_divide", input, other)
-    if rounding_mode not in (None, "trunc"):
-        raise RuleError(f'rounding_mode must be None, "trunc" or "floor", got {rounding_mode!r}')
-    return apply("div", input, other) if rounding_mode is None else apply("trunc", apply("div", input, other))
-
-
-def power(input: Any, exponent: Any) -> Value:
-    return apply("square", input) if isinstance(exponent, int) and exponent == 2 else apply("pow", input, exponent)
-
-
-def where(condition: Any, input: Any, other: Any) -> Value:
-    chosen = apply("where", condition, input, other)
-    return chosen.tape.condition(chosen) if is_condition(input) and is_condition(other) else chosen
-
-
-def masked_fill(input: Any, mask: Any, value: Any) -> Value:
-    return where(mask, tape_of((input, mask)).condition(value) if is_condition(input) else value, input)
-
-
-def clamp(input: Any, min: Any = None, max: Any = None) -> Value:
-    raised = tape_of((input, min, max)).number(input) if min is None else maximum(input, min)
-    return raised if max is None else minimum(raised, max)
-
-
-def of_two_values(name: str, form: Callable[[Any, Any], Value]) -> Callable[[Any, Any], Value]:
-    def checked(input: Any, other: Any) -> Value:
-        if isinstance(other, int):
-            raise RuleError(f"torch's `{name}` with a whole number reduces along that axis; write `clamp`")
-        return form(input, other)
-
-    return checked
-
-
-def full_like(input: Any, fill_value: Any) -> Value:
-    return input.tape.condition(fill_value) if input.is_condition else input.tape.number(fill_value)  # type: ignore[no-any-return]
-
-
-either_or_sum, mul = unless_conditions("add", "logical_or"), unless_conditions("mul", "logical_and")
-maximum, minimum = unless_conditions("maximum", "logical_or"), unless_conditions("minimum", "logical_and")
-
-# Where an option or the operands' types choose among the table's functions.
-FORMS: dict[str, Callable[..., Value]] = {
-    "add": add,
-    "sub": sub,
-    "mul": mul,
-    "div": div,
-    "pow": power,
-    "where": where,
-    "masked_fill": masked_fill,
-    "minimum": minimum,
-    "maximum": maximum,
-    "min": of_two_values("min", minimum),
-    "max": of_two_values("max", maximum),
-    "clamp": clamp,
-    "clip": clamp,
-    "clamp_min": lambda input, min: maximum(input, min),
-    "clamp_max": lambda input, max: minimum(input, max),
-    "bitwise_and": bitwise("&", "logical_and"),
-    "bitwise_or": bitwise("|", "logical_or"),
-    "bitwise_xor": bitwise("^", "logical_xor"),
-    "bitwise_not": bitwise("~", "logical_not"),
-    "sign": lambda input: input if input.is_condition else apply("sign", input),
-    "bool": lambda input: input.tape.condition(input),
-    "float": lambda input: input.tape.number(input),
-    "double": lambda input: input.tape.number(input) if input.is_condition else apply("double", input),
-    "full_like": full_like,
-    "zeros_like": lambda input: full_like(input, 0),
-    "ones_like": lambda input: full_like(input, 1),
-}
-
-ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "floordiv": "floor_divide", "pow": "pow"}
-ARITHMETIC |= {"mod": "remainder", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
-COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-UNARY = {"neg": "neg", "pos": "float", "abs": "abs", "invert": "bitwise_not"}
-
-
-def _add_operator(operator: str, name: str) -> None:
-    form = FORMS.get(name) or (lambda *operands: apply(name, *operands))
-
-    def in_place(target: Value, other: Any) -> Value:
-        """As with a tensor, the target's other names see the change."""
-        result = form(target, other)
-        target.line, target.is_condition = result.line, result.is_condition
-        return target
-
-    setattr(Value, f"__{operator}__", (lambda x: form(x)) if operator in UNARY else (lambda a, b: form(a, b)))
-    if operator in ARITHMETIC:
-        setattr(Value, f"__r{operator}__", lambda right, left: form(left, right))
-        setattr(Value, f"__i{operator}__", in_place)
-
-
-for _operator, _name in (ARITHMETIC | UNARY | {name: name for name in COMPARISONS}).items():
-    _add_operator(_operator, _name)
+        converted.append(tape.converted(x, CONDITION if len(converted) < function.conditions else kind))
+    return tape.write(name, converted, CONDITION if function.is_condition else kind)

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
 #include <memory>
 
 #include "attnpos/kernel.hpp"
@@ -68,7 +69,7 @@ struct Arguments {
   nb::handle call;
   Tensors tensors;
   bool saves;
-  nb::handle output, saved, output_gradient;
+  nb::handle lse, output, saved, output_gradient;
 
   bool in_double() const {
     for (const nb::handle rule : field<nb::tuple>(call, "rules"_name)) {
@@ -101,7 +102,7 @@ class Scratch {
 };
 
 inline kernel::InputKind kind_named(std::string_view name) {
-  for (int n = 0; n <= static_cast<int>(kernel::InputKind::head_curve); ++n) {
+  for (int n = 0; n <= static_cast<int>(kernel::InputKind::indexed_wholes); ++n) {
     if (const auto kind = static_cast<kernel::InputKind>(n); name == detail::name_of(kind)) return kind;
   }
   throw_error("a rule has no input of the kind ", name);
@@ -115,18 +116,30 @@ Address sweep_of(nb::handle rule) {
   return nb::cast<Address>(rule.attr("sweep_address"_name)(scalar));
 }
 
+/// The bytes of its struct: see attnpos/source.py.
+template <class S>
+std::shared_ptr<std::vector<std::int64_t>> members_of(nb::handle rule) {
+  auto all =
+      std::make_shared<std::vector<std::int64_t>>(field<std::vector<std::int64_t>>(rule, "wholes"_name));
+  const auto reals = field<std::vector<double>>(rule, "members"_name);
+  const std::vector<S> constants(reals.begin(), reals.end());
+  const std::size_t wholes = all->size(), bytes = constants.size() * sizeof(S);
+  all->resize(wholes + (bytes + 7) / 8);
+  std::memcpy(all->data() + wholes, constants.data(), bytes);
+  return all;
+}
+
 /// `next_place()` gives that of the next of the rules' tensors.
 template <class Backend>
 void add_rule(nb::handle rule, const auto& next_place, const Tensors& tensors,
               kernel::ProblemOn<Backend>& problem, kernel::Gradients& gradients) {
   using S = detail::ScalarOf<Backend>;
-  const auto numbers = field<std::vector<double>>(rule, "members"_name);
-  const auto members = std::make_shared<std::vector<S>>(numbers.begin(), numbers.end());
+  const auto members = members_of<S>(rule);
   kernel::Term<Backend>& term = problem.terms.emplace_back();
   term.kind = detail::TermKind::rule;
   term.code = detail::Engine<Backend>::template code<detail::TermKind::rule>();
   term.rule = {.rule = {members, members->data()},
-               .bytes = members->size() * sizeof(S),
+               .bytes = members->size() * sizeof(std::int64_t),
                .sums = field<bool>(rule, "sums"_name),
                .weights = field<bool>(rule, "softmax"_name) ? Weights::softmax : Weights::exp,
                .sweep = at<void(const void*, const detail::RuleCalls<S>&)>(sweep_of<Backend>(rule))};
@@ -193,6 +206,9 @@ nb::tuple run(Arguments& given, const auto& prepare, const auto& approve) {
   kernel::Gradients gradients;
   kernel::ProblemOn<Backend> problem = problem_of<Backend>(given.call, given.tensors, gradients);
   prepare(problem);
+  static constexpr std::size_t by_query[] = {0, 1, 2};
+  if (given.output_gradient.is_none()) problem.lse = Tensor(given.lse).view(by_query);
+  if (!given.output_gradient.is_none()) gradients.of_lse = Tensor(given.lse).view(by_query);
   const Tensor& queries = given.tensors[given.call.attr("problem"_name).attr("queries"_name)];
   const Tensor result = given.output.is_none()
                             ? new_output(queries, on_cpu<Backend>, problem.values.shape.size)
@@ -226,16 +242,16 @@ nb::tuple run(Arguments& given, const auto& prepare, const auto& approve) {
 inline void define_run(nb::module_& module, nb::tuple (*body)(Arguments&)) {
   module.def(
       "run",
-      [body](nb::handle call, nb::handle tensors, bool saves, nb::handle output, nb::handle saved,
-             nb::handle output_gradient, nb::handle gradients) {
+      [body](nb::handle call, nb::handle tensors, bool saves, nb::handle lse, nb::handle output,
+             nb::handle saved, nb::handle output_gradient, nb::handle gradients) {
         try {
-          Arguments given{call, {tensors, gradients}, saves, output, saved, output_gradient};
+          Arguments given{call, {tensors, gradients}, saves, lse, output, saved, output_gradient};
           return body(given);
         } catch (const Error& error) {
           throw nb::value_error(error.what());
         }
       },
-      nb::arg("call"), nb::arg("tensors"), nb::arg("saves"), nb::arg("output").none(),
+      nb::arg("call"), nb::arg("tensors"), nb::arg("saves"), nb::arg("lse").none(), nb::arg("output").none(),
       nb::arg("saved").none(), nb::arg("output_gradient").none(), nb::arg("gradients"));
 }
 

@@ -136,6 +136,60 @@ struct Rulef0daca5ea647bb5c9cfa6b2ab9268ab7Struct {
 template <class S>
 using Rulef0daca5ea647bb5c9cfa6b2ab9268ab7 = attnpos::detail::rules::BoundRule<Rulef0daca5ea647bb5c9cfa6b2ab9268ab7Struct<S>, false, attnpos::kernel::InputKind::query_curve>;
 
+template <class S>
+struct Rule98c20e9b161a0c5ca888f7d933cce38aStruct {
+  ATTNPOS_HOST_DEVICE auto score(auto pair, [[maybe_unused]] auto in0) const {
+    [[maybe_unused]] const auto number = [](S x) { return decltype(pair.offset)(x); };
+    const auto v1 = pair.batch * decltype(pair.head){wholes[0]};
+    const auto v2 = pair.head * decltype(pair.head){wholes[1]};
+    const auto v3 = pair.query_row * decltype(pair.head){wholes[2]};
+    const auto v4 = pair.key_row * decltype(pair.head){wholes[3]};
+    const auto v5 = in0(v1, v2, v3, v4);
+    const auto v6 = pair.score + v5;
+    return v6;
+  }
+  std::int64_t wholes[4];
+  S constants[1];
+};
+template <class S>
+using Rule98c20e9b161a0c5ca888f7d933cce38a = attnpos::detail::rules::BoundRule<Rule98c20e9b161a0c5ca888f7d933cce38aStruct<S>, false, attnpos::kernel::InputKind::indexed>;
+
+template <class S>
+struct Rule519b9bc53148a615b6600b19cd68742eStruct {
+  ATTNPOS_HOST_DEVICE auto score(auto pair, [[maybe_unused]] auto in0) const {
+    [[maybe_unused]] const auto number = [](S x) { return decltype(pair.offset)(x); };
+    const auto v1 = pair.batch * decltype(pair.head){wholes[0]};
+    const auto v2 = pair.head * decltype(pair.head){wholes[1]};
+    const auto v3 = pair.query_row * decltype(pair.head){wholes[2]};
+    const auto v4 = pair.key_row * decltype(pair.head){wholes[3]};
+    const auto v5 = in0(v1, v2, v3, v4);
+    const auto v6 = v5 != decltype(pair.head){0};
+    const auto v7 = !v6;
+    const auto v8 = hide(v7, pair.score);
+    return v8;
+  }
+  std::int64_t wholes[4];
+  S constants[1];
+};
+template <class S>
+using Rule519b9bc53148a615b6600b19cd68742e = attnpos::detail::rules::BoundRule<Rule519b9bc53148a615b6600b19cd68742eStruct<S>, false, attnpos::kernel::InputKind::indexed_wholes>;
+
+template <class S>
+struct Rule3c77c0fe2f9ca5041a7c60b0cad62ed8Struct {
+  ATTNPOS_HOST_DEVICE auto score(auto pair, [[maybe_unused]] auto in0) const {
+    [[maybe_unused]] const auto number = [](S x) { return decltype(pair.offset)(x); };
+    const auto v1 = in0(pair.batch, pair.query_row);
+    const auto v2 = in0(pair.batch, pair.key_row);
+    const auto v3 = v1 == v2;
+    const auto v4 = !v3;
+    const auto v5 = hide(v4, pair.score);
+    return v5;
+  }
+  S constants[1];
+};
+template <class S>
+using Rule3c77c0fe2f9ca5041a7c60b0cad62ed8 = attnpos::detail::rules::BoundRule<Rule3c77c0fe2f9ca5041a7c60b0cad62ed8Struct<S>, false, attnpos::kernel::InputKind::indexed_wholes>;
+
 #define ATTNPOS_SHIPPED_RULES(X) \
   X(Rule45193143454f465897c7b906fbe16e24) \
   X(Rule0469cc21d0411dafe8fd81ba43029c84) \
@@ -144,5 +198,8 @@ using Rulef0daca5ea647bb5c9cfa6b2ab9268ab7 = attnpos::detail::rules::BoundRule<R
   X(Ruled2fee1a98fcbccbd08b9aecbe964d818) \
   X(Ruleeb36e2cfeb10d899d991cafcdf98e771) \
   X(Ruleb52fbe06f9cf748f4a7a1d1dd974d818) \
-  X(Rulef0daca5ea647bb5c9cfa6b2ab9268ab7)
+  X(Rulef0daca5ea647bb5c9cfa6b2ab9268ab7) \
+  X(Rule98c20e9b161a0c5ca888f7d933cce38a) \
+  X(Rule519b9bc53148a615b6600b19cd68742e) \
+  X(Rule3c77c0fe2f9ca5041a7c60b0cad62ed8)
 // clang-format on

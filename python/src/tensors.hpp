@@ -62,13 +62,19 @@ inline Index whole_of(nb::handle number) {
 
 inline void* data_of(nb::handle tensor) { return at(nb::cast<Address>(result_of(tensor, "data_ptr"_name))); }
 
-/// None for whole numbers and bools.
+/// A bool is a byte.
 inline std::optional<kernel::Type> type_of(nb::handle dtype) {
   static const std::pair<nb::handle, kernel::Type> types[] = {
       {imported("torch", {"float32"}), kernel::Type::float32},
       {imported("torch", {"float64"}), kernel::Type::float64},
       {imported("torch", {"bfloat16"}), kernel::Type::bfloat16},
-      {imported("torch", {"float16"}), kernel::Type::float16}};
+      {imported("torch", {"float16"}), kernel::Type::float16},
+      {imported("torch", {"bool"}), kernel::Type::uint8},
+      {imported("torch", {"int64"}), kernel::Type::int64},
+      {imported("torch", {"int32"}), kernel::Type::int32},
+      {imported("torch", {"int16"}), kernel::Type::int16},
+      {imported("torch", {"int8"}), kernel::Type::int8},
+      {imported("torch", {"uint8"}), kernel::Type::uint8}};
   for (const auto& [known, type] : types) {
     if (dtype.is(known)) return type;
   }

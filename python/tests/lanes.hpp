@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "attnpos/kernel/cpu/float_functions.hpp"
+#include "attnpos/kernel/cpu/whole_vector.hpp"
 #include "attnpos/kernel/cuda/tiles/quick_lane.hpp"
 #include "attnpos/kernel/rules/bound_rule.hpp"
 
@@ -16,6 +17,7 @@ template <class V>
 struct Point {
   using Lanes = V;
   V content = 0, score = 0, distance = 0, offset = 0;
+  detail::rules::PairNumbers<detail::OneWhole, detail::OneWhole> numbers = {};
   V operands[most_operands] = {0, 0, 0};
 
   template <int N, kernel::InputKind>

@@ -11,8 +11,8 @@ import attnpos
 import pytest
 import torch
 from attnpos import compiler, expression, source, tracer
+from attnpos.forms import FORMS
 from attnpos.functions import FUNCTIONS
-from attnpos.values import FORMS
 from torch.nn import functional as F
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -65,6 +65,16 @@ CASES = {name: from_the_table(name) for name in FUNCTIONS} | {
     "bitwise_xor": lambda a, b: (a > 1) ^ (b > 1),
     "bitwise_not": lambda a: ~(a > 1),
     "sign bools": lambda a: (a > 1).sign() + torch.add(a > 2, a > 3, alpha=2),
+    "bitwise_left_shift": lambda a: (a > 1).long() << 3,
+    "bitwise_right_shift": lambda a: 12 >> (a > 1).int(),
+    "long": lambda a: torch.where(a.abs() < 1e6, a, 0).long(),
+    "int": lambda a: (a > 1).int() * 2,
+    "to": lambda a: (a > 1).to(a.device, a.dtype),
+    "clone": lambda a: a.clone(),
+    "new_full": lambda a: a.new_full((), 2.5) + a,
+    "new_zeros": lambda a: a.new_zeros((), dtype=torch.bool) | (a > 1),
+    "new_ones": lambda a: a.new_ones(()) - a,
+    "new_tensor": lambda a: a.new_tensor(3) * a,
     "bool": lambda a: a.bool(),
     "float": lambda a: (a > 1).float() + (a > 2).float(),
     "full_like": lambda a: torch.full_like(a, 2.5),
@@ -91,9 +101,9 @@ LANES |= {"float on a GPU": ("OneLane<float>", "plain"), "quick on a GPU": ("Qui
 
 def traced(function):
     inputs = [attnpos.per_head(torch.zeros(1))] * function.__code__.co_argcount
-    text, numbers = tracer.trace(attnpos.rule(lambda pair, *x: function(*x))(*inputs))
+    text, numbers, _ = tracer.trace(attnpos.rule(lambda pair, *x: function(*x))(*inputs))
     parsed = expression.parse(text)
-    return parsed, [numbers[parsed.numbers[n]] for n in parsed.constants]
+    return parsed, *([numbers[parsed.numbers[n]] for n in each] for each in (parsed.constants, parsed.wholes))
 
 
 @pytest.fixture(scope="module", params=LANES)
@@ -151,7 +161,9 @@ def test_values_and_slopes_are_torchs(name, lanes):
     kind, library = lanes
     function, dtype = CASES[name], torch.float64 if kind == "double" else torch.float32
     operands, limits = points(dtype, function.__code__.co_argcount), torch.finfo(dtype)
-    given = [torch.tensor([*traced(function)[1], 0], dtype=dtype), F.pad(operands, (0, 0, 0, 3 - len(operands)))]
+    _, constants, wholes = traced(function)
+    members = torch.tensor(wholes, dtype=torch.int64).view(dtype), torch.tensor([*constants, 0, 0], dtype=dtype)
+    given = [torch.cat(members), F.pad(operands, (0, 0, 0, 3 - len(operands)))]
     found = torch.empty(4, operands.shape[1], dtype=dtype)
     evaluate = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_ssize_t).in_dll(
         library, f"case{list(CASES).index(name)}"

@@ -54,8 +54,7 @@ def test_a_remembered_trace_is_the_one_that_tracing_gives():
     terms += [nn.by_offset(curve, 2) for curve in (attnpos.head_curve(table), attnpos.query_curve(q, table, 3))]
     terms += [nn.within_slots(slopes[1], key_slot=4, window=3), nn.within_slots(slopes[1], window=4, key_slot=3)]
     for term in terms * 2:
-        expression, numbers = tracer.trace(term)
-        assert (expression, list(numbers)) == tracer.trace_anew(term)
+        assert tracer.trace(term) == tracer.trace_anew(term)
 
 
 def test_a_symbolic_number_reaches_a_rule_of_the_package():

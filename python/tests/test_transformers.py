@@ -11,6 +11,7 @@ import tiny_models
 import torch
 import transformers
 from attnpos import nn
+from attnpos.transformers.attention import attention_forward
 from attnpos.transformers.masks import describe_mask
 from conftest import error
 from small_models import PADDING, TOKENS, small, with_cope
@@ -207,7 +208,9 @@ def test_other_modules_keep_their_own_position_encoding():
     [
         *((x, "right") for x in ("llama", "gpt2", "bert", "modernbert", "bart", "vit", "dinov3_vit", "clip", "gemma3")),
         *((x, "right") for x in ("qwen2_moe", "deepseek_v3", "jamba", "qwen3_vl_vision", "bridgetower")),
-        *((x, "refused") for x in ("bloom", "doge", "git", "t5")),
+        *((x, "right") for x in ("t5", "swin", "beit", "inkling_text")),
+        ("llama4_text", "right, but gives no unrotated queries"),
+        *((x, "refused") for x in ("bloom", "doge", "git")),
     ],
 )
 def test_a_family_is_right_or_refused_by_name(family, result):
@@ -219,8 +222,8 @@ def test_what_it_cannot_honour_is_refused_by_name():
     model = small()
     with pytest.raises(ValueError, match="Forgetting"):
         model.model.layers[0].self_attn.position_encoding = attnpos.nn.Forgetting(32, 4)
-    with pytest.raises(ValueError, match="dense attention_mask"):
-        model(TOKENS, attention_mask=torch.zeros(2, 1, 12, 12))
+    with pytest.raises(ValueError, match="attention_mask of"):
+        model(TOKENS, attention_mask=torch.zeros(2, 3, 12, 12))
     with pytest.raises(ValueError, match="position_bias"):
         model(TOKENS, position_bias=torch.zeros(1))
 
@@ -256,12 +259,41 @@ def test_the_docs_python_runs_and_so_does_the_counting_example(tmp_path):
     subprocess.run([sys.executable, ROOT / "python/examples/counting.py", "--steps", "3"], check=True)
 
 
-@pytest.mark.parametrize("queries", [1, 3])
-@pytest.mark.parametrize(("first_query", "first_key", "keys"), [(0, 0, 3), (4, 0, 7), (4, 0, 12), (4, 2, 9), (6, 0, 4)])
-def test_the_causal_mask_is_known_as_a_probe_would_find_it(queries, first_query, first_key, keys):
-    def described(function):
-        mask = describe_mask(2, queries, keys, function, first_query, first_key)
-        return mask.causal, mask.window, mask.keys, mask.starts is None, mask.lacks
+@pytest.mark.parametrize("queries", [1, 3, 7])
+@pytest.mark.parametrize(("first_query", "first_key", "keys"), [(0, 0, 7), (4, 0, 12), (4, 2, 9), (6, 0, 4), (0, 2, 7)])
+def test_a_traced_mask_hides_what_its_function_does(queries, first_query, first_key, keys):
+    masks, documents = transformers.masking_utils, torch.tensor([[0, 0, 0, 1, 1] + [2] * 9, [0] * 14])
+    q, k = torch.randn(2, 2, queries, 8), torch.randn(2, 2, keys, 8)
+    for function, needs_a_compiler in (
+        (masks.causal_mask_function, False),
+        (masks.bidirectional_mask_function, False),
+        (masks.sliding_window_causal_mask_function(3), False),
+        (masks.sliding_window_bidirectional_mask_function(2), False),
+        (masks.and_masks(masks.causal_mask_function, masks.packed_sequence_mask_function(documents)), False),
+        (masks.chunked_causal_mask_function(3, torch.tensor([0, 1])), True),
+        (masks.or_masks(masks.causal_mask_function, masks.blockwise_overlay(documents - 1)), True),
+    ):
+        given = (2, queries, keys, first_query, first_key, function)
+        mask = describe_mask(*given[:3], function, first_query, first_key)
+        assert queries != keys or first_query or first_key or (mask.function is not None) == needs_a_compiler
+        sees = masks.sdpa_mask(*given, allow_is_causal_skip=False)
+        wanted = torch.nn.functional.scaled_dot_product_attention(q, k, k, sees).transpose(1, 2)
+        assert (attention_forward(torch.nn.Module(), q, k, k, mask)[0] - wanted).abs().max() < 1e-5
 
-    causal = transformers.masking_utils.causal_mask_function
-    assert described(causal) == described(lambda *indices: causal(*indices))
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32, torch.float16])
+def test_cope_passes_over_what_a_dense_mask_hides(dtype):
+    model, real = with_cope(small()), torch.tensor([[1] * 12, [1, 1, 0, 0, 1, 0] + [1] * 6]).bool()
+    sees = (real[:, None, :] & torch.ones(12, 12).tril().bool())[:, None]
+    dense = sees if dtype == torch.bool else torch.where(sees, 0, torch.finfo(dtype).min).to(dtype)
+    found, wanted = (model(TOKENS, attention_mask=x).logits[real] for x in (dense, real))
+    assert (found - wanted).abs().max() < 1e-5
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_llama_with_cope_compiles_as_one_graph(padded):
+    model, given = with_cope(small()), {"use_cache": False}
+    if padded:
+        given["attention_mask"] = torch.tensor([[1] * 12, [0] * 3 + [1] * 9])
+    found = torch.compile(model, fullgraph=True, backend="aot_eager")(TOKENS, **given).logits
+    assert (found - model(TOKENS, **given).logits).abs().max() < 1e-5

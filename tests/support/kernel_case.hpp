@@ -17,6 +17,7 @@ struct KernelCase {
   std::vector<Matrix> inputs;  // a row for each token
   Matrix direction;
   bool forgets_to_save = false;  // backward then gets zeros
+  bool with_lse = false;         // it is then the second result, with -1000 for -inf, and has a gradient
 
   template <class T>
   T* place(const std::vector<T>& host) {
@@ -43,6 +44,9 @@ struct KernelCase {
   std::vector<Matrix> run(bool backward = true) {
     const kernel::Axes shape = problem.queries.shape;
     const kernel::MutableView output = view(lattice(shape, 1), shape);
+    const kernel::Axes one_each{shape.batch, shape.heads, shape.tokens, 1};
+    if (with_lse) problem.lse = view(lattice(one_each, 1), one_each);
+    if (with_lse) gradients.of_lse = view(lattice(one_each, 1.0 / 32), one_each);
     context.tiles = place(std::vector<kernel::TileCount>(1));
     sizes = kernel::plan(problem, context);
     const kernel::Bytes saved(
@@ -51,6 +55,7 @@ struct KernelCase {
     context.scratch = {place(std::vector<std::byte>(sizes.scratch, std::byte{0xff})), sizes.scratch};
     kernel::forward(problem, output, forgets_to_save ? kernel::Bytes{} : saved, context);
     std::vector<Matrix> found{read(output)};
+    if (with_lse) found.push_back(read(problem.lse).cwiseMax(-1000));
     if (!backward) return found;
     kernel::backward(problem, output, view(direction = lattice(shape, 1.0 / 32), shape), saved, gradients,
                      context);

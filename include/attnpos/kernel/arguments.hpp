@@ -25,7 +25,8 @@ void bind_gradients(Call<Backend>& call, const kernel::Gradients& of) {
   kernel::ProblemOn<Backend>& problem = call.problem;
   require(of.terms.empty() || of.terms.size() == problem.terms.size(), "backward: there are ",
           problem.terms.size(), " terms, but gradients for ", of.terms.size());
-  problem.weights = {};
+  problem.weights = problem.lse = {};
+  if (of.of_lse) check_lse("the gradient of lse", of.of_lse, call, false);
   problem.queries.gradient = of.queries;
   problem.keys.gradient = of.keys;
   problem.values.gradient = of.values;
@@ -38,6 +39,7 @@ void bind_gradients(Call<Backend>& call, const kernel::Gradients& of) {
   for (const OperandUse& use : call.uses) {
     Operand& x = *use.operand;
     if (!x.gradient) continue;
+    require(!use.wholes, "backward: a table of whole numbers has no gradient, so give an absent view for it");
     normalise(x.gradient, use.per);
     check_like(use.name, ": the gradient", x.gradient, x.shape, x.type);
   }

@@ -6,6 +6,7 @@
 
 #include "attnpos/core/error.hpp"
 #include "attnpos/kernel/operands.hpp"
+#include "attnpos/kernel/rules/table_bounds.hpp"
 #include "attnpos/kernel/sequences.hpp"
 
 namespace attnpos::detail {
@@ -85,6 +86,7 @@ struct Call : CheckedProblem<Backend> {
                given.output.strides),
         output_gradient(given.output_gradient.data, output.type, output.shape,
                         given.output_gradient.strides) {
+    if (given.gradients != nullptr) lse_gradient = given.gradients->of_lse;
     const kernel::Context& context = given.context;
     require(context.threads >= 0 && context.score_block_bytes > 0, "attention: the context has ",
             context.threads, " threads and blocks of ", context.score_block_bytes, " bytes");
@@ -97,17 +99,49 @@ struct Call : CheckedProblem<Backend> {
   std::vector<OperandUse> uses;
   kernel::MutableView output;
   Operand output_gradient;
+  kernel::View lse_gradient;
   const ScalarOf<Backend>* query_positions[2] = {};  // on a GPU: each rounded, and what the rounding lost
   const ScalarOf<Backend>* key_positions[2] = {};
+  const std::int32_t *query_slots = nullptr,
+                     *key_slots = nullptr;  // on a GPU: where a key_mask's real tokens were
   kernel::Sizes sizes = {};
 
   bool backward() const { return given.pass == kernel::Pass::backward; }
   bool overwrites() const { return given.gradients != nullptr && given.gradients->overwrite; }
   /// While the gradients are unknown, each input may get one.
   bool differentiates(const OperandUse& use) const {
-    return backward() && (given.gradients == nullptr || use.operand->gradient);
+    return backward() && !use.wholes && (given.gradients == nullptr || use.operand->gradient);
   }
+  /// Takes room for the bounds of each table that a proof could use.
+  void lay_out_blocks() {
+    const Index tokens =
+        output.shape.batch * this->heads * (this->sequences.queries.tokens + this->sequences.keys.tokens);
+    for_each_table([&](kernel::Input& input) {
+      if (const Index count = Blocks::count(input.first.shape, tokens); count > 0)
+        input.blocks = arena.take<std::byte>(count * Blocks::bytes_each);
+    });
+  }
+  /// Calls `find(BoundBlocks)` for each of those.
+  template <class Find>
+  void find_blocks(const Find& find) {
+    for_each_table([&](const kernel::Input& input) {
+      if (input.blocks != nullptr) find(Blocks{table_of(input.first, nullptr, input.blocks)});
+    });
+  }
+
   std::byte* saved() const { return const_cast<std::byte*>(given.saved.data()); }
+
+ private:
+  using Blocks = BoundBlocks<ScalarOf<Backend>>;
+
+  template <class Visit>
+  void for_each_table(const Visit& visit) {
+    for (kernel::Term<Backend>& term : this->problem.terms) {
+      for (kernel::Input& input : term.inputs) {
+        if (is_table(input.kind)) visit(input);
+      }
+    }
+  }
 };
 
 }  // namespace attnpos::detail

@@ -14,7 +14,8 @@ inline std::ostream& operator<<(std::ostream& out, const Axes& n) {
   return out << '[' << n.batch << ", " << n.heads << ", " << n.tokens << ", " << n.size << ']';
 }
 inline std::ostream& operator<<(std::ostream& out, Type type) {
-  constexpr const char* names[] = {"float32", "float64", "bfloat16", "float16"};
+  constexpr const char* names[] = {"float32", "float64", "bfloat16", "float16", "uint8",
+                                   "int8",    "int16",   "int32",    "int64"};
   return out << names[static_cast<int>(type)];
 }
 
@@ -47,6 +48,15 @@ namespace detail {
           " and the strides ", view.strides);
 }
 
+template <class Backend>
+[[gnu::cold]] void check_lse(const char* name, const kernel::View& view,
+                             const CheckedProblem<Backend>& checked, bool written = true) {
+  require(checked.weights == Weights::softmax, name, " needs a softmax, but a rule has none");
+  const kernel::Axes n = checked.output_shape;
+  check_like(name, "", view, {n.batch, n.heads, n.tokens, 1},
+             is_whole(view.type) ? kernel::Type::float32 : view.type, written);
+}
+
 /// Refuses a problem that does not fit together, and fills in what follows from it.
 template <class Backend>
 class Checks {
@@ -77,12 +87,17 @@ class Checks {
     }
     require(!p_.sink || checked.weights == Weights::softmax,
             "a sink (sink_logit) needs a softmax, but a rule has Weights::exp");
+    if (p_.lse) check_lse("lse", p_.lse, checked);
   }
 
  private:
   void check_operand(const OperandUse& use) const {
     Operand& x = *use.operand;
     check_memory(use.name, x);
+    require(is_whole(x.type) == use.wholes, use.name, " needs ", use.wholes ? "whole" : "floating-point",
+            " numbers, got ", x.type);
+    x.gradient = {};
+    if (use.indexed) return;
     const Axes n = x.shape;
     const Axes wanted{use.per == Per::table ? 1 : q_.batch, q_.heads,
                       use.per == Per::table ? larger<Index>(n.tokens, 1)
@@ -90,7 +105,6 @@ class Checks {
                                             : q_.tokens,
                       use.size > 0 ? use.size : larger<Index>(n.size, 1)};
     normalise(x, use.per);
-    x.gradient = {};
     require((n.batch == wanted.batch || x.shape.batch == 1) && n.heads > 0 && q_.heads % n.heads == 0 &&
                 n.size == wanted.size && (n.tokens == wanted.tokens || (n.tokens == 1 && !use.factor)),
             use.name, ": the shape must be ", wanted, ", or have one batch or a divisor of the heads; got ",
@@ -115,20 +129,38 @@ class Checks {
       require(kind != value_table || own == rows, "query_table: the table has ", rows,
               " rows, but the value table ", own);
       rows = own;
+      if (is_table(kind)) check_table(input);
     }
     if (term.rule.weights == Weights::exp) checked_.weights = Weights::exp;
     if (term.kind != TermKind::rule && term.kind != TermKind::walk)
       check_codes(term.codes, term.kind == TermKind::pair_table, rows);
-    if (term.rule.sums && term.rule.sweep != nullptr) prove_saturation(term);
+    if (term.rule.sweep != nullptr) prove(term);
     check_revealed("a rule's steps", term.steps);
     check_revealed("a rule's sums", term.sums);
   }
 
-  void prove_saturation(kernel::Term<Backend>& term) const {
+  [[gnu::cold]] void check_table(const kernel::Input& input) const {
+    const Axes n = input.first.shape;
+    const bool is_read = q_.batch * q_.tokens * k_.tokens > 0;
+    for (int axis = 0; axis < IndexedTable::axes; ++axis) {
+      const Index length = n.*each_axis[axis];
+      require(length < Index{1} << 31 && (length > 0 || !is_read),
+              "indexed: each axis needs from 1 to 2^31 - 1 entries, got ", n);
+      require(length == 1 || axis >= IndexedTable::axes - input.indices, "indexed: a table of ", n,
+              " is read with only ", input.indices, " indices");
+    }
+  }
+
+  void prove(kernel::Term<Backend>& term) const {
     Index rows[most_rule_inputs] = {};
-    for (std::size_t n = 0; n < term.inputs.size(); ++n) rows[n] = rows_of_curve(term.inputs[n]);
+    bool are_tables[most_rule_inputs] = {}, has_tables = false;
+    for (std::size_t n = 0; n < term.inputs.size(); ++n) {
+      rows[n] = rows_of_curve(term.inputs[n]);
+      has_tables |= are_tables[n] = is_table(term.inputs[n].kind);
+    }
     const rules::BoundsBySweep<S> bound{term.rule.rule.get(), term.rule.sweep};
-    term.rule.saturation = rules::find_saturation<S>(bound, rows, p_.causal);
+    if (term.rule.sums) term.rule.saturation = rules::find_saturation<S>(bound, rows, p_.causal);
+    if (has_tables) term.rule.hide_excuses = rules::hides_without_tables<S>(bound, are_tables);
   }
 
   [[gnu::cold]] void check_codes(const kernel::PairCodes& codes, bool direct, Index table_rows) const {

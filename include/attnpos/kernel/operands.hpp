@@ -14,8 +14,9 @@ struct OperandUse {
   Operand* operand;
   const char* name;
   Per per;
-  bool factor;     // of a matrix product; otherwise one row may serve all tokens
-  Index size = 0;  // the channels that it must have; 0 allows any
+  bool factor;                           // of a matrix product; otherwise one row may serve all tokens
+  Index size = 0;                        // the channels that it must have; 0 allows any
+  bool indexed = false, wholes = false;  // a table of any shape; one of whole numbers, which has no gradient
 
   /// Otherwise it has one row for each head.
   bool has_rows() const { return per != Per::table || factor; }
@@ -45,6 +46,10 @@ void list_operands(std::vector<OperandUse>& uses, kernel::Term<Backend>& term, I
         break;
       case key_table:
         add(input.first, Per::key, false, 0);
+        break;
+      case indexed:
+      case indexed_wholes:
+        uses.push_back({&input.first, "indexed", Per::table, false, 0, true, input.kind == indexed_wholes});
         break;
       case value_table:
         add(input.first, Per::table, true, value_size);

@@ -80,6 +80,8 @@ template <class Backend>
   parts.push_back({"the ", "output", given.output, !call.backward()});
   parts.push_back({"the ", "output's gradient", given.output_gradient, false});
   if (!call.backward()) parts.push_back({"the ", "weights", problem.weights, true});
+  if (problem.lse) parts.push_back({"", "lse", problem.lse, true});
+  if (call.lse_gradient) parts.push_back({"the ", "gradient of lse", call.lse_gradient, false});
   parts.push_back({"the ", "saved bytes", as_view(given.saved), !call.backward()});
   parts.push_back({"the ", "scratch", as_view(given.context.scratch), true});
   const auto add_list = [&](const char* name, const void* data, Index count, std::size_t each) {

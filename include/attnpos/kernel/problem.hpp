@@ -43,6 +43,7 @@ struct ProblemOn {
   detail::Operand sink = {};      // [1, heads, 1, 1]: a logit that joins the softmax, and has no value
   detail::Operand leftover = {};  // output_i += (1 - the sum of i's weights) leftover_i
   MutableView weights = {};  // [batch, heads, queries, keys]: gets those of the visible pairs, before dropout
+  MutableView lse = {};  // [batch, heads, queries, 1]: gets log(the sum of exp(score)), the sink's included
 };
 
 using Problem = ProblemOn<Cpu<float>>;
@@ -54,6 +55,7 @@ struct Gradients {
   std::vector<MutableView> walk = {};
   MutableView sink = {}, leftover = {};
   bool overwrite = false;  // they then start from zero, whatever they hold
+  View of_lse = {};        // given, as the output's is: the gradient of Problem::lse
 };
 
 using Bytes = std::span<std::byte>;

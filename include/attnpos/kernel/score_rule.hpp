@@ -35,6 +35,9 @@ inline RuleInput<InputKind::query_curve> query_curve(const View& queries, const 
 }
 /// Likewise z(p) = table[p], with the table [1, heads, 1, rows].
 inline RuleInput<InputKind::head_curve> head_curve(const View& table) { return {table}; }
+/// A function: table(indices...) is an entry of any view, by up to four whole numbers for its last axes.
+inline RuleInput<InputKind::indexed> indexed(const View& table) { return {table}; }
+inline RuleInput<InputKind::indexed_wholes> indexed(const WholeView& table) { return {table}; }
 
 /// A rule with its inputs. It takes its backend from the problem.
 template <class Rule, InputKind... Kinds>
@@ -56,7 +59,7 @@ struct RuleTerm {
     using Engine = detail::Engine<Backend>;
     Term<Backend> term{detail::TermKind::rule, inputs, Engine::template code<detail::TermKind::rule>()};
     if constexpr (Signature::fits) {
-      if constexpr ((detail::rules::is_curve(Kinds) || ...)) check_curves();
+      if constexpr (Bound::has_tables || (detail::rules::is_curve(Kinds) || ...)) check_reads(term.inputs);
       term.rule = {std::shared_ptr<const void>(new Bound{rule}),
                    sizeof(Bound),
                    Bound::has_step,
@@ -71,15 +74,23 @@ struct RuleTerm {
   }
 
  private:
-  /// A curve's gradient goes to the one place where it was read. A rule cannot branch, so one trial tells.
-  void check_curves() const {
+  /// A curve's or a table's gradient goes to the one place where it was read. A rule cannot branch, so one
+  /// trial tells.
+  void check_reads(std::vector<Input>& all) const {
     detail::rules::TrialSite in_step, in_score;
     Bound{rule}.template step<false>(in_step);
     Bound{rule}.template score<false>(in_score, 0);
-    for (int n = 0; n < Bound::inputs; ++n)
-      require(in_step.reads[n] == 0 && in_score.reads[n] <= 1,
-              "score_rule: a curve may be read once, in score; input ", n, " is read ", in_score.reads[n],
-              " times in score and ", in_step.reads[n], " in step. Pass it once for each reading");
+    for (int n = 0; n < Bound::inputs; ++n) {
+      const int steps = in_step.reads[n], scores = in_score.reads[n];
+      require(!detail::rules::is_curve(all[n].kind) || (steps == 0 && scores <= 1),
+              "score_rule: a curve may be read once, in score; input ", n, " is read ", scores,
+              " times in score and ", steps, " in step. Pass it once for each reading");
+      require(all[n].kind != InputKind::indexed || steps + scores <= 1,
+              "score_rule: a table of real numbers may be read once; input ", n, " is read ", steps + scores,
+              " times. Pass it once for each reading");
+      all[n].indices =
+          detail::IndexedTable::axes - detail::larger(in_step.first_axes[n], in_score.first_axes[n]);
+    }
   }
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "attnpos/kernel/view.hpp"
 
 // Where a sequence's tokens lie, and which keys a query sees.
@@ -91,6 +93,18 @@ ATTNPOS_HOST_DEVICE void split_position(double position, S& rounded, S& lost) {
   const volatile S close = static_cast<S>(position);  // -ffast-math may not undo the rounding
   rounded = close;
   lost = static_cast<S>(position - static_cast<double>(close));
+}
+
+/// The lse of a query that sees nothing. It is made of bits, for hosts that use -ffast-math.
+template <class S>
+ATTNPOS_HOST_DEVICE S minus_infinity() {
+  return same_bits<float>(0xff800000U);
+}
+
+/// From a softmax's greatest score, and the sum of exp(score - row_max).
+template <class S>
+ATTNPOS_HOST_DEVICE S log_sum_exp(S row_max, S row_sum) {
+  return row_sum == 0 ? minus_infinity<S>() : row_max + std::log(row_sum);
 }
 
 /// Dropout as a pure function of a row's key and a coordinate, so masks are never stored.

@@ -41,8 +41,9 @@ constexpr bool has_second(kernel::InputKind kind) {
 }
 
 constexpr const char* name_of(kernel::InputKind kind) {
-  constexpr const char* names[] = {"per_head",   "per_query", "per_key",     "pair_product", "query_curve",
-                                   "head_curve", "key_table", "value_table", "rank_one_walk"};
+  constexpr const char* names[] = {"per_head",    "per_query",   "per_key",      "pair_product",
+                                   "query_curve", "head_curve",  "indexed",      "indexed_wholes",
+                                   "key_table",   "value_table", "rank_one_walk"};
   return names[static_cast<int>(kind)];
 }
 
@@ -61,6 +62,8 @@ struct Input {
   InputKind kind;
   detail::Operand first = {}, second = {};
   double scale = 1;
+  int indices = 4;               // the fewest that a table is read with
+  const void* blocks = nullptr;  // of a table's bounds, which the backend finds
 };
 
 /// Pair (i, j) has the code of_queries[i] - of_keys[j], and the table row rows[code]. That must hold, masked
@@ -85,6 +88,7 @@ struct CompiledRule {
   const char* (*tiles)(const void* rule, const detail::gpu::TileLaunch& launch) = nullptr;
   int tile_rules = 1;
   S saturation = detail::never_saturates<S>;  // as the checks prove it
+  bool hide_excuses = false;                  // likewise: see StrayPolicy
 };
 
 template <class Backend>

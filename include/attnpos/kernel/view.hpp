@@ -7,7 +7,10 @@
 
 namespace attnpos::kernel {
 
-enum class Type { float32, float64, bfloat16, float16 };
+/// The whole numbers are for `indexed` tables alone.
+enum class Type { float32, float64, bfloat16, float16, uint8, int8, int16, int32, int64 };
+
+ATTNPOS_HOST_DEVICE constexpr bool is_whole(Type type) { return type >= Type::uint8; }
 
 template <class T>
 concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, BFloat16> ||
@@ -20,7 +23,9 @@ inline constexpr Type type_of = std::is_same_v<T, float>      ? Type::float32
                                                               : Type::float16;
 
 ATTNPOS_HOST_DEVICE constexpr int bytes_of(Type type) {
-  return type == Type::float64 ? 8 : type == Type::float32 ? 4 : 2;
+  if (type == Type::float64 || type == Type::int64) return 8;
+  if (type == Type::float32 || type == Type::int32) return 4;
+  return type == Type::uint8 || type == Type::int8 ? 1 : 2;
 }
 
 /// A shape, or strides in elements.
@@ -28,6 +33,11 @@ struct Axes {
   Index batch = 0, heads = 0, tokens = 0, size = 0;
   bool operator==(const Axes&) const = default;
 };
+
+/// The strides of a shape whose elements follow one another.
+ATTNPOS_HOST_DEVICE constexpr Axes without_gaps(Axes n) {
+  return {n.heads * n.tokens * n.size, n.tokens * n.size, n.size, 1};
+}
 
 /// The host's numbers, in the backend's memory. An axis of length 1 or stride 0 broadcasts, and fewer heads
 /// each serve as many of the queries'. A default view stands for "absent".
@@ -43,10 +53,8 @@ struct ViewOf {
   template <class T>
   requires Element<std::remove_const_t<T>> ViewOf(T* first, Axes lengths, Axes steps)
       : ViewOf(first, type_of<std::remove_const_t<T>>, lengths, steps) {}
-  /// Without gaps.
   template <class T>
-  requires Element<std::remove_const_t<T>> ViewOf(T* first, Axes n)
-      : ViewOf(first, n, {n.heads * n.tokens * n.size, n.tokens * n.size, n.size, 1}) {}
+  requires Element<std::remove_const_t<T>> ViewOf(T* first, Axes n) : ViewOf(first, n, without_gaps(n)) {}
   template <class Other>
   requires(std::is_const_v<Void> && !std::is_const_v<Other>) ViewOf(const ViewOf<Other>& other)
       : ViewOf(other.data, other.type, other.shape, other.strides) {}
@@ -56,6 +64,22 @@ struct ViewOf {
 
 using View = ViewOf<const void>;
 using MutableView = ViewOf<void>;
+
+/// A view of signed whole numbers, bytes or bools.
+struct WholeView : View {
+  template <class T>
+  requires(std::is_integral_v<T> && (std::is_signed_v<T> || sizeof(T) == 1))
+      WholeView(const T* first, Axes lengths, Axes steps)
+      : View(first,
+             !std::is_signed_v<T> ? Type::uint8
+             : sizeof(T) == 1     ? Type::int8
+             : sizeof(T) == 2     ? Type::int16
+             : sizeof(T) == 4     ? Type::int32
+                                  : Type::int64,
+             lengths, steps) {}
+  template <class T>
+  requires std::is_integral_v<T> WholeView(const T* first, Axes n) : WholeView(first, n, without_gaps(n)) {}
+};
 
 /// Numbers in a row, in the backend's memory.
 template <class T>

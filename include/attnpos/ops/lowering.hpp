@@ -135,6 +135,7 @@ class Lowering {
       if (kind == key_table) next(input.first, "products", Per::key, 0);
       if (kind == walk) next(input.first, "reads", Per::key, problem.keys.shape.size);
       if (kind == walk) next(input.second, "writes", Per::key, problem.keys.shape.size);
+      if (kind == indexed) own.push_back(place_whole(input.first, name, term.tensors[own.size()]));
       if (kind == head_curve) own.push_back(place_turned(input.first, name, term.tensors[own.size()]));
     }
     if (const PairMap* map = term.pairs.get()) {
@@ -145,6 +146,12 @@ class Lowering {
       if (form.kind != TermKind::pair_table) form.codes.rows = list(map->rows);
     }
     return own;
+  }
+
+  kernel::MutableView place_whole(Operand& to, const char* name, const Tensor<Backend>& x) const {
+    require(x && x.cols() > 0, name, " was given an absent or empty tensor");
+    to = view_of(read(x), x.cols(), 1);
+    return backward_ && x.tracked() ? view_of(gradient_sum(x), x.cols(), 1) : kernel::MutableView{};
   }
 
   /// A table that has been transposed to [heads, rows].

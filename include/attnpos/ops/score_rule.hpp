@@ -54,6 +54,12 @@ RuleInput<Backend, kernel::InputKind::head_curve> head_curve(const Tensor<Backen
   return {transpose(table)};
 }
 
+/// A function: table(row, column) is an entry of any tensor.
+template <class Backend>
+RuleInput<Backend, kernel::InputKind::indexed> indexed(const Tensor<Backend>& table) {
+  return {table};
+}
+
 namespace detail {
 
 template <class Backend, class Rule, kernel::InputKind... Kinds>

@@ -9,19 +9,37 @@ from attnpos import nn
 from attnpos.expression import parse
 from attnpos.functional import attend
 from attnpos.inputs import per_key, per_query
+from attnpos.mods import mask_mod
 from attnpos.options import Options
 from attnpos.rules import Term
+from attnpos.table_terms import dense_bias, dense_mask, same_document
 from attnpos.tracer import trace
 from attnpos.transformers import records, rotation, visits
 from attnpos.transformers.classes import runs_only_eagerly
 from attnpos.transformers.layers import ATTRIBUTE, RECORD, encodings_of
-from attnpos.transformers.masks import Mask, packed_starts
+from attnpos.transformers.masks import Mask, from_dense, packed_documents
 
-REFUSED = ["position_bias", "attention_bias", "attn_bias", "bias", "alibi", "head_mask", "indices", "block_indices"]
-REFUSED += ["output_attentions"]
+REFUSED = ["attention_bias", "attn_bias", "bias", "alibi", "head_mask", "indices", "block_indices", "output_attentions"]
 
 
-def usable_mask(layer: Any, attention_mask: Any, given: dict[str, Any]) -> Mask:
+def is_causal(layer: Any, given: dict[str, Any]) -> bool:
+    return bool(given["is_causal"] if given.get("is_causal") is not None else getattr(layer, "is_causal", True))
+
+
+def by_pair(layer: Any, name: str, x: Any, query: Tensor, key: Tensor) -> Tensor:
+    """A dense mask or bias, with four axes. Some models leave more keys in it than they pass."""
+    wanted = (*query.shape[:3], key.shape[2])
+    if isinstance(x, Tensor) and x.ndim in (3, 4):
+        x = (x[None] if x.ndim == 3 else x)[..., : wanted[3]]
+        if all([length in (1, full) for length, full in zip(x.shape, wanted, strict=True)]):
+            return x
+    raise ValueError(
+        f"attnpos cannot take the {name} of {list(getattr(x, 'shape', ()))} that {type(layer).__name__} passes, since "
+        f"its scores are {list(wanted)}"
+    )
+
+
+def usable_mask(layer: Any, attention_mask: Any, query: Tensor, key: Tensor, given: dict[str, Any]) -> Mask:
     name = type(layer).__name__
     for argument in REFUSED:
         if argument in given and given[argument] is not None and given[argument] is not False:
@@ -29,11 +47,8 @@ def usable_mask(layer: Any, attention_mask: Any, given: dict[str, Any]) -> Mask:
     if attention_mask is None:
         return Mask(causal=False) if runs_only_eagerly(type(layer)) else Mask(window=given.get("sliding_window"))
     if not isinstance(attention_mask, Mask):
-        shape = list(getattr(attention_mask, "shape", ()))
-        raise ValueError(
-            f"attnpos cannot take a dense attention_mask of {shape}, which {name} passes; if it is yours, give one of "
-            "[batch, tokens]"
-        )
+        dense = by_pair(layer, "attention_mask", attention_mask, query, key)
+        return from_dense(dense, is_causal(layer, given), query.shape[2], key.shape[2], bool(encodings_of(layer)))
     if attention_mask.lacks:
         raise ValueError(f"{name} cannot run here: {attention_mask.lacks}")
     return attention_mask
@@ -47,7 +62,6 @@ def refuse_lost_encodings(layer: Any) -> None:
         )
 
 
-@torch.compiler.disable
 def queries_for(layer: Any, encodings: list[Any], query: Tensor) -> list[Tensor]:
     """For each encoding, the queries before or after their rotation."""
     if (visit := visits.current()) is None:
@@ -65,22 +79,34 @@ def queries_for(layer: Any, encodings: list[Any], query: Tensor) -> list[Tensor]
 
 def refuse_offsets(layer: Any, terms: list[Term]) -> None:
     """Between two texts, a query's offsets would depend on how many queries follow it."""
-    for expression in (parse(trace(term)[0]) for term in terms if isinstance(term, Term)):
-        if expression.sum is not None or any(expression.lines[n].name == "offset" for n in expression.score):
+    for expression in (parse(trace(term).expression) for term in terms if isinstance(term, Term)):
+        if expression.sum is not None or any(expression.lines[n].name in ("offset", "query") for n in expression.score):
             raise ValueError(
                 f"{type(layer).__name__} attends to other tokens than its queries, so its {ATTRIBUTE} has no offsets "
                 "to read; set it on self-attention only"
             )
 
 
-def as_one_row(x: Tensor) -> Tensor:
-    return x.transpose(0, 1).flatten(1, 2)[None]
-
-
 def window_of_slots(query: Tensor, key: Tensor, window: int) -> Term:
     """A model's window counts padding too. The kernel's does not, so across a hole it reaches too far."""
     slots = torch.arange(key.shape[2], dtype=torch.float32, device=key.device)[None, None]
     return nn.within_slots(per_query(slots[..., key.shape[2] - query.shape[2] :]), per_key(slots), window)
+
+
+def terms_of(mask: Mask, query: Tensor, key: Tensor, given: dict[str, Any]) -> list[Term]:
+    terms = [window_of_slots(query, key, mask.window)] if mask.has_holes and mask.window else []
+    if (documents := packed_documents(mask, query, key, given)) is not None:
+        terms.append(same_document(documents))
+    if mask.dense is not None:
+        terms.append(dense_mask(mask.dense))
+    return terms if mask.function is None else [*terms, mask_mod(mask.function)]
+
+
+def biases_of(layer: Any, attention_mask: Any, query: Tensor, key: Tensor, given: dict[str, Any]) -> list[Term]:
+    named = {"position_bias": given.get("position_bias")}
+    if isinstance(attention_mask, Tensor) and attention_mask.dtype != torch.bool:
+        named["attention_mask"] = attention_mask
+    return [dense_bias(by_pair(layer, name, x, query, key)) for name, x in named.items() if x is not None]
 
 
 def attention_forward(
@@ -93,31 +119,19 @@ def attention_forward(
     scaling: float | None = None,
     **given: Any,
 ) -> tuple[Tensor, None]:
-    mask, encodings = usable_mask(module, attention_mask, given), encodings_of(module)
+    mask, encodings = usable_mask(module, attention_mask, query, key, given), encodings_of(module)
     if not encodings:
         refuse_lost_encodings(module)
     read = queries_for(module, encodings, query) if encodings else []
-    layer_causal = given["is_causal"] if given.get("is_causal") is not None else getattr(module, "is_causal", True)
-    causal = bool(layer_causal if mask.causal is None else mask.causal)
+    causal = is_causal(module, given) if mask.causal is None else mask.causal
     if mask.keys is not None and mask.keys != key.shape[2]:
         key, value = key[:, :, : mask.keys], value[:, :, : mask.keys]
     options = Options(causal, False, mask.window, scaling, dropout, mask.key_mask, sink=given.get("s_aux"))
 
-    batch, _, tokens, _ = query.shape
-    if (starts := packed_starts(mask, query, key, given)) is not None:
-        first = torch.arange(tokens, device=query.device) == 0
-        options.cu_seqlens = torch.cat([(starts | first).flatten(), first[:1]]).nonzero()[:, 0]
-        options.key_mask = None if mask.key_mask is None else mask.key_mask.reshape(1, -1)
-        query, key, value, *read = map(as_one_row, (query, key, value, *read))
-
-    terms = [window_of_slots(query, key, mask.window)] if mask.has_holes and mask.window else []
-    if encodings:
-        terms += [encoding(queries) for encoding, queries in zip(encodings, read, strict=True)]
-        if not causal and query.shape[2] != key.shape[2]:
-            refuse_offsets(module, terms)
-    if given.get("softcap"):
-        terms.append(nn.soft_cap(given["softcap"]))
-    output = attend(query, key, value, terms, options).transpose(1, 2)
-    if starts is not None:
-        output = output.reshape(batch, tokens, *output.shape[2:])
-    return output.contiguous(), None
+    own = [encoding(queries) for encoding, queries in zip(encodings, read, strict=True)]
+    if own and not causal and query.shape[2] != key.shape[2]:
+        refuse_offsets(module, own)
+    biases = biases_of(module, attention_mask, query, key, given)
+    changes = [*own, nn.soft_cap(given["softcap"]), *biases] if given.get("softcap") else [*biases, *own]
+    output = attend(query, key, value, [*terms_of(mask, query, key, given), *changes], options)
+    return output.transpose(1, 2).contiguous(), None

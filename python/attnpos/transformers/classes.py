@@ -7,13 +7,22 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 import transformers
+
+from attnpos.dynamo import not_traced
 
 Fact = TypeVar("Fact")
 
 
 def once_per_class(function: Callable[[type], Fact]) -> Callable[[type], Fact]:
-    return functools.cache(function)
+    """The compiler runs it too, and does not trace it."""
+    cached: Callable[[type], Fact] = torch._disable_dynamo(functools.cache(function))
+
+    def fact(kind: type) -> Fact:
+        return cached(kind)
+
+    return not_traced(fact)
 
 
 @once_per_class

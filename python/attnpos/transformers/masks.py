@@ -1,12 +1,15 @@
-"""A model's mask as the kernel's options, in place of a number for each pair."""
+"""A model's mask as the kernel's options and terms, in place of a number for each pair."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
-import transformers
 from torch import Tensor
+
+from attnpos.dense_tables import can_look_into_tensors
+from attnpos.errors import RuleError
+from attnpos.transformers.mask_parts import parts_of
 
 
 class NoDenseMask(ValueError, AttributeError):
@@ -23,7 +26,9 @@ class Mask:
     keys: int | None = None  # in use, of a cache with room to spare
     key_mask: Tensor | None = None
     has_holes: bool = False  # some padding lies between real keys
-    starts: Tensor | None = None  # [batch, tokens]: true where a packed sequence begins
+    documents: Tensor | None = None  # [batch, tokens]: the number of each token's packed sequence
+    function: Callable[..., Any] | None = None  # all of it as a mask_mod, if the fields above say only a part
+    dense: Tensor | None = None  # [batch, heads, queries, keys] of bools
     lacks: str = ""  # why the kernel cannot take it. A model may make a mask that no layer uses
     ndim = 4  # with a static cache, generate() makes the mask and hands it to the model as a finished one
 
@@ -47,21 +52,25 @@ class Mask:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __and__ = __or__ = refuse
 
 
-def probe(mask: Mask, sees: Callable[[Tensor], Tensor], i: Tensor, keys: range, local_size: int | None) -> None:
-    """Reads the mask's form at a few keys for each query i."""
-    causal = not sees(i + 1).any()
-    starts = ~sees(i - 1) & (i > keys.start)
-    packed = bool(starts.any())
-    window = None if local_size is None else local_size + (not causal)
-    first = torch.where(starts, i, keys.start).cummax(1).values
-    first = first if window is None else first.maximum(i - window + 1)
-    last = torch.full_like(i, keys.stop - 1) if window is None else (i + window - 1).clamp(max=keys.stop - 1)
-    later_fit = causal or (not packed and sees(last).all() and not sees(last + 1).any())
-    if not (sees(first).all() and later_fit) or sees(first - 1).any() or (packed and len(i) != len(keys)):
-        mask.lacks = "attnpos takes causal, full and sliding masks and packed sequences, but it has another mask"
-    mask.causal = causal if len(i) > 1 else None  # one query cannot tell a causal mask from a full one
-    mask.window, mask.starts = window, starts if packed else None
-    mask.keys = int(i[-1]) + 1 - keys.start if causal else None
+def read_function(mask: Mask, function: Callable[..., Any], queries: range, keys: range) -> None:
+    """Both ranges are as the function counts tokens. For the kernel, the queries are the last of the keys."""
+    parts = parts_of(function)
+    mask.causal = parts.causal and keys.start <= queries.start and queries.stop <= keys.stop
+    if mask.causal:
+        mask.keys = queries.stop - keys.start
+    if mask.causal or queries.stop == keys.stop:
+        mask.window = parts.reach_back if mask.causal and parts.reach_back is not None else parts.reach
+    reaches = [x for x in (parts.reach_back, parts.reach) if x is not None]
+    is_whole_row = queries.start == keys.start == 0 and queries.stop == keys.stop
+    if (
+        parts.has_others
+        or parts.causal != mask.causal
+        or len(reaches) > (mask.window is not None)
+        or (parts.documents is not None and not is_whole_row)
+    ):
+        mask.function = lambda b, h, i, j: function(b, h, i + queries.start, j + keys.start)
+    else:
+        mask.documents = parts.documents
 
 
 def describe_mask(
@@ -72,52 +81,55 @@ def describe_mask(
     q_offset: int = 0,
     kv_offset: int = 0,
     attention_mask: Tensor | Mask | None = None,
-    local_size: int | None = None,
-    use_vmap: bool = False,
-    device: Any = "cpu",
     config: Any = None,
     **_: Any,
 ) -> Mask:
     if isinstance(attention_mask, Mask):
         return attention_mask
     mask, keys = Mask(getattr(config, "model_type", Mask.model)), range(int(kv_offset), int(kv_offset) + kv_length)
-    first, end = int(q_offset), int(q_offset) + q_length
-    is_causal = mask_function is transformers.masking_utils.causal_mask_function and local_size is None
-    if use_vmap:
-        mask.lacks = "attnpos cannot take its own or_mask_function or and_mask_function"
-    elif mask_function is transformers.masking_utils.bidirectional_mask_function:
-        mask.causal = False
-    elif is_causal and keys.start <= first < end <= keys.stop:  # what a probe would find
-        mask.causal, mask.keys = True if q_length > 1 else None, end - keys.start
-    elif q_length > 0:
-        batch = torch.arange(batch_size, device=device)[:, None]
-        i = torch.arange(q_length, device=device) + first
-
-        def sees(j: Tensor) -> Tensor:
-            inside = (j >= keys.start) & (j < keys.stop)
-            return inside & mask_function(batch, 0, i, j.clamp(keys.start, keys.stop - 1)).expand(batch_size, q_length)
-
-        probe(mask, sees, i, keys, local_size)
+    try:
+        read_function(mask, mask_function, range(int(q_offset), int(q_offset) + q_length), keys)
+    except RuleError as error:
+        mask.lacks = f"its mask function cannot be traced, since {error}"
     if attention_mask is not None:
         real = attention_mask[:, keys.start : keys.start + (mask.keys or kv_length)].bool()
-        mask.key_mask = None if real.all() else real.contiguous()
+        mask.key_mask = None if can_look_into_tensors() and real.all() else real.contiguous()
     if mask.key_mask is not None and mask.window is not None:
         runs = mask.key_mask[:, 0] + (mask.key_mask[:, 1:] & ~mask.key_mask[:, :-1]).sum(1)
-        mask.has_holes = bool((runs > 1).any())
+        mask.has_holes = not can_look_into_tensors() or bool((runs > 1).any())
     return mask
 
 
-def packed_starts(mask: Mask, query: Tensor, key: Tensor, given: dict[str, Any]) -> Tensor | None:
-    """If the mask has none, they are where the positions start again, as in FlashAttention's integration."""
+def from_dense(given: Tensor, layer_is_causal: bool, queries: int, keys: int, has_encodings: bool) -> Mask:
+    """One of real numbers is a bias too. A running sum must pass over the pairs that it hides."""
+    if given.dtype != torch.bool and not has_encodings:
+        return Mask(causal=False)
+    sees = given[..., :keys] if given.dtype == torch.bool else given[..., :keys] > torch.finfo(given.dtype).min / 2
+    if not (layer_is_causal and has_encodings):
+        return Mask(causal=False, dense=sees)
+    if queries < keys and not sees[..., -1].any():
+        raise ValueError(
+            "with a dense attention_mask, an encoding cannot tell where in a cache with room to spare the queries "
+            "stand; give one of [batch, tokens]"
+        )
+    return Mask(causal=not sees.expand(-1, -1, queries, keys).triu(keys - queries + 1).any(), dense=sees)
+
+
+def packed_documents(mask: Mask, query: Tensor, key: Tensor, given: dict[str, Any]) -> Tensor | None:
+    """If the mask has none, they begin where the positions start again, as in FlashAttention's integration."""
     batch, _, tokens, _ = query.shape
-    if mask.starts is not None or tokens < 2 or tokens != key.shape[2]:
-        return mask.starts
+    if mask.documents is not None or tokens < 2 or tokens != key.shape[2]:
+        return mask.documents
     positions, offsets = given.get("position_ids"), given.get("cu_seq_lens_q")
     if offsets is not None:
-        return torch.isin(torch.arange(batch * tokens, device=query.device), offsets).view(batch, tokens)
+        return torch.bucketize(torch.arange(batch * tokens, device=query.device), offsets, right=True).view(
+            batch, tokens
+        )
     if positions is None or positions.shape not in ((1, tokens), (batch, tokens)):
         return None
     real = torch.ones_like(positions, dtype=torch.bool) if mask.key_mask is None else mask.key_mask
     least = torch.where(real, positions.double(), torch.inf).cummin(1).values
     again = real[:, 1:] & (positions[:, 1:] <= least[:, :-1]) & least[:, :-1].isfinite()
-    return torch.nn.functional.pad(again, (1, 0)).expand(batch, tokens) if again.any() else None
+    if can_look_into_tensors() and not again.any():
+        return None
+    return torch.nn.functional.pad(again, (1, 0)).cumsum(1).expand(batch, tokens)

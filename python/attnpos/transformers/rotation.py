@@ -5,7 +5,7 @@ So the model's function for that, such as `apply_rotary_pos_emb`, is wrapped to 
 
 import functools
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,11 +15,6 @@ from attnpos.transformers.classes import methods, once_per_class
 
 ROTARY = re.compile(r"rotary|rotate|(^|_)rope($|_)")
 ANGLES = ("cos", "freqs", "freqs_cis", "sinusoidal_pos")
-
-
-class Rotary(NamedTuple):
-    is_watched: bool  # the class calls a function that we have wrapped
-    is_mentioned: bool
 
 
 def note(_: Any, arguments: tuple[Any, ...], options: dict[str, Any], result: Any) -> None:
@@ -48,8 +43,8 @@ def watched(function: Any) -> Any:
 
 
 @once_per_class
-def watch(kind: type) -> Rotary:
-    """Wraps the rotary functions that a class of layers calls."""
+def watch(kind: type) -> bool:
+    """Wraps the rotary functions that a class of layers calls. False if it seems to rotate in another way."""
     found = mentioned = False
     for method in methods(kind):
         code, scope = method.__code__, method.__globals__
@@ -58,7 +53,7 @@ def watch(kind: type) -> Rotary:
             if ROTARY.search(name) and name.lstrip("_") != "rotate_half" and is_function(scope.get(name)):
                 scope[name] = watched(scope[name])
                 found = True
-    return Rotary(found, mentioned)
+    return found or not mentioned
 
 
 def is_function(x: Any) -> bool:
@@ -91,8 +86,7 @@ def with_channels_of(before: Tensor, after: Tensor, query: Tensor, plain: Tensor
 def unrotated(layer: torch.nn.Module, query: Tensor, rotations: list[tuple[Any, Any]]) -> Tensor | None:
     """None if the layer rotates in a way that we cannot follow."""
     if not rotations:
-        rotary = watch(type(layer))
-        return query if rotary.is_watched or not rotary.is_mentioned else None
+        return query if watch(type(layer)) else None
     pairs = [(a, b) for a, b in rotations if isinstance(a, Tensor) and isinstance(b, Tensor) and a.shape == b.shape]
     for before, after in pairs:
         if (view := same_view(before, after, query)) is not None:

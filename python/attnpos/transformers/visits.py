@@ -1,10 +1,8 @@
-"""What happens while a layer with an encoding runs, on each thread. torch.compile cannot trace a thread's state."""
+"""What happens while a layer with an encoding runs, on each thread."""
 
 import threading
 from dataclasses import dataclass, field
 from typing import Any
-
-import torch
 
 
 @dataclass(eq=False)
@@ -22,18 +20,15 @@ _thread = Thread()
 under_way: list[None] = []  # one for each visit on any thread. While there is none, a graph need not break to ask
 
 
-@torch.compiler.disable
 def current() -> Visit | None:
     return _thread.visit
 
 
-@torch.compiler.disable
 def begin() -> None:
     under_way.append(None)
     _thread.visit = Visit(outer=_thread.visit)
 
 
-@torch.compiler.disable
 def end() -> Visit | None:
     if (visit := _thread.visit) is not None:
         under_way.pop()

@@ -37,6 +37,7 @@ class Execution {
         schedule_(call, threads_, by_rows_),
         resources_(call, schedule_, threads_),
         tokens_(call) {
+    if (Prover<S>::serves(resources_)) call.lay_out_blocks();
     const std::size_t shared = call.arena.used();
     add_worker();
     // More threads may be able to start later than now, so there is room for all.
@@ -52,16 +53,31 @@ class Execution {
     while (std::ssize(workers_) < count) add_worker();
     resources_.saves_planes = uses_saved_planes(call_);
     tokens_.find();
+    call_.find_blocks([](const BoundBlocks<S>& find) {
+      for (Index row = 0; row < find.rows(); ++row) {
+        for (Index block = 0; block < find.per_row(); ++block) find(row, block);
+      }
+    });
     resources_.gradients.start();
     const std::vector<Index> order = schedule_.order(count);
     for (Index round = 0; round < schedule_.rounds; ++round)
       share_tasks(chunks, count,
                   [&](Index worker, Index n) { run_chunk(round, order[n], *workers_[worker]); });
+    for (const auto& [term, read] : resources_.stray_reads) refuse(*term, read);
     resources_.gradients.finish();
     if (resources_.saves_planes && !call_.backward()) stamp_saved_planes(call_);
   }
 
  private:
+  [[gnu::cold]] static void refuse(const kernel::Term<Cpu<S>>& term, const StrayRead& read) {
+    if (read.input < 0) return;
+    const kernel::Axes n = term.inputs[read.input].first.shape;
+    throw_error("a rule reads index ", read.index, " along an axis of ", n.*each_axis[read.axis],
+                " entries, in its table of ", n, ", for batch ", read.batch, ", head ", read.head,
+                ", query row ", read.query_row, " and key row ", read.key_row,
+                ". Clamp the index, or hide that pair in an earlier term");
+  }
+
   void add_worker() {
     if (by_rows_) {
       workers_.push_back(
@@ -112,17 +128,24 @@ class Execution {
     return open.begin;
   }
 
-  /// Queries that are padding give zeros.
+  /// Queries that are padding give zeros, and see nothing.
   void clear_padding(const Head& first, Range heads) const {
     const Tokens& queries = first.queries;
+    const S nothing = minus_infinity<S>();
     for (Index head = heads.begin; queries.count < queries.room && head < heads.end; ++head) {
-      const HostRows<S> slots(call_.output, queries.all_slots(), head, call_.heads);
+      const auto clear =
+          [&, output = HostRows<S>(call_.output, queries.all_slots(), head, call_.heads)](Range slots) {
+            output.clear(slots);
+            if (call_.problem.lse && slots.size() > 0)
+              HostRows<S>(call_.problem.lse, queries.all_slots(), head, call_.heads)
+                  .write(slots, {&nothing, slots.size(), 1, 0});
+          };
       Index free = 0;
       for (Index n = 0; n < queries.count; ++n) {
-        slots.clear({free, queries.slot(n)});
+        clear({free, queries.slot(n)});
         free = queries.slot(n) + 1;
       }
-      slots.clear({free, queries.room});
+      clear({free, queries.room});
     }
   }
 

@@ -25,7 +25,7 @@ template <class Body>
       return body(double{});
     case kernel::Type::bfloat16:
       return body(kernel::BFloat16{});
-    case kernel::Type::float16:
+    default:
       return body(kernel::Float16{});
   }
 }

@@ -41,8 +41,9 @@ class GradientSlots {
       if (!call.differentiates(use)) continue;
       const bool by_chunk = Schedule::is_shared(call, use);
       const Index count = by_chunk ? std::ssize(schedule.chunks) : use.per == Per::key ? schedule.parts : 1;
-      // These are added to many times, which a 16-bit number would not survive.
-      const bool sums_apart = by_chunk && use.operand->type != kernel::type_of<S>;
+      // These are added to many times, which a 16-bit number would not survive. An indexed table needs one
+      // without gaps.
+      const bool sums_apart = use.indexed || (by_chunk && use.operand->type != kernel::type_of<S>);
       if (count == 0 || (count == 1 && !sums_apart)) continue;
       const kernel::Axes n = use.operand->shape;
       const Index size = round_up(n.batch * n.heads * n.tokens * n.size, cache_line_bytes / sizeof(S));
@@ -89,6 +90,14 @@ class GradientSlots {
       view.data = slots.numbers(slots.by_chunk ? head.chunk : head.part);
     }
     return head.rows<S>(view, per);
+  }
+
+  /// For an indexed table. Null if it gets no gradient.
+  S* of_table(const Operand& operand, const Head& head) const {
+    for (const Slots& slots : slots_) {
+      if (slots.operand == &operand) return slots.numbers(head.chunk);
+    }
+    return nullptr;
   }
 
   void finish() const {

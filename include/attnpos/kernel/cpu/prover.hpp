@@ -106,8 +106,10 @@ class Prover {
     kernel::Input given;
     std::optional<RowBounds<S>> of_rows;    // of the keys or the table
     std::optional<Interval<S>> of_queries;  // once it was needed
+    IndexedTable table;
 
-    Input(Resources<S>& r, const kernel::Input& input) : given(input) {
+    Input(Resources<S>& r, const kernel::Input& input)
+        : given(input), table(table_of(input.first, nullptr, input.blocks)) {
       const kernel::View& x = input.first;
       if (input.second)
         of_rows.emplace(r, input.second, input.kind == query_curve ? Per::table : Per::key, true);
@@ -142,6 +144,7 @@ class Prover {
   /// Over these keys, or these rows of its table.
   Interval<S> bounds_of(Input& input, Range rows) {
     const kernel::Input& given = input.given;
+    if (is_table(given.kind)) return products_ == Products::zero ? S{0} : Interval<S>::any().or_nan();
     const bool product = has_second(given.kind);
     if (product && products_ == Products::unknown) return Interval<S>::any();
     if (product && products_ == Products::zero) return 0;
@@ -165,6 +168,13 @@ class Prover {
     call.score = call.content = bounds_of(content_, keys);
     call.distance = call.offset = offsets_between<S>(places_, keys, call_.sequences.mask);
     if (key_positions_) call.distance = distances_between(query_positions_, key_positions_->over(keys));
+    const auto rows_of = [](const Tokens& tokens, Range some) {
+      return WholeRange(tokens.row(some.begin), tokens.row(some.end - 1));
+    };
+    call.numbers = {WholeRange(places_), rows_of(head_.queries, query_rows_),
+                    WholeRange(keys),    rows_of(head_.keys, keys),
+                    WholeRange(heads_),  head_.sequence,
+                    head_.queries.batch};
     call.keys = static_cast<S>(sums == Sums::unknown ? 0 : keys.size());
     call.context = this;
     call.rows_of_curve = [](void* context, int input, Range rows) {
@@ -182,7 +192,8 @@ class Prover {
       }
       for (std::size_t k = 0; k < term.inputs.size(); ++k) {
         const Index rows = rows_of_curve(term.inputs[k]);
-        call.inputs[k] = {rows > 0 ? S{0} : bounds_of(inputs_[first_input_ + k], keys), rows};
+        call.inputs[k] = {rows > 0 ? S{0} : bounds_of(inputs_[first_input_ + k], keys), rows,
+                          &inputs_[first_input_ + k].table};
       }
       call.carried = sums == Sums::carried ? carried_[n] : sums == Sums::unknown ? Interval<S>::any() : S{0};
       term.rule.sweep(term.rule.rule.get(), {.sweep = Sweep::bounds, .bounds = &call});

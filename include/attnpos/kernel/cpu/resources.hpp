@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <forward_list>
+
 #include "attnpos/kernel/cpu/gradient_slots.hpp"
 #include "attnpos/kernel/cpu/strip.hpp"
 
@@ -30,6 +33,12 @@ struct Resources {
   }
   Lanes<S> lanes(Index rows) { return {scratch(rows, strip_lanes).data}; }
   Lanes<S> lanes_per_key() { return lanes(most_keys); }
+  /// A worker's own, for one term.
+  StrayPolicy strays(const kernel::Term<Cpu<S>>& term) {
+    if (std::ranges::none_of(term.inputs, [](const kernel::Input& input) { return is_table(input.kind); }))
+      return {};
+    return {term.rule.hide_excuses, &stray_reads.emplace_front(&term, StrayRead{}).second};
+  }
   Plane plane() { return {std::exchange(kept_rows, kept_rows + most_keys + Plane::more_rows)}; }
 
   Call<Cpu<S>>& call;
@@ -39,6 +48,7 @@ struct Resources {
   Index kept_rows = 0;        // of the worker that is being made
   bool can_save = true;       // no term has a state outside its planes
   bool saves_planes = false;  // or, backward, finds them saved
+  std::forward_list<std::pair<const kernel::Term<Cpu<S>>*, StrayRead>> stray_reads;
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -52,7 +52,8 @@ class RowRule {
 
  public:
   /// `most_rows` and `stride` are those of the scores.
-  RowRule(Resources<S>& r, const kernel::Term<Cpu<S>>& term, Index most_rows, Index stride) : term_(term) {
+  RowRule(Resources<S>& r, const kernel::Term<Cpu<S>>& term, Index most_rows, Index stride)
+      : term_(term), strays_(r.strays(term)) {
     for (std::size_t n = 0; n < term.inputs.size(); ++n) {
       const kernel::Input& input = term.inputs[n];
       const Index rows = rows_of_curve(input);
@@ -91,10 +92,13 @@ class RowRule {
                   const RowCall<S>& block) {
     RowCall<S> call = block;
     call.sums = sums_.data();
+    call.strays = strays_;
     call.saturation = term_.rule.saturation;
     for (std::size_t n = 0; n < term_.inputs.size(); ++n) {
       const kernel::Input& input = term_.inputs[n];
       call.inputs[n] = call_.inputs[n];
+      if (is_table(input.kind))
+        call.inputs[n].table = &(tables_[n] = table_of(input.first, nullptr, nullptr));
       if (input.kind == pair_product) products.dot(values_[n], queries_[n], factors_[n], keys);
       for (Index head = 0; input.kind == per_key && head < group.heads.size(); ++head)
         group.first.rows<S>(input.first, Per::key, group.heads.begin + head)
@@ -107,6 +111,8 @@ class RowRule {
 
  private:
   const kernel::Term<Cpu<S>>& term_;
+  StrayPolicy strays_;
+  std::array<IndexedTable, most_rule_inputs> tables_;
   std::array<Rows<S>, most_rule_inputs> values_, queries_;
   std::array<std::vector<SharedRows<S>>, most_rule_inputs> factors_;  // the second of each product
   std::array<S, RowGroup::most_rows> sums_;

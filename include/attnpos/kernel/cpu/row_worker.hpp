@@ -128,6 +128,11 @@ class RowWorker final : public Worker {
     group.for_each_head<S>(call_.output, Per::query, [&](const HostRows<S>& output, Range rows) {
       for (Index query = 0; query < rows.size(); ++query) {
         const Index row = rows.begin + query;
+        if (call_.problem.lse) {
+          const auto lse = static_cast<S>(log_sum_exp<double>(rows_[row].row_max, rows_[row].row_sum));
+          group.first.rows<S>(call_.problem.lse, Per::query, heads_[row])
+              .write({query, query + 1}, {&lse, 1, 1, 1});
+        }
         const bool as_is = call_.weights == Weights::exp || rows_[row].row_sum < 0.5;
         output.write({query, query + 1}, sums_.row_range({row, row + 1}),
                      as_is ? 1 : static_cast<S>(1 / rows_[row].row_sum));
@@ -155,6 +160,8 @@ class RowWorker final : public Worker {
         const Index place = call_.sequences.place(head.queries, head.keys, query);
         const Range seen = call_.sequences.mask.visible(place, head.keys.count);
         rows_[row] = {place, seen, row_max, row_sum};
+        heads_[row] = number;
+        query_rows_[row] = head.queries.row(query);
         common_ = {larger(common_.begin, seen.begin), smaller(common_.end, seen.end)};
       }
     }
@@ -180,13 +187,19 @@ class RowWorker final : public Worker {
     if (rules_.empty()) return;
     if (content_.data != scores_.data)
       copy_rows<S>(content_.col_range({0, width}), scores_.block({0, group.rows()}, {0, width}));
+    const Tokens keys = group.first.keys;
+    std::array<Int64, RowGroup::block_keys> key_rows;
+    for (Index key = 0; key < width; ++key)
+      key_rows[key] = keys.row(smaller(block.begin + key, block.end - 1));
     RowCall<S> call{.queries = group.rows(),
                     .keys = width,
                     .stride = scores_.stride,
                     .place = places.data(),
                     .content = content_.data,
                     .scores = scores_.data,
-                    .inputs = {}};
+                    .inputs = {},
+                    .origin = {keys.batch, group.first.sequence, block.begin, heads_.data(),
+                               query_rows_.data(), key_rows.data()}};
     if (call_.problem.key_positions) {
       split_positions(key_positions_, call_.problem.key_positions, group.first.keys, block);
       for (const Index part : {0, 1}) {
@@ -248,6 +261,7 @@ class RowWorker final : public Worker {
   Rows<S> scores_, content_;  // [row][key]
   Rows<S> query_positions_, key_positions_;
   std::array<Row, RowGroup::most_rows> rows_;
+  std::array<Int64, RowGroup::most_rows> heads_, query_rows_;  // by row
   std::vector<SharedRows<S>> keys_, values_;
   Range common_;  // the keys that all rows see
   std::vector<RowRule<S>> rules_;

@@ -21,6 +21,7 @@ class RuleInput {
         kind_(input.kind),
         alone_(alone),
         rows_(rows_of_curve(input)) {
+    if (is_table(kind_)) return;
     Resources<S>& r = from.resources;
     const Index lane_rows = kind_ == query_curve ? rows_ + 1 : by_key() ? r.most_keys : 1;
     const Index gradients = r.call.backward() ? 1 : 0;
@@ -45,6 +46,10 @@ class RuleInput {
 
   void begin(const Head& head) {
     if (panel_) return panel_->begin(head);
+    if (is_table(kind_)) {
+      table_ = table_of(input_.first, resources_.gradients.of_table(input_.first, head), nullptr);
+      return;
+    }
     if (key_numbers_ && key_gradient_) {
       key_numbers_->begin(head);
       return key_gradient_->begin(head);
@@ -62,6 +67,7 @@ class RuleInput {
   }
 
   typename RuleCall<S>::Input load(const Strip<S>& strip) {
+    if (is_table(kind_)) return {.table = &table_};
     if (queries_) queries_->load(strip);
     if (panel_ && queries_ && kind_ == pair_product) panel_->dot(values_, strip.with_keys(), *queries_);
     if (key_numbers_) return {key_numbers_->get(strip.key_places()).data, gradient_.data};
@@ -91,7 +97,7 @@ class RuleInput {
   }
 
   void clear_gradient(const Strip<S>& strip) const {
-    if (kind_ != head_curve)
+    if (kind_ != head_curve && !is_table(kind_))
       gradient_.zero(kind_ == query_curve ? Range{reached_.begin, reached_.end + 1}
                      : by_key()           ? strip.keys
                                           : Range{0, 1});
@@ -151,6 +157,7 @@ class RuleInput {
   S* sums_ = nullptr;
   Plane rises_;  // and after them the rows in reach
   HostRows<S> source_, target_;
+  IndexedTable table_ = {};
   std::optional<RowReader<S>> key_numbers_;
   std::optional<RowGradient<S>> key_gradient_;
   std::optional<Tile<S>> queries_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnpos/kernel/cpu/float_functions.hpp"
+#include "attnpos/kernel/cpu/whole_vector.hpp"
 #include "attnpos/kernel/cpu/widest.hpp"
 #include "attnpos/kernel/rules/bounds.hpp"
 #include "attnpos/kernel/rules/row_sweep.hpp"

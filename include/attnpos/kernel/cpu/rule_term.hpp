@@ -30,6 +30,7 @@ class RuleStrips final : public StripTerm<S> {
     sweep_.stride = strip_lanes;
     sweep_.later_keys = !call_.problem.causal;
     sweep_.saturation = term_.rule.saturation;
+    sweep_.strays = r.strays(term_);
     most_keys_ = r.most_keys;
     for (Index part = 0; call_.problem.key_positions && part < 2; ++part) {
       sweep_.query_position[part] = positions_.at(part, 0);
@@ -49,6 +50,7 @@ class RuleStrips final : public StripTerm<S> {
         split_positions(key_positions_.col_range(run), call_.problem.key_positions, strip.head.keys,
                         {strip.origin + run.begin, strip.origin + run.end});
     }
+    find_origin(strip);
     sweep_.visited = strip.visited;
     sweep_.keys = strip.keys;
     sweep_.first_key = strip.first_key.data();
@@ -121,6 +123,19 @@ class RuleStrips final : public StripTerm<S> {
     }
   }
 
+  void find_origin(const Strip<S>& strip) {
+    const Tokens &queries = strip.head.queries, &keys = strip.head.keys;
+    for (Index lane = 0; lane < strip_lanes; ++lane) query_rows_[lane] = queries.row(strip.query_row(lane));
+    const bool has_holes = keys.slots != nullptr && strip.keys.size() > 0;
+    sweep_.origin = {queries.batch,
+                     strip.head.sequence,
+                     strip.head.number,
+                     strip.origin,
+                     query_rows_.data(),
+                     has_holes ? keys.first : keys.first + keys.skipped + strip.origin,
+                     has_holes ? &keys.slots[strip.origin - keys.first_listed] : nullptr};
+  }
+
   void run(Sweep sweep, const Strip<S>& strip) const {
     term_.rule.sweep(term_.rule.rule.get(), {sweep, &sweep_, 1, strip.query_rows.size()});
   }
@@ -134,6 +149,7 @@ class RuleStrips final : public StripTerm<S> {
   Plane scores_, sums_, content_;
   Index count_ = 0;
   std::optional<RuleInput<S>> inputs_[most_rule_inputs];
+  std::array<Int64, strip_lanes> query_rows_;
   RuleCall<S> sweep_;
 };
 

@@ -65,11 +65,18 @@ struct Sink {
   S* weights = nullptr;  // by lane
 };
 
-/// Turns scores into weights in place, but for each lane's factor, which goes to `inverses`. Masked weights
-/// are exactly 0, also for a query that sees no key.
+/// By lane.
 template <class S>
-[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores, const Sink<S> sink, S* row_maxima,
-                              S* inverses) {
+struct SoftmaxTotals {
+  std::array<S, strip_lanes> row_max{}, row_sum{};
+  std::array<S, strip_lanes> inverse{};  // of the sum, or 1 if that is 0
+};
+
+/// Turns scores into weights in place, but for each lane's factor `totals.inverse`. Masked weights are
+/// exactly 0, also for a query that sees no key.
+template <class S>
+[[gnu::flatten]] void softmax(const Strip<S>& strip, Lanes<S> scores, const Sink<S> sink,
+                              SoftmaxTotals<S>& totals) {
   using V = Vector<S>;
   constexpr S lowest = hidden_score<S>;
   strip.fill_masked(scores, lowest);
@@ -87,8 +94,9 @@ template <class S>
     });
     unrolled<Count>([&](Index v) {
       const V inverse = V(1) / if_less(row_sum[v], S{0.5}, V(1), row_sum[v]);
-      row_max[v].store(row_maxima + lane + v * V::size);
-      inverse.store(inverses + lane + v * V::size);
+      row_max[v].store(&totals.row_max[lane + v * V::size]);
+      row_sum[v].store(&totals.row_sum[lane + v * V::size]);
+      inverse.store(&totals.inverse[lane + v * V::size]);
       (flushed_exp(V(sink.logit) - row_max[v]) * inverse).store(&sink.weights[lane + v * V::size]);
     });
   });
@@ -106,17 +114,18 @@ template <class S>
   });
 }
 
-/// Turns the weights' gradient g into the scores' in place: w (g - sum of w g). Returns the sink's.
+/// Turns the weights' gradient g into the scores' in place: w (g - delta), where delta is the sum of w g less
+/// the gradient of the lane's lse. Returns the sink's.
 template <class S>
 [[gnu::flatten]] S softmax_backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> gradient,
-                                    const Sink<S>& sink) {
+                                    const Sink<S>& sink, const S* lse_gradient) {
   using V = Vector<S>;
   // Masked pairs are dropped, not multiplied by 0: a huge masked value may have made g infinite.
   strip.fill_masked(gradient, V(0));
   V of_sink(0);
   strip.for_each_pair_of_vectors([&, w = weights.data, g = gradient.data]<Index Count>(Index lane) {
     V delta[Count];
-    unrolled<Count>([&](Index v) { delta[v] = S{0}; });
+    unrolled<Count>([&](Index v) { delta[v] = -V::load(lse_gradient + lane + v * V::size); });
     add_over_keys(delta, strip, lane, [&](Index, Index at) { return V::load(w + at) * V::load(g + at); });
     for_each_key<Count, S>(strip.keys, lane, [&](Index v, Index at) {
       (V::load(w + at) * (V::load(g + at) - delta[v])).store(g + at);

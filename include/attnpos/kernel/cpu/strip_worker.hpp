@@ -88,7 +88,7 @@ class StripWorker final : public Worker {
     for (std::optional<KeySchedule> keys = scheduler_->propose(strip); keys;) {
       const Strip<S> narrow = strip.narrowed(*keys);
       weigh(narrow);
-      keys = scheduler_->amend(narrow, row_maxima_.data(), terms_);
+      keys = scheduler_->amend(narrow, totals_.row_max.data(), terms_);
       if (!keys) finish(narrow, strip.key_places());
     }
   }
@@ -105,14 +105,15 @@ class StripWorker final : public Worker {
     // Scaling the output takes less than scaling the weights.
     const bool scales_output = !call_.backward() && !call_.problem.weights && !call_.problem.leftover;
     const bool unscaled = !strip.restored && call_.weights == Weights::softmax;
-    if (unscaled && !scales_output) scale_lanes(strip, weights, strip.keys, inverses_.data());
+    if (unscaled && !scales_output) scale_lanes(strip, weights, strip.keys, totals_.inverse.data());
     strip.reveal(call_.problem.weights, weights);
     if (call_.dropout) drop(call_.dropout, strip, dropped_, weights);
     const Lanes<S> kept = call_.dropout ? dropped_ : weights;
     if (call_.backward()) return backward(strip, weights, kept, sink_of(strip));
     forward(strip, kept, unscaled && scales_output);
+    if (call_.problem.lse) write_lse(strip);
     if (unscaled && scales_output && resources_.saves_planes)
-      scale_lanes(strip, weights, strip.keys, inverses_.data());
+      scale_lanes(strip, weights, strip.keys, totals_.inverse.data());
   }
 
   Lanes<S> saved_part(const Head& head, Index number) const {
@@ -153,7 +154,7 @@ class StripWorker final : public Worker {
     if (strip.restored) return;
     for (auto& term : terms_) term->add_scores(strip, scores);
     if (call_.weights == Weights::exp) return exponentiate(strip, scores);
-    softmax(strip, scores, sink_of(strip), row_maxima_.data(), inverses_.data());
+    softmax(strip, scores, sink_of(strip), totals_);
   }
 
   void forward(const Strip<S>& strip, Lanes<S> kept, bool unscaled) {
@@ -161,7 +162,7 @@ class StripWorker final : public Worker {
     sums_.zero(channels);
     values_.mix(sums_, strip.with_keys(), kept);
     for (auto& term : terms_) term->add_output(strip, kept, sums_);
-    if (unscaled) scale_lanes(strip, sums_, channels, inverses_.data());
+    if (unscaled) scale_lanes(strip, sums_, channels, totals_.inverse.data());
     const HostRows<S> output = strip.head.template rows<S>(call_.output, Per::query);
     if (const Rows<S> in_place = output.in_place())
       return copy_transposed<S>(in_place.row_range(strip.query_rows),
@@ -170,15 +171,28 @@ class StripWorker final : public Worker {
     output.write(strip.query_rows, output_);
   }
 
+  void write_lse(const Strip<S>& strip) const {
+    std::array<S, strip_lanes> lse;
+    for (Index lane = 0; lane < strip.query_rows.size(); ++lane)
+      lse[lane] = log_sum_exp(totals_.row_max[lane], totals_.row_sum[lane]);
+    strip.head.template rows<S>(call_.problem.lse, Per::query)
+        .write(strip.query_rows, {lse.data(), strip_lanes, 1, 1});
+  }
+
   void backward(const Strip<S>& strip, Lanes<S> weights, Lanes<S> kept, const Sink<S>& sink) {
     incoming_.load(strip);
+    if (call_.lse_gradient) {
+      lse_gradient_.fill(0);
+      strip.head.template rows<S>(call_.lse_gradient, Per::query)
+          .read({lse_gradient_.data(), strip_lanes, 1, 1}, strip.query_rows);
+    }
     values_.add_gradient(strip.with_keys(), kept, incoming_);
     values_.dot(gradient_, strip.with_keys(), incoming_);
     for (auto& term : terms_) term->add_output_backward(strip, kept, incoming_, gradient_);
     if (call_.dropout) drop(call_.dropout, strip, gradient_, gradient_);
     if (call_.weights == Weights::exp) {
       exponentiate_backward(strip, weights, gradient_);
-    } else if (const S of_sink = softmax_backward(strip, weights, gradient_, sink);
+    } else if (const S of_sink = softmax_backward(strip, weights, gradient_, sink, lse_gradient_.data());
                sink_gradient_ != nullptr) {
       *sink_gradient_ += of_sink;
     }
@@ -202,7 +216,8 @@ class StripWorker final : public Worker {
   Lanes<S> sums_;      // the output, [channel][query]
   Lanes<S> gradient_;  // of the weights, then of the scores
   Lanes<S> own_kept_;  // the planes, unless they are saved
-  std::array<S, strip_lanes> row_maxima_{}, inverses_{};  // of the softmax
+  SoftmaxTotals<S> totals_;
+  std::array<S, strip_lanes> lse_gradient_{};
   std::optional<StripScheduler<S>> scheduler_;
   bool skips_ = false;  // in this head
   S sink_ = hidden_score<S>;

@@ -16,6 +16,8 @@ struct Tokens : Span {
   Index first_listed = 0;
 
   Index slot(Index n) const { return slots != nullptr ? slots[n - first_listed] : skipped + n; }
+  /// In the views.
+  Index row(Index n) const { return first + slot(n); }
   /// Its whole room, as if there were no padding.
   Tokens all_slots() const { return {{batch, first, room, number, room}}; }
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "attnpos/kernel/atomic_add.hpp"
 #include "attnpos/kernel/cuda/engine.hpp"
 #include "attnpos/kernel/cuda/launch.hpp"
 

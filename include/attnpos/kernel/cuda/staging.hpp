@@ -27,13 +27,17 @@ class Staging {
     split_positions(problem.key_positions, Per::key, call.key_positions);
     for (const OperandUse& use : call.uses) {
       if (call.differentiates(use)) stage_gradient(use);
-      if (!in_place(*use.operand, use.per, use.factor)) stage_value(*use.operand, use.per, use.factor);
+      if (!use.indexed && !in_place(*use.operand, use.per, use.factor))
+        stage_value(*use.operand, use.per, use.factor);
     }
     // While it is unknown where the output's gradient lies, it may be out of alignment.
     const bool doubtful = call.given.gradients == nullptr && alignment > Index{sizeof(S)};
     if (call.backward() && (doubtful || !in_place(call.output_gradient, Per::query, true)))
       stage_value(call.output_gradient, Per::query, true);
-    stage_output();
+    if (call.backward() && (call.given.gradients == nullptr || call.lse_gradient)) stage_lse_gradient();
+    stage_result(call.output, call.output.type == scalar || call.output.type == factors_, 0);
+    if (problem.lse && !call.backward())
+      stage_result(call.problem.lse, problem.lse.type == scalar, minus_infinity<S>());
   }
 
   [[gnu::noinline]] void start() const {
@@ -62,6 +66,10 @@ class Staging {
     const bool masks_queries = call_.problem.masks_queries.value_or(call_.problem.causal);
     (masks_queries ? rank.query_ranks : rank.places) = take(batch_ * tokens(Per::query));
     if (masks_queries) rank.query_lengths = take(all.count);
+    call_.key_slots = rank.key_slots = call_.arena.template take<std::int32_t>(batch_ * tokens(Per::key));
+    if (masks_queries)
+      call_.query_slots = rank.query_slots =
+          call_.arena.template take<std::int32_t>(batch_ * tokens(Per::query));
     query_ranks_ = rank.query_ranks;
     key_ranks_ = rank.key_ranks;
     ranking_ = rank;
@@ -94,7 +102,7 @@ class Staging {
     const Index bytes = bytes_of(type);
     kernel::MutableView made(
         call_.arena.template take<std::byte>(n.batch * n.heads * n.tokens * n.size * bytes), type, n,
-        {n.heads * n.tokens * n.size, n.tokens * n.size, n.size, 1});
+        without_gaps(n));
     normalise(made, Per::table);
     return made;
   }
@@ -122,7 +130,9 @@ class Staging {
         like.type == scalar || (like.type == factors_ && use.factor && use.per == Per::query);
     // The tile kernel adds four floats at a time.
     const bool in_fours = alignment_ > Index{sizeof(S)} && use.factor && like.type == scalar;
-    if (type_fits && shape == like.shape && ranks(use.per) == nullptr && (!in_fours || aligned(like, 16)))
+    // An indexed table needs one without gaps.
+    if (!use.indexed && type_fits && shape == like.shape && ranks(use.per) == nullptr &&
+        (!in_fours || aligned(like, 16)))
       return;
     if (alignment_ > Index{sizeof(S)} && use.factor) shape.size = round_up(shape.size, 4);
     const kernel::MutableView copy = compact(scalar, shape);
@@ -131,16 +141,24 @@ class Staging {
     gradient = copy;
   }
 
-  void stage_output() {
-    kernel::MutableView& output = call_.output;
-    if ((output.type != scalar && output.type != factors_) || query_ranks_ != nullptr) {
-      const kernel::MutableView copy = compact(scalar, output.shape);
-      if (call_.backward()) starts_.push_back({Direction::in, output, copy, query_ranks_});
-      if (!call_.backward()) returns_.push_back({Direction::out, output, copy, query_ranks_});
-      output = copy;
+  /// It is small, so it is always copied, and its type and strides need not be known beforehand.
+  void stage_lse_gradient() {
+    const kernel::Axes n = call_.output.shape;
+    if (!call_.lse_gradient) call_.lse_gradient.shape = {n.batch, n.heads, n.tokens, 1};
+    stage_value(call_.lse_gradient, Per::query, false);
+  }
+
+  /// Queries that are padding get `fill`.
+  void stage_result(kernel::MutableView& result, bool type_fits, S fill) {
+    if (!type_fits || query_ranks_ != nullptr) {
+      const kernel::MutableView copy = compact(scalar, result.shape);
+      if (call_.backward()) starts_.push_back({Direction::in, result, copy, query_ranks_});
+      if (!call_.backward()) returns_.push_back({Direction::out, result, copy, query_ranks_, fill});
+      result = copy;
     }
     const kernel::ProblemOn<Cuda<S>>& problem = call_.problem;
-    if (!call_.backward() && (problem.query_lengths || problem.query_offsets)) zero(output);
+    if (!call_.backward() && (problem.query_lengths || problem.query_offsets))
+      starts_.push_back({Direction::in, {}, result, nullptr, fill});
   }
 
   void zero(const kernel::MutableView& view) { starts_.push_back({Direction::in, {}, view, nullptr}); }
@@ -155,8 +173,8 @@ class Staging {
     };
     if (in_eights(all.host) && in_eights(all.copy))
       return launch(stream(), rows, lanes,
-                    Transfer<S, 8>{all.direction, all.host, all.copy, all.ranks, lanes});
-    launch(stream(), rows, lanes, Transfer<S>{all.direction, all.host, all.copy, all.ranks, lanes});
+                    Transfer<S, 8>{all.direction, all.host, all.copy, all.ranks, all.fill, lanes});
+    launch(stream(), rows, lanes, Transfer<S>{all.direction, all.host, all.copy, all.ranks, all.fill, lanes});
   }
 
   Call<Cuda<S>>& call_;

@@ -57,6 +57,7 @@ struct Transfer {
   Direction direction;
   kernel::MutableView host, copy;
   const Index* ranks;
+  S fill = 0;  // for one channel, where the other side has nothing
   Index lanes = 1;
 
   /// The shape whose rows are launched.
@@ -73,12 +74,14 @@ struct Transfer {
     if (direction == Direction::in) {  // zeros beyond the host's channels
       const Index to = in_copy(batch, head, token);
       for (Index c = lane * Count; to != absent && c < copy.shape.size; c += lanes * Count)
-        store_numbers(copy.data, copy.type, to + c,
-                      c < host.shape.size ? load(host, own + c * host.strides.size) : Numbers<S, Count>{});
+        store_numbers(
+            copy.data, copy.type, to + c,
+            c < host.shape.size ? load(host, own + c * host.strides.size) : Numbers<S, Count>{fill});
       return;
     }
     for (Index c = lane * Count; c < host.shape.size; c += lanes * Count) {
       Numbers<S, Count> sum = direction == Direction::add_back ? load(host, own + c) : Numbers<S, Count>{};
+      if (in_copy(batch, head, token) == absent) sum.each[0] += fill;
       for_each_source(batch, head, token, [&](Index from) {
         const Numbers<S, Count> more = load(copy, from + c);
         for (int n = 0; n < Count; ++n) sum.each[n] += more.each[n];
@@ -124,22 +127,26 @@ struct RankTokens {
   Sequences sequences;
   const bool* key_mask;
   Index *key_ranks, *key_lengths;
-  Index *query_ranks = nullptr, *query_lengths = nullptr;  // if the queries are masked
-  Index* places = nullptr;                                 // if they are not
+  Index *query_ranks = nullptr, *query_lengths = nullptr;     // if the queries are masked
+  std::int32_t *key_slots = nullptr, *query_slots = nullptr;  // from which each real token came
+  Index* places = nullptr;                                    // if they are not
 
   ATTNPOS_HOST_DEVICE void operator()(Index s, Index side) const {
     const Span keys = sequences.keys.of(s);
-    if (side == 0) return rank(keys, keys, key_ranks, key_lengths[s]);
+    if (side == 0) return rank(keys, keys, key_ranks, key_slots, key_lengths[s]);
     const Span queries = sequences.queries.of(s);
-    places != nullptr ? place(queries, keys) : rank(queries, keys, query_ranks, query_lengths[s]);
+    places != nullptr ? place(queries, keys)
+                      : rank(queries, keys, query_ranks, query_slots, query_lengths[s]);
   }
 
  private:
-  ATTNPOS_HOST_DEVICE void rank(const Span& own, const Span& keys, Index* ranks, Index& kept) const {
+  ATTNPOS_HOST_DEVICE void rank(const Span& own, const Span& keys, Index* ranks, std::int32_t* slots,
+                                Index& kept) const {
     Index count = 0;
     for (Index n = 0; n < own.room; ++n) {
       const Index slot = keys.count - own.count + n;
       const bool real = n < own.count && (slot < 0 || key_mask[keys.number + slot]);
+      if (real) slots[own.number + count] = static_cast<std::int32_t>(n);
       ranks[own.number + n] = real ? own.first + count++ : -1;
     }
     kept = count;

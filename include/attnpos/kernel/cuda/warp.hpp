@@ -3,27 +3,18 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "attnpos/kernel/atomic_add.hpp"
 #include "attnpos/kernel/half_floats.hpp"
 
 #define ATTNPOS_WARP __device__ __forceinline__
 #define ATTNPOS_UNROLL _Pragma("unroll")
 #define ATTNPOS_NO_UNROLL _Pragma("unroll 1")
 
-// The operations of threads, warps and blocks. All but `atomic_add` need compute capability 8.0. The
+// The operations of threads, warps and blocks. They need compute capability 8.0. The
 // emulation under tests/ spells out what each does.
 namespace attnpos::detail::gpu {
 
 using Register = std::uint32_t;  // a float, or two 16-bit numbers
-
-template <class S>
-ATTNPOS_HOST_DEVICE void atomic_add([[maybe_unused]] S* to, [[maybe_unused]] S value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
-  static_assert(sizeof(S) == 0, "attnpos: the Cuda backend needs nvcc's -arch=sm_70 or later");
-#endif
-#ifdef __CUDA_ARCH__
-  atomicAdd(to, value);
-#endif
-}
 
 /// Else nvcc computes each address near it from the start, rather than with a constant offset.
 ATTNPOS_WARP float* computed_once(float* address) {

@@ -3,12 +3,19 @@
 #include <utility>
 
 #include "attnpos/kernel/rules/functions.hpp"
+#include "attnpos/kernel/rules/table.hpp"
+#include "attnpos/kernel/rules/wholes.hpp"
 
 // A rule at one pair, for the CPU's sweep and the GPU's tile alike. They differ in their `Site`, which knows
 // the pair:
 //   content, score, distance, offset   as a rule's `pair` has them
+//   numbers                            its PairNumbers
 //   number<N, Kind>()                  the value of input N
 //   read<N, Kind>(position)            the CurvePoint of input N
+//   table<N>()                         its IndexedTable
+//   look_up<N, Kind>(entry)            what that holds at a TableEntry
+//   strays(), seen()                   the StrayPolicy, and the lanes that no mask or earlier term hides
+// A site of bounds has `bound_entries<N, Kind>(indices...)` in place of the last four.
 ATTNPOS_BEGIN_INLINED
 namespace attnpos::detail::rules {
 
@@ -18,16 +25,36 @@ enum Variable { of_content, of_score, of_sum, first_input };
 template <class V, int Number, bool Tracked>
 using Seed = Dual<V, Tracked ? 1U << Number : 0>;
 
+/// Where a pair lies. Along the lanes lie the queries, the keys, or neither.
+template <class OfQuery, class OfKey, class Uniform = typename OfQuery::Uniform>
+struct PairNumbers {
+  OfQuery query, query_row;
+  OfKey key, key_row;
+  Uniform head, sequence, batch;
+};
+
 /// What a rule knows of one query and one key.
-template <class V, bool Tracked>
+template <class Site, bool Tracked, class V = typename Site::Lanes>
 struct Pair {
   Seed<V, of_content, Tracked> content;
   Seed<V, of_score, Tracked> score;
   Dual<V, 0> distance, offset;
+  Whole<V, decltype(Site::numbers.query)> query, query_row;
+  Whole<V, decltype(Site::numbers.key)> key, key_row;
+  Whole<V, decltype(Site::numbers.head)> head, sequence, batch;
 
-  template <class Site>
   ATTNPOS_HOST_DEVICE explicit Pair(const Site& site)
-      : content(site.content), score(site.score), distance(site.distance), offset(site.offset) {}
+      : content(site.content),
+        score(site.score),
+        distance(site.distance),
+        offset(site.offset),
+        query{site.numbers.query},
+        query_row{site.numbers.query_row},
+        key{site.numbers.key},
+        key_row{site.numbers.key_row},
+        head{site.numbers.head},
+        sequence{site.numbers.sequence},
+        batch{site.numbers.batch} {}
 };
 
 /// Of two positions, each rounded and with what the rounding lost. The bound keeps -ffast-math from adding
@@ -87,9 +114,53 @@ ATTNPOS_HOST_DEVICE constexpr bool is_curve(InputKind kind) {
   return kind == InputKind::query_curve || kind == InputKind::head_curve;
 }
 
-template <int N, InputKind Kind, bool Tracked, class Site>
-ATTNPOS_HOST_DEVICE auto input_at(Site& site) {
-  if constexpr (is_curve(Kind)) {
+template <class Site>
+concept BoundsEntries = Site::bounds_entries;
+
+/// table(indices...)
+template <class Site, int N, InputKind Kind, bool Tracked, class V = typename Site::Lanes>
+struct Table {
+  Site* site;
+  Strays<WholesOf<V>>* strays;
+
+  template <class... Indices>
+  ATTNPOS_HOST_DEVICE auto operator()(const Indices&... indices) const {
+    static_assert(sizeof...(Indices) <= IndexedTable::axes && (Integral<Indices> && ...),
+                  "attnpos: a table takes up to four whole numbers; whole(x) rounds a real one toward 0");
+    constexpr int first_axis = IndexedTable::axes - int{sizeof...(Indices)};
+    const auto found = look_up<CommonWholes<V, Indices...>>(first_axis, wholes_of<V>(indices)...);
+    if constexpr (Kind == InputKind::indexed) {
+      return Seed<V, first_input + N, Tracked>(found);
+    } else {
+      return Whole<V, std::remove_const_t<decltype(found)>>{found};
+    }
+  }
+
+ private:
+  template <class W, class... Each>
+  ATTNPOS_HOST_DEVICE auto look_up(int first_axis, const Each&... indices) const {
+    if constexpr (BoundsEntries<Site>) {
+      return site->template bound_entries<N, Kind>(first_axis, indices...);
+    } else {
+      const IndexedTable& table = site->template table<N>();
+      TableEntry<W> entry;
+      [[maybe_unused]] int axis = first_axis;
+      ((entry = entry + TableEntry<W>(TableEntry<Each>(table, axis++, indices))), ...);
+      if (any_nonzero(entry.outside)) [[unlikely]] {
+        axis = first_axis;
+        ((strays->note(N, axis, indices, TableEntry<Each>(table, axis, indices).outside), ++axis), ...);
+        entry = entry.kept_inside();
+      }
+      return site->template look_up<N, Kind>(entry);
+    }
+  }
+};
+
+template <int N, InputKind Kind, bool Tracked, class Site, class OwnStrays>
+ATTNPOS_HOST_DEVICE auto input_at(Site& site, [[maybe_unused]] OwnStrays& strays) {
+  if constexpr (is_table(Kind)) {
+    return Table<Site, N, Kind, Tracked>{&site, &strays};
+  } else if constexpr (is_curve(Kind)) {
     return Curve<Site, N, Kind, Tracked>{&site};
   } else {
     return Seed<typename Site::Lanes, first_input + N, Tracked>(site.template number<N, Kind>());
@@ -150,6 +221,7 @@ struct BoundRule {
     ((found += n++ < N && Kinds == Kind ? 1 : 0), ...);
     return found;
   }();
+  static constexpr bool has_tables = (is_table(Kinds) || ...);
   static constexpr bool exclusive = requires { requires Rule::exclusive; };
   static constexpr bool additive = requires { requires Rule::additive; };
   static constexpr Weights weights = requires { requires Rule::weights == Weights::exp; }
@@ -194,24 +266,57 @@ struct BoundRule {
  private:
   using Numbers = std::make_integer_sequence<int, inputs>;
 
+  struct NoStrays {};
+  template <class V>
+  using StraysOn = std::conditional_t<has_tables, Strays<WholesOf<V>>, NoStrays>;
+
   template <bool Tracked, class Site, int... Ns>
   ATTNPOS_HOST_DEVICE auto step([[maybe_unused]] Site& site, std::integer_sequence<int, Ns...>) const {
     using V = typename Site::Lanes;
     if constexpr (HasStep) {
-      return lift<V>(rule.step(Pair<V, Tracked>(site), input_at<Ns, Kinds, Tracked>(site)...));
+      StraysOn<V> strays;
+      auto own = lift<V>(rule.step(Pair<Site, Tracked>(site), input_at<Ns, Kinds, Tracked>(site, strays)...));
+      Condition<V> excused{V(0)};
+      spoil<Tracked>(site, strays, own.value, excused);
+      return own;
     } else {
       return lift<V>(0);
     }
   }
 
   template <bool Tracked, class Site, class V, int... Ns>
-  ATTNPOS_HOST_DEVICE auto score(Site& site, [[maybe_unused]] const V& sum,
-                                 std::integer_sequence<int, Ns...>) const {
+  ATTNPOS_HOST_DEVICE auto score(Site& site, const V& sum, std::integer_sequence<int, Ns...>) const {
+    StraysOn<V> strays;
+    auto own = as_hidden<V>(call_score(Pair<Site, Tracked>(site), Seed<V, of_sum, Tracked>(sum),
+                                       input_at<Ns, Kinds, Tracked>(site, strays)...));
+    spoil<Tracked>(site, strays, own.score.value, own.hidden);
+    return own;
+  }
+
+  template <class OwnPair, class Sum, class... Inputs>
+  ATTNPOS_HOST_DEVICE auto call_score(const OwnPair& pair, [[maybe_unused]] const Sum& sum,
+                                      const Inputs&... each) const {
     if constexpr (HasStep) {
-      return as_hidden<V>(rule.score(Pair<V, Tracked>(site), Seed<V, of_sum, Tracked>(sum),
-                                     input_at<Ns, Kinds, Tracked>(site)...));
+      return rule.score(pair, sum, each...);
     } else {
-      return as_hidden<V>(rule.score(Pair<V, Tracked>(site), input_at<Ns, Kinds, Tracked>(site)...));
+      return rule.score(pair, each...);
+    }
+  }
+
+  /// Gives NaN to the pairs that have read outside a table. The gradients' pass has seen that already.
+  template <bool Tracked, class Site, class V>
+  ATTNPOS_HOST_DEVICE static void spoil([[maybe_unused]] Site& site,
+                                        [[maybe_unused]] const StraysOn<V>& strays, [[maybe_unused]] V& value,
+                                        [[maybe_unused]] Condition<V>& hidden) {
+    if constexpr (has_tables && !Tracked && !BoundsEntries<Site>) {
+      if (!strays.any) [[likely]]
+        return;
+      const StrayPolicy policy = site.strays();
+      const Condition<V> excused{policy.hide_excuses ? hidden.holds : V(0)};
+      const auto spoiled = Condition<V>{strays.mask.template as_flags<V>()} && site.seen() && !excused;
+      value = spoiled.choose(V(same_bits<float>(0x7fc00000)), value);
+      hidden = hidden && !spoiled;
+      strays.report(policy.report, mask_from(spoiled.holds), site.numbers);
     }
   }
 

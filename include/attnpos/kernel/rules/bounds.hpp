@@ -2,6 +2,7 @@
 
 #include "attnpos/kernel/rules/bound_rule.hpp"
 #include "attnpos/kernel/rules/interval_functions.hpp"
+#include "attnpos/kernel/rules/table_bounds.hpp"
 
 // What a rule can give over some queries and a range of keys.
 namespace attnpos::detail {
@@ -11,9 +12,12 @@ struct BoundsCall {
   struct Input {
     Interval<S> values = Interval<S>::any();
     Index rows = 1;  // of a curve
+    const IndexedTable* table =
+        nullptr;  // where it is absent or costs too much, `values` stand for its numbers
   };
 
   Interval<S> content = Interval<S>::any(), distance = content, offset = content;
+  rules::PairNumbers<WholeRange, WholeRange> numbers;
   Input inputs[most_rule_inputs];
   /// If present, it gives the values of some rows of a curve.
   Interval<S> (*rows_of_curve)(void* context, int input, Range rows) = nullptr;
@@ -32,9 +36,11 @@ namespace rules {
 template <class S>
 struct BoundsSite {
   using Lanes = Interval<S>;
+  static constexpr bool bounds_entries = true;
 
   const BoundsCall<S>& call;
   Lanes content = call.content, score = call.score, distance = call.distance, offset = call.offset;
+  PairNumbers<WholeRange, WholeRange> numbers = call.numbers;
 
   template <int N, InputKind>
   ATTNPOS_HOST_DEVICE Lanes number() const {
@@ -57,6 +63,20 @@ struct BoundsSite {
     }
     value.follows_sum = position.follows_sum && position.low < last && position.high >= 0;
     return {value, S{0}};
+  }
+
+  template <int N, InputKind Kind, class... Indices>
+  ATTNPOS_HOST_DEVICE auto bound_entries([[maybe_unused]] int axis, const Indices&... indices) const {
+    const typename BoundsCall<S>::Input& input = call.inputs[N];
+    std::conditional_t<Kind == InputKind::indexed, Lanes, WholeRange> all;
+    if constexpr (Kind == InputKind::indexed) all = input.values;
+    if (input.table != nullptr) {
+      TableBox box(*input.table);
+      (box.set(axis++, indices), ...);
+      if (box.is_readable()) all = box.template bounds<decltype(all)>();
+    }
+    all.follows_sum = (input.values.follows_sum || ... || indices.follows_sum);
+    return all;
   }
 };
 
@@ -90,6 +110,21 @@ struct BoundsBySweep {
     sweep(rule, {.sweep = Sweep::bounds, .bounds = &call});
   }
 };
+
+/// Whether what a rule hides is known without its tables. To find out, they pass for its sum.
+template <class S, class FindBounds>
+ATTNPOS_HOST_DEVICE bool hides_without_tables(const FindBounds& bound,
+                                              const bool (&are_tables)[most_rule_inputs]) {
+  BoundsCall<S> call;
+  for (int n = 0; n < most_rule_inputs; ++n) {
+    call.inputs[n].values = Interval<S>::any().or_nan();
+    call.inputs[n].values.follows_sum = are_tables[n];
+    call.inputs[n].rows = 2;
+  }
+  call.carried = Interval<S>::any();
+  bound(call);
+  return !call.hidden.follows_sum;
+}
 
 /// The least whole sum from which on the score no longer depends on it, whatever the inputs hold. Then
 /// farther keys need take no step. `bound(call)` runs find_bounds, and `rows` are those of the curves.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "attnpos/kernel/key_schedule.hpp"
 
 // The line between the kernel and a score rule, which is compiled in the user's file, perhaps for another
@@ -10,7 +12,7 @@ namespace attnpos {
 enum class Weights { softmax, exp };
 
 namespace kernel {
-/// Rules take the first six. The others belong to look-ups and the walk.
+/// Rules take the first eight. The others belong to look-ups and the walk.
 enum class InputKind {
   per_head,
   per_query,
@@ -18,6 +20,8 @@ enum class InputKind {
   pair_product,
   query_curve,
   head_curve,
+  indexed,
+  indexed_wholes,
   key_table,
   value_table,
   walk
@@ -29,6 +33,21 @@ namespace detail {
 using kernel::InputKind;
 
 inline constexpr int most_rule_inputs = 8;
+
+ATTNPOS_HOST_DEVICE constexpr bool is_table(InputKind kind) {
+  return kind == InputKind::indexed || kind == InputKind::indexed_wholes;
+}
+
+struct IndexedTable;
+struct StrayRead;
+
+/// What becomes of a read outside an IndexedTable.
+struct StrayPolicy {
+  bool hide_excuses = false;  // the rule's own `hide` reads no table, so the pairs that it hides do not count
+  StrayRead* report = nullptr;  // the others get NaN, and the first of them is written here
+};
+
+using Int64 = std::int64_t;
 
 /// The score of a hidden pair: half of the lowest number. It is finite, for hosts that use -ffast-math.
 template <class S>
@@ -66,6 +85,16 @@ struct RuleCall {
     Index width = 0;            // of a head_curve's gradient: lane l has column l % width
     S* reach = nullptr;         // of a query_curve: by lane the least position, and below that the greatest
     S* rises = nullptr;  // and [key][lane] from the row below each position to the next, if they are kept
+    const IndexedTable* table = nullptr;
+  };
+
+  /// Where the lanes and the keys lie.
+  struct Origin {
+    Index batch = 0, sequence = 0, head = 0;
+    Index first_key = 0;                      // the place that the call counts from
+    const Int64* query_rows = nullptr;        // by lane
+    Index first_key_row = 0;                  // from which the keys count, or else
+    const std::int32_t* key_slots = nullptr;  // these, by key
   };
 
   Index stride = 0;  // of every matrix
@@ -90,6 +119,8 @@ struct RuleCall {
 
   S saturation = never_saturates<S>;  // from this sum on, farther keys take no step
   KeySchedule visited = {};           // with several runs: the places of the keys, whose rows have no gaps
+  Origin origin = {};
+  StrayPolicy strays = {};
 };
 
 /// A few queries against a block of keys, in the forward pass on a CPU. Here a key is a lane, and matrices
@@ -101,6 +132,14 @@ struct RowCall {
     Index stride = 0;
     Index sharers = 1;  // so many consecutive queries have the same
     Index rows = 0;     // of a curve; `curve_margin` copies of the last follow them
+    const IndexedTable* table = nullptr;
+  };
+
+  struct Origin {
+    Index batch = 0, sequence = 0;
+    Index first_key = 0;                                  // the block's
+    const Int64 *heads = nullptr, *query_rows = nullptr;  // by query
+    const Int64* key_rows = nullptr;
   };
 
   Index queries = 0;
@@ -114,6 +153,8 @@ struct RowCall {
   S* sums = nullptr;  // by query: the steps of all nearer keys
   S saturation = never_saturates<S>;
   Input inputs[most_rule_inputs];
+  Origin origin = {};
+  StrayPolicy strays = {};
 };
 
 /// A rule's passes over the keys, in their order. After the first, the kernel multiplies the rows in reach.

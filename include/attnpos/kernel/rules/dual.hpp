@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "attnpos/kernel/rules/lane_functions.hpp"
+#include "attnpos/kernel/rules/one_whole.hpp"
 
 // The numbers that a score rule computes with, and their arithmetic. They are found by argument-dependent
 // lookup.
@@ -82,15 +83,38 @@ struct Dual {
 
 template <class T>
 concept IsDual = std::is_base_of_v<Dual<typename T::Lanes, T::by>, T>;
+
+/// A whole number beside the lanes `V`: see wholes.hpp. `W` is WholesOf<V>, or its Uniform.
+template <class V, class W>
+struct Whole {
+  using Lanes = V;
+  using Wholes = W;
+
+  W value;
+};
+
+template <class T>
+concept IsWhole = std::is_same_v<T, Whole<typename T::Lanes, typename T::Wholes>>;
+template <class T>
+concept Integral = IsWhole<T> || std::is_integral_v<T>;
+template <class T>
+concept HasLanes = IsDual<T> || IsWhole<T>;
+
+/// Two whole numbers give a whole number. Beside a real one, a whole number becomes real.
 template <class A, class B>
-concept Operands = (IsDual<A> && (IsDual<B> || Number<B>)) || (Number<A> && IsDual<B>);
+concept WholeOperands = Integral<A> && Integral<B> &&(IsWhole<A> || IsWhole<B>);
 template <class A, class B>
-using LanesOf = typename std::conditional_t<IsDual<A>, A, B>::Lanes;
+concept Operands = ((HasLanes<A> && (HasLanes<B> || Number<B>)) || (Number<A> && HasLanes<B>)) &&
+                   !WholeOperands<A, B>;
+template <class A, class B>
+using LanesOf = typename std::conditional_t<Number<A>, B, A>::Lanes;
 
 template <class V, class T>
 ATTNPOS_HOST_DEVICE auto lift(const T& x) {
   if constexpr (Number<T>) {
     return Dual<V, 0>(V(static_cast<typename V::Scalar>(x)));
+  } else if constexpr (IsWhole<T>) {
+    return Dual<V, 0>(x.value.template as_real<V>());
   } else {
     return Dual<V, T::by>(x);
   }

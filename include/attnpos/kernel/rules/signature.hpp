@@ -8,11 +8,15 @@
 // A rule is tried on plain numbers first, so that a mistake is reported in a line.
 namespace attnpos::detail::rules {
 
-/// Counts how often each curve is read.
+/// Counts how often each curve and table is read.
 struct TrialSite {
   using Lanes = OneLane<double>;
+  static constexpr bool bounds_entries = true;
+
   Lanes content = 0, score = 0, distance = 0, offset = 0;
+  PairNumbers<OneWhole, OneWhole> numbers = {};
   int reads[most_rule_inputs] = {};
+  int first_axes[most_rule_inputs] = {};  // of a table: the last axis that a read began with
 
   template <int N, InputKind>
   ATTNPOS_HOST_DEVICE Lanes number() const {
@@ -23,12 +27,20 @@ struct TrialSite {
     ++reads[N];
     return {0, 0};
   }
+  template <int N, InputKind Kind, class... Indices>
+  ATTNPOS_HOST_DEVICE auto bound_entries(int first_axis, const Indices&...) {
+    ++reads[N];
+    first_axes[N] = larger(first_axes[N], first_axis);
+    return std::conditional_t<Kind == InputKind::indexed, Lanes, OneWhole>(0);
+  }
 };
 
 using TrialNumber = Dual<OneLane<double>, 0>;
-using TrialPair = Pair<OneLane<double>, false>;
+using TrialPair = Pair<TrialSite, false>;
 template <InputKind Kind>
-using TrialInput = std::conditional_t<is_curve(Kind), Curve<TrialSite, 0, Kind, false>, TrialNumber>;
+using TrialInput =
+    std::conditional_t<is_table(Kind), Table<TrialSite, 0, Kind, false>,
+                       std::conditional_t<is_curve(Kind), Curve<TrialSite, 0, Kind, false>, TrialNumber>>;
 
 struct WithNames {
   int step, score;

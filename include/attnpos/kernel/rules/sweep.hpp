@@ -45,13 +45,16 @@ class Side {
     outward({0, count_}, [&](Range some, Index skipped) {
       for (Index n = some.begin; n < some.end && !site.saturated; counted = ++n) {
         move(site, n, skipped);
-        const V step = seen(site).choose(bound_.template step<false>(site).value, V(0));
+        const V step = site.seen().choose(bound_.template step<false>(site).value, V(0));
         const V own_sum = Bound::exclusive ? sum : sum + step;
         sum += step;
         if constexpr (Bound::has_step) site.keep(own_sum, call_.sums);
         if (Bound::has_step && call_.steps != nullptr) site.keep(step, call_.steps);
-        if constexpr (Bound::template count < InputKind::query_curve >> 0)
+        if constexpr (Bound::template count < InputKind::query_curve >> 0) {
+          site.reports = false;  // the curves have no values yet
           bound_.template score<false>(site, own_sum);
+          site.reports = true;
+        }
         if constexpr (Bound::has_step) site.saturated = may_saturate && n % 4 == 3 && !counts_on(own_sum, n);
       }
     });
@@ -140,11 +143,6 @@ class Side {
     site.move_to(row_of(n), skipped, {if_less(at, from_, V(0), if_less(to_, at, V(0), V(1)))});
   }
 
-  template <Sweep Pass>
-  ATTNPOS_HOST_DEVICE static Condition<V> seen(const Site<Pass>& site) {
-    return not_hidden(site.own.choose(site.score, V(S{hidden_score<S>})));
-  }
-
   /// Whether a lane with keys beyond the n-th is still short of the rule's saturation.
   ATTNPOS_HOST_DEVICE bool counts_on(const V& sum, Index n) const {
     const V unsaturated = if_at_most(V(call_.saturation), sum, V(0), V(1));
@@ -162,7 +160,7 @@ class Side {
   ATTNPOS_HOST_DEVICE void score(Site<Sweep::scores>& site, const V& sum) const {
     const auto after = bound_.template score<false>(site, sum);
     if (call_.kept_scores != nullptr) site.keep(site.score, call_.kept_scores);
-    seen(site)
+    site.seen()
         .choose(after.hidden.choose(V(S{hidden_score<S>}), after.score.value), site.score)
         .store(site.in(call_.scores));
   }
@@ -171,12 +169,12 @@ class Side {
     const V incoming = site.load(call_.gradient);
     const auto after = bound_.template score<true>(site, sum);
     const auto step = bound_.template step<true>(site);
-    site.scored = seen(site) && !after.hidden;
+    site.scored = site.seen() && !after.hidden;
 
     PairGradients<V, Bound::inputs> gradients;
     gradients.add(after.score, incoming, site.scored);
     if (!site.saturated) {
-      gradients.add(step, Bound::exclusive ? carry : carry + gradients.of[of_sum], seen(site));
+      gradients.add(step, Bound::exclusive ? carry : carry + gradients.of[of_sum], site.seen());
       carry += gradients.of[of_sum];
     }
 

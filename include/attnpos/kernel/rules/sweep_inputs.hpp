@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnpos/kernel/rules/bound_rule.hpp"
+#include "attnpos/kernel/rules/table_lanes.hpp"
 
 // How a sweep reads each kind of input, and collects its gradient. Each class holds what one pass needs.
 ATTNPOS_BEGIN_INLINED
@@ -222,12 +223,42 @@ struct QueryCurve<V, Sweep::gradients> {
   ATTNPOS_HOST_DEVICE bool meets_fresh_rows(const SweepPlace<V>& p) const { return !p.later && !has_jumped; }
 };
 
+/// An `indexed` table.
+template <class V, InputKind Kind, Sweep Pass>
+class TableInSweep {
+  static constexpr bool has_gradient = Kind == InputKind::indexed && Pass == Sweep::gradients;
+
+ public:
+  template <class W>
+  ATTNPOS_HOST_DEVICE auto look_up(const IndexedTable& table, const TableEntry<W>& entry) {
+    numbers_ = entry.number;
+    uniform_ = W::size == 1;
+    return reader_.read(table, entry.offset);
+  }
+  ATTNPOS_HOST_DEVICE void send(const SweepPlace<V>&, const IndexedTable& table, const V& gradient) {
+    if constexpr (has_gradient) gradient_.add(table, numbers_, uniform_, gradient);
+  }
+  ATTNPOS_HOST_DEVICE void end(const SweepPlace<V>&, const IndexedTable& table) {
+    if constexpr (has_gradient) gradient_.flush(table);
+  }
+
+ private:
+  ReaderOf<V, Kind> reader_;
+  WholesOf<V> numbers_ = 0;  // of the latest read
+  bool uniform_ = false;
+  TableGradient<V> gradient_;
+};
+
+template <class V, InputKind Kind, Sweep Pass>
+using CurveInSweep =
+    std::conditional_t<Kind == InputKind::head_curve, HeadCurve<V, Pass>, QueryCurve<V, Pass>>;
+template <class V, InputKind Kind, Sweep Pass>
+using NumberInSweep = std::conditional_t<Kind == InputKind::per_head || Kind == InputKind::per_query,
+                                         NumberByLane<V, Pass>, NumberByKey<V, Kind>>;
 template <class V, InputKind Kind, Sweep Pass>
 using InputInSweep = std::conditional_t<
-    is_curve(Kind),
-    std::conditional_t<Kind == InputKind::head_curve, HeadCurve<V, Pass>, QueryCurve<V, Pass>>,
-    std::conditional_t<Kind == InputKind::per_head || Kind == InputKind::per_query, NumberByLane<V, Pass>,
-                       NumberByKey<V, Kind>>>;
+    is_table(Kind), TableInSweep<V, Kind, Pass>,
+    std::conditional_t<is_curve(Kind), CurveInSweep<V, Kind, Pass>, NumberInSweep<V, Kind, Pass>>>;
 
 }  // namespace attnpos::detail::rules
 ATTNPOS_END_INLINED

@@ -41,6 +41,7 @@ class RuleInput {
         queries_(r, input.second ? input.first : Operand{}, input.scale),
         panel_(r, input.kind == Kind::per_key ? input.first : input.second,
                input.kind == Kind::query_curve ? Per::table : Per::key) {
+    if (is_table(input.kind)) return;
     const bool table = input.kind == Kind::head_curve, curve = input.kind == Kind::query_curve;
     rows = table ? input.first.shape.size : panel_.values.rows;
     const Index lane_rows = table ? rows + 2 * curve_margin + 1 : curve ? rows + 1 : panel_ ? rows : 1;
@@ -57,6 +58,7 @@ class RuleInput {
   void end(const Strip& strip) const { panel_.end(strip); }
 
   void load(const Strip& strip) const {
+    if (is_table(input_.kind)) return;
     zero(strip, gradient);
     if (input_.second) {
       queries_.load(strip);
@@ -69,12 +71,12 @@ class RuleInput {
   void store_gradient(const Strip& strip) const {
     if (input_.second) return panel_.dot_backward(strip, gradient, queries_);
     if (panel_) return panel_.add_gradient(strip, gradient);
-    if (input_.first.gradient)
+    if (input_.first.gradient && !is_table(input_.kind))
       for_each_query(strip, MoveInput<S>{input_.kind, input_.first, values, gradient, true});
   }
 
   Matrices<S> values, gradient, reach, rises;
-  Index rows, first_value;
+  Index rows = 0, first_value = 0;
 
  private:
   const kernel::Input& input_;

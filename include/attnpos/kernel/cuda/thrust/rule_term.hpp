@@ -29,6 +29,7 @@ struct DescribeCalls {
   struct Input {
     Matrices<S> values, gradient, reach, rises;
     Index rows, first_value;
+    IndexedTable table;
   };
 
   RuleCall<S>* calls;
@@ -36,6 +37,10 @@ struct DescribeCalls {
   const S *query_positions[2], *key_positions[2];
   Input inputs[most_rule_inputs];
   S saturation;
+  bool hide_excuses;
+  const std::int32_t *query_slots, *key_slots;
+  Int64* query_rows;     // [matrix][lane]
+  IndexedTable* tables;  // by input
 
   ATTNPOS_HOST_DEVICE void operator()(const Strip& strip, const Query& q) const {
     const bool positions = key_positions[0] != nullptr;
@@ -44,6 +49,9 @@ struct DescribeCalls {
     q.at(by_lane, 2) = static_cast<S>(q.place);
     for (Index part = 0; positions && !q.spare() && part < 2; ++part)
       q.at(by_lane, 3 + part) = query_positions[part][q.own.number];
+    const bool has_moved = query_slots != nullptr && !q.spare();
+    query_rows[q.matrix * strip.lanes + q.lane] =
+        q.own.first + (has_moved ? query_slots[q.own.number] - strip.first_query - q.lane : 0);
     if (q.lane > 0) return;
     const auto own = [&](const Matrices<S>& m, Index row = 0) {
       return m.rows > 0 ? &m(q.matrix, row, 0) : nullptr;
@@ -66,6 +74,14 @@ struct DescribeCalls {
                                            own(content_gradient),
                                            {},
                                            saturation};
+    call.origin = {q.all_keys.batch,
+                   strip.sequence(q.matrix),
+                   q.head,
+                   0,
+                   query_rows + q.matrix * strip.lanes,
+                   q.all_keys.first,
+                   key_slots != nullptr ? key_slots + q.all_keys.number : nullptr};
+    call.strays = {hide_excuses};
     for (Index part = 0; positions && part < 2; ++part) {
       call.query_position[part] = own(by_lane, 3 + part);
       call.key_position[part] = key_positions[part] + q.all_keys.number;
@@ -77,7 +93,9 @@ struct DescribeCalls {
                         input.rows,
                         strip.lanes,
                         own(input.reach),
-                        own(input.rises)};
+                        own(input.rises),
+                        tables + n};
+      if (q.matrix == 0) tables[n] = input.table;
     }
   }
 };
@@ -100,6 +118,11 @@ class RuleStrips final : public StripTerm<S> {
     describe_.by_lane =
         r.lanes_per(7);  // the first and the last key, the place, the position, and the counted keys
     describe_.saturation = term.rule.saturation;
+    describe_.hide_excuses = term.rule.hide_excuses;
+    describe_.query_slots = r.call.query_slots;
+    describe_.key_slots = r.call.key_slots;
+    describe_.query_rows = r.call.arena.template take<Int64>(r.matrices * r.lanes);
+    describe_.tables = r.call.arena.template take<IndexedTable>(most_rule_inputs);
     describe_.content = r.lanes_per(r.most_keys);
     describe_.kept_scores = r.lanes_per(r.if_backward(r.most_keys));
     describe_.sums = r.lanes_per(term.rule.sums ? r.most_keys : 0);
@@ -111,8 +134,13 @@ class RuleStrips final : public StripTerm<S> {
     }
     for (const kernel::Input& input : term.inputs) {
       const RuleInput<S>& made = inputs_.emplace_back(r, input);
-      describe_.inputs[inputs_.size() - 1] = {made.values, made.gradient, made.reach,
-                                              made.rises,  made.rows,     made.first_value};
+      describe_.inputs[inputs_.size() - 1] = {made.values,
+                                              made.gradient,
+                                              made.reach,
+                                              made.rises,
+                                              made.rows,
+                                              made.first_value,
+                                              table_of(input.first, input.first.gradient.data, nullptr)};
     }
   }
 

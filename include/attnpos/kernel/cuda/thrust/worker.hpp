@@ -41,7 +41,7 @@ class StripWorker {
     for (auto& term : terms_) term->read_content(strip, weights_);
     for (auto& term : terms_) term->add_scores(strip, weights_);
     for_each_query(strip, Softmax<S>{weights_, kept_, call_.dropout, call_.problem.weights, call_.weights,
-                                     call_.problem.sink, sink_weights_});
+                                     call_.problem.sink, sink_weights_, call_.problem.lse});
     call_.backward() ? backward(strip) : forward(strip);
   }
 
@@ -72,7 +72,7 @@ class StripWorker {
     values_.dot(strip, gradient_, output_);
     for (auto& term : terms_) term->add_output_backward(strip, kept_, output_, gradient_);
     for_each_query(strip, SoftmaxBackward<S>{weights_, kept_, gradient_, call_.weights,
-                                             call_.problem.sink.gradient, sink_weights_});
+                                             call_.problem.sink.gradient, sink_weights_, call_.lse_gradient});
     for (auto term = terms_.rbegin(); term != terms_.rend(); ++term)
       (*term)->add_scores_backward(strip, gradient_);
     for (auto& term : terms_) term->read_content_backward(strip, gradient_);

@@ -106,7 +106,7 @@ class BackwardTiles {
 
   struct Softmax {
     float row_max, log2_sum;
-    float delta;  // output . its gradient, which is the mean of the weights' gradients
+    float delta;  // output . its gradient, which is the mean of the weights' gradients, less that of lse
   };
 
   ATTNPOS_WARP typename Tiles::Tile output_gradient() const {
@@ -132,7 +132,8 @@ class BackwardTiles {
     };
     if (Tiles::softmax && call.output.is_16_bit) add_products(static_cast<const T*>(output));
     if (Tiles::softmax && !call.output.is_16_bit) add_products(static_cast<const float*>(output));
-    const float delta = quad_sum(dot);
+    const float delta =
+        quad_sum(dot) - (call.lse.data != nullptr ? *static_cast<float*>(block_.row_of(call.lse, query)) : 0);
     if (query.spare) return {saved.row_max, -hidden_score<float>, 0};
     // A query that sees no key has a hidden row_max. Otherwise forward did not fill `saved`, and NaN shows
     // it.

@@ -62,6 +62,19 @@ struct Block {
   /// Among the sequence's queries.
   ATTNPOS_WARP Range query_rows() const { return {first_query_, first_query_ + queries.count}; }
 
+  /// A key beyond the last that is seen has no slot, and is masked.
+  ATTNPOS_WARP rules::PairNumbers<OneWhole, OneWhole> numbers_of(const TileQuery& query, int key) const {
+    return {query.place,
+            call.query_slots != nullptr
+                ? queries.first - first_query_ + call.query_slots[queries.number + query.row]
+                : queries.first + query.row,
+            key,
+            row_of_token(keys, call.key_slots, call.key_slots != nullptr ? smaller(key, seen_end - 1) : key),
+            head,
+            sequence,
+            keys.batch};
+  }
+
   /// Null if nothing was proved.
   ATTNPOS_WARP const BlockProof* proof() const {
     if (Tiling::rules == 0 || call.proofs.blocks.data == nullptr) return nullptr;

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "attnpos/kernel/rules/interval.hpp"
+#include "attnpos/kernel/rules/table.hpp"
 #include "attnpos/kernel/sequences.hpp"
 
 // What the tile kernels are asked to compute. A block of threads takes some queries of one head, and one tile
 // of keys at a time.
 namespace attnpos::detail::gpu {
 
-inline constexpr int most_lookups = 4, most_tile_rules = 2, most_per_key = 4, most_rule_bytes = 128;
+inline constexpr int most_lookups = 4, most_tile_rules = 2, most_per_key = 4, most_rule_bytes = 256;
 
 /// The sizes of one kernel.
 struct TileShape {
@@ -40,6 +41,11 @@ struct TileShape {
                     : products * queries() * row_bytes() + 2 * stage_bytes();
   }
 };
+
+/// In the views as they were given, of a sequence's n-th real token.
+ATTNPOS_HOST_DEVICE inline Index row_of_token(const Span& span, const std::int32_t* slots, Index n) {
+  return span.first + (slots != nullptr ? slots[span.number + n] : n);
+}
 
 /// A view, in few bytes.
 struct Strided {
@@ -125,9 +131,29 @@ struct TileProofs {
   int block_queries;
 };
 
+/// A rule's input. A query_curve has its products with each query here.
+union TileSource {
+  TileOperand operand = {};
+  IndexedTable table;
+
+  template <InputKind Kind>
+  ATTNPOS_HOST_DEVICE const auto& as() const {
+    if constexpr (is_table(Kind)) {
+      return table;
+    } else {
+      return operand;
+    }
+  }
+  /// Of a curve.
+  template <InputKind Kind>
+  ATTNPOS_HOST_DEVICE Index rows() const {
+    return is_table(Kind) ? 0 : operand.value.size;
+  }
+};
+
 struct TileRule {
   alignas(16) char bytes[most_rule_bytes];
-  TileOperand inputs[most_rule_inputs];  // a query_curve has its products with each query here
+  TileSource inputs[most_rule_inputs];
   Trees trees[most_rule_inputs];
   SavedSum* sums;  // [query][head][side or split]
 };
@@ -144,7 +170,9 @@ struct TileCall {
   TileOperand queries[2], keys[2], values, sink;
   float scales[2];
   Strided output, output_gradient;
-  SavedSoftmax* softmax;  // [query][head][split]; absent if nothing follows
+  Strided lse;                                  // or, backward, its gradient
+  const std::int32_t *query_slots, *key_slots;  // see RankTokens; absent if no token has moved
+  SavedSoftmax* softmax;                        // [query][head][split]; absent if nothing follows
 
   SavedTails* tails;  // [query][head]; absent too if there is no rule
 
@@ -161,6 +189,8 @@ struct TileCall {
   TileOperand per_key[most_per_key];
   TileRule rules[most_tile_rules];
 };
+
+static_assert(sizeof(TileCall) <= 4096, "older drivers take no larger argument");
 
 struct TileLaunch {
   static constexpr int proving_threads = 256;

@@ -222,6 +222,9 @@ class ForwardTiles {
       if (!call.output.is_16_bit)
         write_row<false>(call.output, static_cast<float*>(row) + block_.split * call.split_stride, output_, r,
                          divides ? 1 / total : 1);
+      if (call.lse.data != nullptr && call.splits == 1 && lane_in_quad() == 0)
+        *static_cast<float*>(block_.row_of(call.lse, block_.own(r))) =
+            log_sum_exp(softmax_[r].row_max, total);
       if (call.softmax != nullptr && lane_in_quad() == 0)
         call.softmax[block_.number_of(block_.own(r)) * call.splits + block_.split] = {softmax_[r].row_max,
                                                                                       total};

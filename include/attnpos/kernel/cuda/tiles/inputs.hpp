@@ -1,6 +1,7 @@
 #pragma once
 
 #include "attnpos/kernel/cuda/tiles/block.hpp"
+#include "attnpos/kernel/rules/table_lanes.hpp"
 
 // How a thread reads each kind of a rule's input, and collects its gradient.
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small
@@ -42,9 +43,9 @@ template <class Tiling>
 struct TileInput {
   using At = NumberAt;
 
-  ATTNPOS_WARP void begin(const Block<Tiling>&, const TileOperand&) {}
-  ATTNPOS_WARP void end_tile(const Block<Tiling>&, const TileOperand&, int /*first_key*/) {}
-  ATTNPOS_WARP void end(const TileOperand&) {}
+  ATTNPOS_WARP void begin(const Block<Tiling>&, const auto& /*source*/) {}
+  ATTNPOS_WARP void end_tile(const Block<Tiling>&, const auto& /*source*/, int /*first_key*/) {}
+  ATTNPOS_WARP void end(const auto& /*source*/) {}
 };
 
 /// A per_head or a per_query.
@@ -213,12 +214,36 @@ class CurveByQuery : public TileInput<Tiling> {
   float last_row_;
 };
 
+/// An `indexed` table.
+template <class Tiling, InputKind Kind>
+class TableByPair : public TileInput<Tiling> {
+ public:
+  struct At {
+    Int64 number;  // of the entry that was read
+  };
+
+  ATTNPOS_WARP At at(const PairRow<Tiling>&, int) const { return {0}; }
+
+  ATTNPOS_WARP void send(const IndexedTable& table, PairRow<Tiling>& pairs, const PairGradient<At>& pair) {
+    if (Kind == InputKind::indexed) rows_[pairs.r].add(table, pair.here.number, true, pair.gradient);
+  }
+  ATTNPOS_WARP void end(const IndexedTable& table) {
+    ATTNPOS_UNROLL
+    for (auto& own : rows_) own.flush(table);
+  }
+
+ private:
+  rules::TableGradient<typename Tiling::Lane> rows_[Tiling::rows];
+};
+
 template <class Tiling, InputKind Kind, int PerKeySlot>
-using InputOnTiles =
-    std::conditional_t<rules::is_curve(Kind), CurveByQuery<Tiling, Kind>,
-                       std::conditional_t<Kind == InputKind::per_key, NumberByKey<Tiling, PerKeySlot>,
-                                          std::conditional_t<Kind == InputKind::pair_product,
-                                                             SecondProduct<Tiling>, NumberByQuery<Tiling>>>>;
+using NumberOnTiles = std::conditional_t<
+    Kind == InputKind::per_key, NumberByKey<Tiling, PerKeySlot>,
+    std::conditional_t<Kind == InputKind::pair_product, SecondProduct<Tiling>, NumberByQuery<Tiling>>>;
+template <class Tiling, InputKind Kind, int PerKeySlot>
+using InputOnTiles = std::conditional_t<is_table(Kind), TableByPair<Tiling, Kind>,
+                                        std::conditional_t<rules::is_curve(Kind), CurveByQuery<Tiling, Kind>,
+                                                           NumberOnTiles<Tiling, Kind, PerKeySlot>>>;
 
 }  // namespace attnpos::detail::gpu
 // NOLINTEND(bugprone-implicit-widening-of-multiplication-result)

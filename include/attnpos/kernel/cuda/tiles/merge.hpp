@@ -17,6 +17,7 @@ struct MergeSplits {
   Index split_stride;
   const SavedSoftmax* softmax;
   kernel::MutableView output;
+  Strided lse;
 
   ATTNPOS_HOST_DEVICE void operator()(Index row, Index c) const {
     const Index head = row % heads, query = row / heads % queries.most;
@@ -31,6 +32,8 @@ struct MergeSplits {
       total += factor * own[n].row_sum;
       sum += factor * part[n * split_stride];
     }
+    if (c == 0 && lse.data != nullptr)
+      lse.start<float>(span, static_cast<int>(head))[query * lse.token] = log_sum_exp(row_max, total);
     const kernel::Axes& strides = output.strides;
     store_numbers<float>(
         output.data, output.type,

@@ -44,6 +44,8 @@ class TilePlan {
 
     for (const TileCall& curve : curves_) multiply(curve, false);
     shape_.backward = call_.backward();
+    call_.find_blocks(
+        [&](const BoundBlocks<float>& find) { launch(stream(), find.rows(), find.per_row(), find); });
     if (tiles.proofs.blocks.data != nullptr) start({shape_, &tiles, stream(), true});
     if (tiles.splitting == Splitting::find_sums) {
       start({shape_, &tiles, stream()});
@@ -56,7 +58,7 @@ class TilePlan {
           stream(), call_.sequences.count * call_.sequences.queries.most * call_.heads,
           call_.output.shape.size,
           MergeSplits{call_.sequences.queries, tiles.heads, tiles.splits, call_.weights == Weights::softmax,
-                      tiles.output, tiles.split_stride, tiles.softmax, call_.output});
+                      tiles.output, tiles.split_stride, tiles.softmax, call_.output, tiles.lse});
     staging_->finish();
   }
 
@@ -78,6 +80,9 @@ class TilePlan {
     tiles.sink = operand(problem_.sink);
     tiles.output = strided(call_.output);
     tiles.output_gradient = strided(call_.output_gradient);
+    tiles.lse = strided(call_.backward() ? call_.lse_gradient : problem_.lse);
+    tiles.query_slots = call_.query_slots;
+    tiles.key_slots = call_.key_slots;
     for (const int part : {0, 1}) {
       tiles.query_positions[part] = reinterpret_cast<const float*>(call_.query_positions[part]);
       tiles.key_positions[part] = reinterpret_cast<const float*>(call_.key_positions[part]);
@@ -99,6 +104,7 @@ class TilePlan {
   void lay_out_proofs(TileCall& tiles) {
     TileProofs& proofs = tiles.proofs;
     lay_out_by_rows(proofs.blocks, call_.sequences.queries);
+    call_.lay_out_blocks();
     proofs.cuts_tails = !call_.backward() && tiles.splits == 1;
     proofs.floor = weight_floor<float>(call_.weights, given_type_);
     proofs.factors = shape_.type;
@@ -137,7 +143,7 @@ class TilePlan {
     if (term.kind == TermKind::rule) {
       if (shape_.rules++ == 0) first_rule_ = &term.rule;
       shape_.sums += term.rule.sums ? 1 : 0;
-      if (term.rule.bytes > most_rule_bytes) why_not_ = "a rule holds more than 128 bytes";
+      if (term.rule.bytes > most_rule_bytes) why_not_ = "a rule holds more than 256 bytes";
       if (term.steps || term.sums) why_not_ = "inspect needs all the sums";
       only_added_ = only_added_ && term.rule.additive;
     } else {
@@ -268,13 +274,18 @@ class TilePlan {
       if (term.rule.sums && sums != nullptr) rule.sums = std::exchange(sums, sums + 2 * queries);
       for (std::size_t n = 0; n < term.inputs.size(); ++n) {
         const kernel::Input& input = term.inputs[n];
-        rule.inputs[n] = input.kind == InputKind::query_curve ? curve(input) : operand(input.first);
-        if (input.kind == InputKind::per_key) tiles.per_key[per_key++] = rule.inputs[n];
+        if (is_table(input.kind)) {
+          rule.inputs[n].table = table_of(input.first, input.first.gradient.data, input.blocks);
+          continue;
+        }
+        const TileOperand& own = rule.inputs[n].operand =
+            input.kind == InputKind::query_curve ? curve(input) : operand(input.first);
+        if (input.kind == InputKind::per_key) tiles.per_key[per_key++] = own;
         const bool by_query = input.kind == InputKind::per_query || input.kind == InputKind::query_curve;
         if (tiles.proofs.blocks.data != nullptr && (by_query || input.kind == InputKind::per_key))
           lay_out_by_rows(rule.trees[n], by_query ? call_.sequences.queries : call_.sequences.keys);
         if (input.kind != InputKind::pair_product) continue;
-        tiles.queries[1] = rule.inputs[n];
+        tiles.queries[1] = own;
         tiles.keys[1] = operand(input.second);
         tiles.scales[1] = static_cast<float>(input.scale);
       }

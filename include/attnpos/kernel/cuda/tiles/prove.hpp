@@ -77,8 +77,8 @@ class ProveTiles {
   template <class Bound>
   ATTNPOS_WARP void build_inputs(const TileRule& rule, bool with_products) const {
     Bound::for_each_input([&]<class Tag>(Tag) {
-      if (Tag::kind == InputKind::query_curve && !with_products) return;
-      const Strided& view = rule.inputs[Tag::number].value;
+      if (is_table(Tag::kind) || (Tag::kind == InputKind::query_curve && !with_products)) return;
+      const Strided& view = rule.inputs[Tag::number].operand.value;
       const Span& span = Tag::kind == InputKind::per_key ? keys_ : queries_;
       build(rule.trees[Tag::number], span, [&](Index row) {
         const float* const numbers = view.start<float>(span, head_) + row * view.token;

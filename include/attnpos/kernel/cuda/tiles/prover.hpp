@@ -35,6 +35,14 @@ struct TileProver {
       bounds.distance = What == Known::nothing ? Bounded::any()
                                                : distances_between(of_queries(call.proofs.query_positions),
                                                                    of_keys(call.proofs.key_positions, keys));
+    if (What != Known::nothing)
+      bounds.numbers = {WholeRange(places),
+                        rows_of(call.sequences.queries, call.query_slots, query_rows),
+                        WholeRange(keys),
+                        rows_of(call.sequences.keys, call.key_slots, keys),
+                        head,
+                        sequence,
+                        call.sequences.keys.of(sequence).batch};
     bounds.keys = static_cast<float>(keys.size());
     Outcome<float> outcome;
     int slot = 0;
@@ -44,6 +52,11 @@ struct TileProver {
   }
 
  private:
+  ATTNPOS_WARP WholeRange rows_of(const Spans& spans, const std::int32_t* slots, Range some) const {
+    const Span span = spans.of(sequence);
+    return {row_of_token(span, slots, some.begin), row_of_token(span, slots, some.end - 1)};
+  }
+
   ATTNPOS_WARP Bounded over(const Trees& trees, const Spans& spans, Range rows) const {
     const Span span = spans.of(sequence);
     return hull_of_leaves(divide_up(span.count, rows_per_leaf),
@@ -67,7 +80,8 @@ struct TileProver {
   template <Known What, InputKind Kind>
   ATTNPOS_WARP Bounded input(const TileRule& rule, int n, Range keys) const {
     if (Kind == InputKind::pair_product) return product<What>(1, keys);
-    if (Kind == InputKind::per_head) return *rule.inputs[n].value.start<float>({}, head);
+    if (is_table(Kind)) return What == Known::hopes ? Bounded(0) : Bounded::any().or_nan();
+    if (Kind == InputKind::per_head) return *rule.inputs[n].operand.value.start<float>({}, head);
     if (Kind == InputKind::query_curve && What < Known::numbers) return 0;
     if (Kind == InputKind::query_curve && What == Known::numbers) return Bounded::any();
     if (What == Known::nothing || Kind == InputKind::head_curve) return Bounded::any();
@@ -79,8 +93,9 @@ struct TileProver {
                              BoundsCall<float>& bounds, Outcome<float>& outcome) const {
     if (outcome.hidden) return;
     Bound::for_each_input([&]<class Tag>(Tag) {
-      bounds.inputs[Tag::number] = {input<What, Tag::kind>(rule, Tag::number, keys),
-                                    rule.inputs[Tag::number].value.size};
+      const TileSource& source = rule.inputs[Tag::number];
+      bounds.inputs[Tag::number] = {input<What, Tag::kind>(rule, Tag::number, keys), source.rows<Tag::kind>(),
+                                    is_table(Tag::kind) && What != Known::nothing ? &source.table : nullptr};
     });
     bounds.carried = carried;
     rules::find_bounds(*reinterpret_cast<const Bound*>(rule.bytes), bounds);

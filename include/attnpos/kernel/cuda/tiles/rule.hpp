@@ -17,7 +17,7 @@ class RuleOnTiles {
 
  public:
   ATTNPOS_WARP explicit RuleOnTiles(const Block<Tiling>& block) : block_(block) {
-    for_each_input([&](auto& input, const TileOperand& operand) { input.begin(block_, operand); });
+    for_each_input([&](auto& input, const auto& source) { input.begin(block_, source); });
   }
 
   /// Side 0 has the keys up to the query. Forward, a split goes on from the nearer ones.
@@ -110,7 +110,9 @@ class RuleOnTiles {
       ATTNPOS_UNROLL
       for (int n = 0; n < run; ++n) {
         Site site = site_at(pairs, n, before[n]);
+        if constexpr (Bound::has_tables) site.inputs = read[n];  // a table is read in the score, or here
         each[n].add(bound().template step<true>(site), carries[n] + farther, seen<L>(site));
+        if constexpr (Bound::has_tables) read[n] = site.inputs;
       }
     }
     ATTNPOS_UNROLL
@@ -118,7 +120,7 @@ class RuleOnTiles {
       gradient[n] = each[n].of[rules::of_score].value;
       pairs.content_gradient[n] += each[n].of[rules::of_content].value;
       Bound::for_each_input([&]<class Tag>(Tag tag) {
-        input(tag).send(slot().inputs[Tag::number], pairs,
+        input(tag).send(slot().inputs[Tag::number].template as<Tag::kind>(), pairs,
                         {n, each[n].of[rules::first_input + Tag::number].value, at(read[n], tag),
                          at(read[larger(n - 1, 0)], tag), scored[n].holds.value > 0, L == Loop::saturated});
       });
@@ -127,11 +129,10 @@ class RuleOnTiles {
 
   /// Backward, after a tile's rows, and after all tiles.
   ATTNPOS_WARP void end_tile(int first_key) {
-    for_each_input(
-        [&](auto& input, const TileOperand& operand) { input.end_tile(block_, operand, first_key); });
+    for_each_input([&](auto& input, const auto& source) { input.end_tile(block_, source, first_key); });
   }
   ATTNPOS_WARP void end() {
-    for_each_input([](auto& input, const TileOperand& operand) { input.end(operand); });
+    for_each_input([](auto& input, const auto& source) { input.end(source); });
   }
 
  private:
@@ -154,13 +155,17 @@ class RuleOnTiles {
   }
   template <class Visit>
   ATTNPOS_WARP void for_each_input(const Visit& visit) {
-    Bound::for_each_input([&]<class Tag>(Tag tag) { visit(input(tag), slot().inputs[Tag::number]); });
+    Bound::for_each_input(
+        [&]<class Tag>(Tag tag) { visit(input(tag), slot().inputs[Tag::number].template as<Tag::kind>()); });
   }
 
   /// One pair, for a BoundRule.
   struct Site {
     using Lanes = V;
     V content, score, distance, offset;
+    rules::PairNumbers<OneWhole, OneWhole> numbers;
+    const TileRule& rule;
+    bool hide_excuses;
     InputsAt inputs;
 
     template <int N, InputKind Kind>
@@ -171,6 +176,17 @@ class RuleOnTiles {
     ATTNPOS_WARP rules::CurvePoint<V> read(V position) {
       return at(inputs, rules::InputTag<N, Kind>()).read(position);
     }
+    template <int N>
+    ATTNPOS_WARP const IndexedTable& table() const {
+      return rule.inputs[N].table;
+    }
+    template <int N, InputKind Kind>
+    ATTNPOS_WARP auto look_up(const TableEntry<OneWhole>& entry) {
+      at(inputs, rules::InputTag<N, Kind>()).number = entry.number.value;
+      return rules::ReaderOf<V, Kind>().read(table<N>(), entry.offset);
+    }
+    ATTNPOS_WARP StrayPolicy strays() const { return {hide_excuses}; }
+    ATTNPOS_WARP rules::Condition<V> seen() const { return rules::not_hidden(score); }
   };
 
   ATTNPOS_WARP const TileRule& slot() const { return block_.call.rules[Slot]; }
@@ -183,14 +199,29 @@ class RuleOnTiles {
   ATTNPOS_WARP float find_saturation() const {
     if constexpr (!Bound::has_step || Tiling::backward) return never_saturates<float>;
     Index rows[most_rule_inputs] = {};
-    ATTNPOS_UNROLL
-    for (int n = 0; n < Bound::inputs; ++n) rows[n] = slot().inputs[n].value.size;
+    Bound::for_each_input(
+        [&]<class Tag>(Tag) { rows[Tag::number] = slot().inputs[Tag::number].template rows<Tag::kind>(); });
     return rules::find_saturation<float>([&](BoundsCall<float>& call) { rules::find_bounds(bound(), call); },
                                          rows, block_.call.sequences.mask.causal);
   }
 
+  ATTNPOS_WARP bool hides_without_tables() const {
+    if constexpr (!Bound::has_tables) return false;
+    bool are_tables[most_rule_inputs] = {};
+    Bound::for_each_input([&]<class Tag>(Tag) { are_tables[Tag::number] = is_table(Tag::kind); });
+    return rules::hides_without_tables<float>(
+        [&](BoundsCall<float>& call) { rules::find_bounds(bound(), call); }, are_tables);
+  }
+
   ATTNPOS_WARP Site site_at(PairRow<Tiling>& pairs, int n, float score) {
-    Site site{pairs.content[n], score, pairs.distance[n], pairs.offset[n], {}};
+    Site site{pairs.content[n],
+              score,
+              pairs.distance[n],
+              pairs.offset[n],
+              block_.numbers_of(block_.own(pairs.r), pairs.first_key + n),
+              slot(),
+              hide_excuses_,
+              {}};
     Bound::for_each_input([&](auto tag) { at(site.inputs, tag) = input(tag).at(pairs, n); });
     return site;
   }
@@ -203,6 +234,7 @@ class RuleOnTiles {
 
   const Block<Tiling> block_;  // a copy: through references, nvcc would keep the whole kernel in memory
   const float saturation_ = find_saturation();
+  const bool hide_excuses_ = hides_without_tables();
   typename Bound::template OneForEachInput<Input> inputs_;
   RunningSum sums_[Tiling::rows];
   float carries_[Tiling::rows];

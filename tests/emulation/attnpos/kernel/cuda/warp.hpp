@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "attnpos/kernel/atomic_add.hpp"
 #include "attnpos/kernel/half_floats.hpp"
 #include "fibers.hpp"
 
@@ -17,14 +18,6 @@
 namespace attnpos::detail::gpu {
 
 using Register = std::uint32_t;  // of two 16-bit numbers, the first is in the low half
-
-template <class S>
-void atomic_add(S* to, S value) {
-#ifdef _OPENMP
-#pragma omp atomic
-#endif
-  *to += value;
-}
 
 inline void require_aligned(const void* address, std::size_t bytes) {
   if (reinterpret_cast<std::uintptr_t>(address) % bytes != 0)

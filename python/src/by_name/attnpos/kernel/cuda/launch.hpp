@@ -33,8 +33,6 @@ void launch(void*, Index rows, Index cols, const Element& element) {
 
 // For the strips, which are planned and then refused.
 template <class S>
-void atomic_add(S* to, S value);
-template <class S>
 void gemm(void*, const GemmCall<S>&) {
   throw_error("the Python package has no cuBLAS");
 }
