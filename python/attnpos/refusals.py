@@ -23,9 +23,8 @@ class NoNumber:
         self.refuse()
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = refuse
-    __neg__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = __float__ = __bool__ = refuse
-    __eq__ = __ne__ = __and__ = __or__ = __invert__ = __matmul__ = refuse
-    __hash__ = object.__hash__
+    __neg__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = __float__ = refuse
+    __and__ = __or__ = __invert__ = __matmul__ = refuse
 
 
 class Hidden(NoNumber):

@@ -28,6 +28,9 @@ class Rows(NoNumber):
     def __getitem__(self, index: Any) -> Any:
         return indexed(self._table, (*self._indices, *as_tuple(index)), self._read)
 
+    __eq__ = __ne__ = NoNumber.refuse
+    __hash__ = object.__hash__
+
 
 def as_tuple(index: Any) -> tuple[Any, ...]:
     return tuple(index) if isinstance(index, (tuple, list)) else (index,)

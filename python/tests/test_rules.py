@@ -201,8 +201,8 @@ def test_a_closure_is_never_stale_and_a_new_value_compiles_nothing(compiled, mon
 @pytest.mark.parametrize(
     ("function", "advice"),
     [
-        (lambda pair: pair.score * torch.ones(1), "per_head"),
-        (lambda pair: torch.ones(1) * pair.score, "per_head"),
+        (lambda pair: pair.score * torch.ones(2), "per_head"),
+        (lambda pair: torch.ones(2) * pair.score, "per_head"),
         (lambda pair: pair.score if pair.offset > 0 else 0, "torch.where"),
         (lambda pair: torch.erfinv(pair.score), "erfinv.*sigmoid"),
         (lambda pair: pair.score.cumsum(0), "cumsum"),
@@ -212,7 +212,7 @@ def test_a_closure_is_never_stale_and_a_new_value_compiles_nothing(compiled, mon
         (lambda pair: None, "NoneType"),
         (lambda pair: attnpos.hide(pair.offset > 0, 1).exp(), "hide"),
         (lambda pair: torch.maximum(pair.score, attnpos.hide(pair.offset > 0, 1)), "hide"),
-        (lambda pair: pair.offset & 1, "`&` takes only conditions"),
+        (lambda pair: pair.offset & 1, "`&` takes whole numbers or conditions"),
         (lambda pair: ~pair.offset, "`~`"),
         (lambda pair: pair.score.max(3), "reduces"),
         (lambda pair: pair.score.round(decimals=2), "decimals"),

@@ -18,7 +18,7 @@ ANGLES = ("cos", "freqs", "freqs_cis", "sinusoidal_pos")
 
 
 def note(_: Any, arguments: tuple[Any, ...], options: dict[str, Any], result: Any) -> None:
-    if visits.under_way and (visit := visits.current()) is not None:
+    if (visit := visits.current()) is not None:
         results = result if isinstance(result, tuple) else (result,)
         visit.rotations += zip([*arguments, *options.values()], results, strict=False)
 

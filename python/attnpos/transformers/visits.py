@@ -7,30 +7,25 @@ from typing import Any
 
 @dataclass(eq=False)
 class Visit:
-    outer: "Visit | None"
     used_encoding: bool = False
     rotations: list[tuple[Any, Any]] = field(default_factory=list)  # tensors before and after
 
 
 class Thread(threading.local):
-    visit: Visit | None = None
+    def __init__(self) -> None:
+        self.visits: list[Visit] = []  # PyTorch 2.11's compiler can change a thread's list, but not its attributes
 
 
 _thread = Thread()
-under_way: list[None] = []  # one for each visit on any thread. While there is none, a graph need not break to ask
 
 
 def current() -> Visit | None:
-    return _thread.visit
+    return _thread.visits[-1] if _thread.visits else None
 
 
 def begin() -> None:
-    under_way.append(None)
-    _thread.visit = Visit(outer=_thread.visit)
+    _thread.visits.append(Visit())
 
 
 def end() -> Visit | None:
-    if (visit := _thread.visit) is not None:
-        under_way.pop()
-        _thread.visit = visit.outer
-    return visit
+    return _thread.visits.pop() if _thread.visits else None

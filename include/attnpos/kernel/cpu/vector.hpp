@@ -72,6 +72,17 @@ class Vector {
     return each_lane([&](Index l) { return from[places[l]]; });
   }
 
+  /// Lane l gets from[places[l]], or is added to to[places[l]].
+  static Vector gather(const S* from, const std::int64_t* places) {
+    return each_lane([&](Index l) { return from[places[l]]; });
+  }
+  void add_to(S* to, const std::int64_t* places) const {
+    S lanes[size];
+    store(lanes);
+    [&]<Index... Ls>(std::integer_sequence<Index, Ls...>) { ((to[places[Ls]] += lanes[Ls]), ...); }
+    (std::make_integer_sequence<Index, size>{});
+  }
+
   /// Lane l goes to, or is added to, to[rows[l] * stride + l].
   template <bool Add>
   void scatter(S* to, const Vector& rows, Index stride) const {

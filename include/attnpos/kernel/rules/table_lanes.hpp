@@ -34,11 +34,10 @@ class TableReader {
     Int64 each[W::size];
     T found[W::size];
     offsets.store(each);
-    if (is_own_type) {
-      for (Index lane = 0; lane < W::size; ++lane) found[lane] = table.at<T>(each[lane]);
-    } else {
-      for (Index lane = 0; lane < W::size; ++lane) found[lane] = table.entry<T>(each[lane]);
+    if constexpr (!std::is_integral_v<T>) {
+      if (is_own_type) return Lanes::gather(&table.at<T>(0), each);
     }
+    for (Index lane = 0; lane < W::size; ++lane) found[lane] = table.entry<T>(each[lane]);
     return Lanes::load(found);
   }
 
@@ -73,10 +72,8 @@ class TableGradient {
       sums_.add_to(to + numbers_.first());
     } else {
       Int64 each[V::size];
-      S sums[V::size];
       numbers_.store(each);
-      sums_.store(sums);
-      for (Index lane = 0; lane < V::size; ++lane) to[each[lane]] += sums[lane];
+      sums_.add_to(to, each);
     }
     sums_ = V(0);
   }
