@@ -18,7 +18,24 @@ HEADERS = {
     name: f"#include <cuda/std/{name}>\nnamespace std {{ using namespace cuda::std; }}"
     for name in ("cstddef", "cstdint", "type_traits", "utility")
 }
-MATH = ("cos", "exp", "exp2", "expm1", "fabs", "floor", "fmod", "log", "log10", "log1p", "log2", "pow", "sin", "sqrt")
+MATH = (
+    "atan",
+    "cos",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "fabs",
+    "floor",
+    "fmod",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "pow",
+    "sin",
+    "sqrt",
+)
 HEADERS["cmath"] = "namespace std { " + " ".join(f"using ::{name};" for name in MATH) + " }"
 PRELUDE = """#include "attnpos/kernel/cuda/tiles/backward.hpp"
 #include "attnpos/kernel/cuda/tiles/curves.hpp"

@@ -118,7 +118,7 @@ def apply_term(term: Term, pair: Pair, arguments: list[Any]) -> tuple[Tensor, Te
     if reads.strays:
         spoiled = reads.spoiled(pair.seen if term.rule.comes_first else seen)
         score, seen = torch.where(spoiled, torch.nan, score), seen | spoiled
-    return score, seen & (score != -torch.inf)
+    return score, seen & ~(score < -torch.finfo(like.dtype).max / 4)
 
 
 def attend(

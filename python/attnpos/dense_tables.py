@@ -49,10 +49,11 @@ class TableReads(TorchFunctionMode):
             index = torch.as_tensor(given, device=self.seen.device).long()
             self.strays.append(((index < -length) | (index >= length), index, length))
             inside.append(torch.where(self.strays[-1][0], 0, index).reshape(index.shape or (1, 1, 1, 1)))
-        entries = torch.ops.aten.index(table, inside)
-        if entries.is_floating_point():
-            return only_where(self.seen, entries.to(torch.promote_types(self.dtype, entries.dtype)))
-        return entries if entries.dtype == torch.bool else entries.long()
+        if not table.is_floating_point():
+            return torch.ops.aten.index(table, inside)
+        wide = table.to(torch.promote_types(self.dtype, table.dtype))  # for the sums of its gradient
+        entries = only_where(self.seen, torch.ops.aten.index(wide, inside))
+        return entries.to(table.dtype) if table.itemsize == 2 else entries
 
     def spoiled(self, counts: Tensor) -> Tensor:
         """The pairs that count and have read outside a table. Where it can, it raises an error instead."""

@@ -11,7 +11,7 @@ import torch
 from attnpos.errors import RuleError
 from attnpos.functions import FUNCTIONS, SPELLINGS
 from attnpos.tables import as_tuple, indexed
-from attnpos.values import CONDITION, REAL, WHOLE, Value, apply, are_wholes, kind_of, plain, tape_of
+from attnpos.values import CONDITION, NARROW_BITS, REAL, WHOLE, Value, apply, are_wholes, kind_of, plain, tape_of
 
 
 def unknown(name: str) -> NoReturn:
@@ -21,8 +21,10 @@ def unknown(name: str) -> NoReturn:
 
 def call(spelling: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
     """One of torch's functions or methods."""
-    if spelling == "__getitem__":
+    if spelling in ("__getitem__", "getitem"):
         return look_up(*arguments)
+    if spelling in REFLECTED:
+        return call(REFLECTED[spelling], arguments[::-1], options)
     name = SPELLINGS.get(spelling) or OTHER_SPELLINGS.get(spelling, spelling)
     if options.get("inplace"):
         raise RuleError(f"a rule cannot change a value in place; call {name} without `inplace`")
@@ -99,7 +101,13 @@ def rounding(name: str) -> Callable[[Any], Value]:
 
 
 def copy(input: Value) -> Value:
-    return Value(input.tape, input.line, input.dtype)
+    return assign(Value(input.tape, input.line, input.dtype), input)
+
+
+def assign(target: Value, source: Value) -> Value:
+    """As with a tensor, the target's other names see the change."""
+    target.line, target.dtype, target.narrow = source.line, source.dtype, source.narrow
+    return target
 
 
 def to(input: Value, *arguments: Any, dtype: torch.dtype | None = None, **_: Any) -> Value:
@@ -111,10 +119,9 @@ def to(input: Value, *arguments: Any, dtype: torch.dtype | None = None, **_: Any
     found = input.tape.converted(input, dtype)
     if dtype == torch.float64 and input.dtype != CONDITION:
         return apply("double", found)
-    if dtype.is_floating_point or dtype in (CONDITION, WHOLE):
-        return found
-    least, count = torch.iinfo(dtype).min, 2 ** torch.iinfo(dtype).bits
-    return add(remainder(sub(found, least), count), least)
+    if dtype in NARROW_BITS and not dtype.is_floating_point:
+        return input.tape.wrapped(found, dtype)
+    return found if found.narrow is None else Value(found.tape, found.line, found.dtype)
 
 
 def conversion(dtype: torch.dtype) -> Callable[[Value], Value]:
@@ -217,6 +224,7 @@ FORMS: dict[str, Callable[..., Value]] = {
     "sign": sign,
     "to": to,
     "clone": copy,
+    "detach": lambda input: apply("detach", input) if input.dtype == REAL else input,
     "full_like": full_like,
     "zeros_like": lambda input, **options: full_like(input, 0, **options),
     "ones_like": lambda input, **options: full_like(input, 1, **options),
@@ -234,13 +242,19 @@ ARITHMETIC |= {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"}
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 UNARY = {"neg": "neg", "pos": "to", "abs": "abs", "invert": "bitwise_not"}
 OPERATORS = ARITHMETIC | UNARY | {name: name for name in COMPARISONS}
-# A tensor on the left calls its operator by Python's name.
+# A tensor's operators come by Python's names, and under a compiler also from the right or as `operator`'s functions.
 OTHER_SPELLINGS = {f"__{operator}__": name for operator, name in OPERATORS.items()} | {"type": "to", "type_as": "to"}
+OTHER_SPELLINGS |= {
+    f"{operator}_" if operator in ("and", "or") else operator: name for operator, name in ARITHMETIC.items()
+}
+REFLECTED = {f"__r{operator}__": name for operator, name in ARITHMETIC.items()} | {"__rdiv__": "div"}
 
 
 def _method(value: Value, name: str) -> Callable[..., Any]:
     if name.startswith("_"):
         raise AttributeError(name)
+    if name.endswith("_"):
+        return lambda *arguments, **options: assign(value, _method(value, name[:-1])(*arguments, **options))
     if name == "where":
         return lambda condition, other: where(condition, value, other)
     if name not in FORMS and name not in SPELLINGS and name not in OTHER_SPELLINGS:
@@ -255,16 +269,10 @@ def _torch_function(_: type, function: Any, types: Any, arguments: Any = (), opt
 def _add_operator(operator: str, name: str) -> None:
     form = FORMS.get(name) or (lambda *operands: apply(name, *operands))
 
-    def in_place(target: Value, other: Any) -> Value:
-        """As with a tensor, the target's other names see the change."""
-        result = form(target, other)
-        target.line, target.dtype = result.line, result.dtype
-        return target
-
     setattr(Value, f"__{operator}__", (lambda x: form(x)) if operator in UNARY else (lambda a, b: form(a, b)))
     if operator in ARITHMETIC:
         setattr(Value, f"__r{operator}__", lambda right, left: form(left, right))
-        setattr(Value, f"__i{operator}__", in_place)
+        setattr(Value, f"__i{operator}__", lambda target, other: assign(target, form(target, other)))
 
 
 for _operator, _name in OPERATORS.items():

@@ -53,6 +53,7 @@ FUNCTIONS = {
         ("input", "end", "weight"),
     ),
     "double": Function("{0}"),  # the whole call then runs in double
+    "detach": Function("detach({0})"),
     "floor": Function("floor({0})"),
     "ceil": Function("ceil({0})"),
     "trunc": Function("trunc({0})", spellings=("fix",)),
@@ -81,6 +82,8 @@ FUNCTIONS = {
     "sin": Function("sin({0})"),
     "cos": Function("cos({0})"),
     "tan": Function("tan({0})"),
+    "atan": Function("atan({0})", spellings=("arctan",)),
+    "erf": Function("erf({0})", spellings=("special_erf",)),
     "sinh": Function("sinh({0})"),
     "cosh": Function("cosh({0})"),
     "tanh": Function("tanh({0})"),

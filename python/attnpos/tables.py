@@ -1,6 +1,6 @@
 """`table[i, j]` in a rule, where the table is a tensor from outside. Each backend has its own way to read one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -28,6 +28,12 @@ class Rows(NoNumber):
     def __getitem__(self, index: Any) -> Any:
         return indexed(self._table, (*self._indices, *as_tuple(index)), self._read)
 
+    def __len__(self) -> int:
+        return int(self._table.shape[len(self._indices)])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self[n] for n in range(len(self))])
+
     __eq__ = __ne__ = NoNumber.refuse
     __hash__ = object.__hash__
 
@@ -44,10 +50,12 @@ def is_whole_index(x: Any) -> bool:
 
 def indexed(table: Tensor, indices: tuple[Any, ...], read: Read) -> Any:
     for x in indices:
+        if x is None or x is Ellipsis or isinstance(x, slice):
+            raise RuleError("a rule reads one entry, so give a table one index for each axis, or slice it beforehand")
         if not is_whole_index(x):
             raise RuleError(
                 "a table's indices must be whole numbers, such as pair.query - pair.key; round any other number or "
-                "condition with `.long()`, and slice the table beforehand"
+                "condition with `.long()`"
             )
     if len(indices) > table.ndim:
         raise RuleError(f"a table of {list(table.shape)} is read with {len(indices)} indices")

@@ -3,6 +3,7 @@
 torch.compile follows this code, so it keeps to plain Python.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -17,6 +18,10 @@ from attnpos.tables import indexed
 NUMBERS = (float, int, torch.SymInt, torch.SymFloat)
 # A value is one of these. Whether the real numbers are floats or doubles is decided for the whole call.
 CONDITION, WHOLE, REAL = torch.bool, torch.int64, torch.float32
+# Of a narrower type: all its bits, or the significant ones.
+NARROW_BITS = {torch.int32: 32, torch.int16: 16, torch.int8: 8, torch.uint8: 8}
+NARROW_BITS |= {torch.float32: 24, torch.float16: 11, torch.bfloat16: 8}
+MAY_WRAP = ("add", "sub", "mul", "neg", "abs", "square", "pow", "bitwise_not", "bitwise_left_shift")
 
 
 def plain(x: Any) -> Any:
@@ -108,7 +113,20 @@ class Tape:
         kind = kind_of(table)
         declared = Value(self, self.declare(table, " ".join([f"{x.line}" for x in wholes])), kind)
         entry = self.write(f"entry_{len(wholes)}", (declared, *wholes), REAL if kind == REAL else WHOLE)
+        entry.narrow = table.dtype if table.dtype in NARROW_BITS else None
         return self.converted(entry, kind)
+
+    def wrapped(self, x: "Value", dtype: torch.dtype) -> "Value":
+        """As a narrow type of whole numbers holds it."""
+        if dtype == torch.uint8:
+            found = self.write("bitwise_and", (x, self.whole(255)), WHOLE)
+        else:
+            spare = self.whole(64 - NARROW_BITS[dtype])
+            found = self.write(
+                "bitwise_right_shift", (self.write("bitwise_left_shift", (x, spare), WHOLE), spare), WHOLE
+            )
+        found.narrow = dtype
+        return found
 
     def declare(self, table: Tensor, indices: str) -> int:
         """A gradient goes to one entry for each pair, so a table of real numbers is an input for each reading."""
@@ -130,6 +148,7 @@ class Value:
 
     def __init__(self, tape: Tape, line: int, dtype: torch.dtype) -> None:
         self.tape, self.line, self.dtype = tape, line, dtype
+        self.narrow: torch.dtype | None = None  # the type that torch would give it, if that is among NARROW_BITS
 
     def __bool__(self) -> NoReturn:
         raise RuleError(
@@ -160,11 +179,37 @@ def are_wholes(operands: Sequence[Any]) -> bool:
     return WHOLE in kinds and REAL not in kinds
 
 
+def narrow_type(operands: Sequence[Any], kind: torch.dtype) -> torch.dtype | None:
+    """That of the operands of one kind together. Python's numbers take the type of the others."""
+    found = None
+    for x in operands:
+        if isinstance(x, (Value, Tensor)) and kind_of(x) == kind:
+            own = x.narrow if isinstance(x, Value) else x.dtype
+            if own not in NARROW_BITS:
+                return None
+            found = own if found is None else torch.promote_types(found, own)
+    return found if found in NARROW_BITS else None
+
+
+def rounded(x: Any, dtype: torch.dtype) -> Any:
+    """torch rounds a number to a table's type before it compares them."""
+    if not isinstance(x, (float, int)) or not math.isfinite(x):
+        return x
+    fraction, exponent = math.frexp(x)
+    return round(fraction * 2 ** NARROW_BITS[dtype]) * 2.0 ** (exponent - NARROW_BITS[dtype])
+
+
 def apply(name: str, *operands: Any) -> Value:
     """A function of the table."""
     function, tape = ALL_FUNCTIONS[name], tape_of(operands)
-    kind = WHOLE if function.keeps_wholes and are_wholes(operands[function.conditions :]) else REAL
-    converted: list[Value] = []
-    for x in operands:
-        converted.append(tape.converted(x, CONDITION if len(converted) < function.conditions else kind))
-    return tape.write(name, converted, CONDITION if function.is_condition else kind)
+    numbers = operands[function.conditions :]
+    kind = WHOLE if function.keeps_wholes and are_wholes(numbers) else REAL
+    narrow = narrow_type(numbers, kind) if kind == WHOLE or function.is_condition else None
+    converted = [tape.condition(x) for x in operands[: function.conditions]]
+    for x in numbers:
+        converted.append(tape.converted(x if narrow is None or kind == WHOLE else rounded(x, narrow), kind))
+    result = tape.write(name, converted, CONDITION if function.is_condition else kind)
+    if narrow is None or function.is_condition:
+        return result
+    result.narrow = narrow
+    return tape.wrapped(result, narrow) if name in MAY_WRAP else result

@@ -27,8 +27,8 @@ def torchs(name):
 def from_the_table(name):
     """So a new entry is tested with no word here."""
     entry = FUNCTIONS[name]
-    if name == "double":
-        return lambda x: x.double()
+    if name in ("double", "detach"):
+        return lambda x: getattr(x, name)()
     count = len(entry.parameters) - len(entry.defaults)
 
     def function(a, b, c):
@@ -70,6 +70,7 @@ CASES = {name: from_the_table(name) for name in FUNCTIONS} | {
     "long": lambda a: torch.where(a.abs() < 1e6, a, 0).long(),
     "int": lambda a: (a > 1).int() * 2,
     "to": lambda a: (a > 1).to(a.device, a.dtype),
+    "clone in place": lambda a: a.clone().mul_(2).clamp_(max=3),
     "clone": lambda a: a.clone(),
     "new_full": lambda a: a.new_full((), 2.5) + a,
     "new_zeros": lambda a: a.new_zeros((), dtype=torch.bool) | (a > 1),
@@ -87,11 +88,11 @@ CASES = {name: from_the_table(name) for name in FUNCTIONS} | {
 }
 # These must have torch's very bits. The others may be a few last bits off, but not at a whole number.
 ROUNDED = {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "pow", "rsqrt", "lerp", "elu", "sqrt"}
-ROUNDED |= {"sin", "cos", "tan", "sinh", "cosh"}
+ROUNDED |= {"sin", "cos", "tan", "sinh", "cosh", "atan", "erf"}
 QUICK = {"exp", "sigmoid", "log_sigmoid", "softplus", "tanh", "silu", "mish", "logaddexp"}
 EXPONENTIAL = QUICK | {"expm1", "elu", "sinh", "cosh"}
-# torch finds their slopes by a difference from 1.
-BY_DIFFERENCE = {"tanh", "sigmoid", "silu", "mish", "softsign", "expm1", "lerp"}
+# torch finds their slopes by a difference from 1, or they vanish as fast.
+BY_DIFFERENCE = {"tanh", "sigmoid", "silu", "mish", "softsign", "expm1", "lerp", "erf"}
 
 SETS = list(compiler.FLAGS)[: list(compiler.FLAGS).index(compiler.INSTRUCTION_SET) + 1]
 LANES = {f"float {each}": ("cpu::Vector<float>", each) for each in SETS}

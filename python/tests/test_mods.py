@@ -43,6 +43,16 @@ def masks():
     bits, blocks = torch.randint(-(2**63), 2**63 - 1, (N,)), torch.rand(7, 7) < 0.4
     starts, shuffled = torch.tensor([0, 130, 131]), torch.randperm(N).short()
 
+    codes, sizes, places = (
+        torch.randint(0, 256, (N,)).byte(),
+        (torch.arange(N) % 3 / 10).bfloat16(),
+        torch.randint(0, 9, (N, 2)),
+    )
+
+    def on_a_map(b, h, i, j):
+        x, y = places[i]
+        return abs(x + y - sum(places[j])) < 2
+
     def neighbours(b, h, i, j):
         centre = (i // W).clamp(3, W - 4), (i % W).clamp(3, W - 4)
         return ((centre[0] - j // W).abs() <= 3) & ((centre[1] - j % W).abs() <= 3)
@@ -63,6 +73,8 @@ def masks():
         "bits": lambda b, h, i, j: ((i ^ j) < 64) & (((bits[i] >> (j & 63)) & 1 == 1) | (i == j)),
         "hash": lambda b, h, i, j: ((i * 6364136223846793005 + j * 1442695040888963407 >> 33) % 3 == 0) | (i == j),
         "blocks": lambda b, h, i, j: blocks[i // 64, j // 64] | (i == j),
+        "narrow": lambda b, h, i, j: ((~codes[j] > 100) & (sizes[j] <= 0.1)) | (i == j),
+        "unpacked": on_a_map,
         "nested": within_document,
         "shuffled": lambda b, h, i, j: shuffled[i] <= shuffled[j - N],
     }
@@ -192,7 +204,7 @@ def test_one_compiled_graph_serves_all_lengths(backend):
 
     def attend(q, documents, sink, width):
         def bias(score, b, h, i, j):
-            return scale * score + table[h][(i // width - j // width).clamp(-4, 4), i % width - j % width]
+            return score / scale - scale + table[h][(i // width - j // width).clamp(-4, 4), i % width - j % width]
 
         mask = and_masks(lambda b, h, i, j: documents[b, i] == documents[b, j], lambda b, h, i, j: i + 3 >= j)
         terms = attnpos.score_mod(bias), attnpos.mask_mod(mask)
@@ -224,7 +236,8 @@ def test_a_mod_survives_pickling_export_and_vmap():
 
     layer, q = Layer(), torch.randn(3, 1, H, 12, 8)
     wanted = layer(q[1])
-    for found in (torch.export.export(layer, (q[0],)).module()(q[1]), [x[1] for x in torch.vmap(layer)(q)]):
+    exported = [torch.export.export(layer, (q[0],), strict=strict).module()(q[1]) for strict in (False, True)]
+    for found in (*exported, [x[1] for x in torch.vmap(layer)(q)]):
         assert all(torch.equal(*both) for both in zip(found, wanted, strict=True))
 
 

@@ -290,6 +290,41 @@ def test_cope_passes_over_what_a_dense_mask_hides(dtype):
     assert (found - wanted).abs().max() < 1e-5
 
 
+def on_both(model, run):
+    """What it gives with our attention, and with eager attention."""
+    results = []
+    for implementation in ("attnpos", "eager"):
+        model.set_attn_implementation(implementation)
+        results.append(run())
+    return results
+
+
+def test_a_dense_mask_alone_says_what_is_seen():
+    model, mask = small(), torch.full((12, 12), -torch.inf).triu(1).expand(2, 1, 12, 12)
+    positions = torch.arange(12)[None] % 5
+    assert error(*on_both(model, lambda: model(TOKENS, attention_mask=mask, position_ids=positions).logits)) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["use_relative_position_bias", "use_shared_relative_position_bias"])
+def test_beits_bias_gets_its_gradient(kind):
+    model, pixels = (
+        small("beit", transformers.AutoModel, image_size=32, patch_size=8, **{kind: True}),
+        torch.randn(2, 3, 32, 32),
+    )
+    table = next(x for name, x in model.named_parameters() if "relative_position_bias" in name)
+    table.data.normal_()
+    assert error(*on_both(model, lambda: torch.autograd.grad(model(pixels)[0].sin().sum(), table)[0])) < 1e-4
+
+
+def test_a_mask_that_is_not_causal_leaves_the_rest_of_a_static_cache_out():
+    masks, q, k = transformers.masking_utils, torch.randn(2, 1, 12, 8), torch.randn(2, 1, 18, 8)
+    function = masks.or_masks(masks.causal_mask_function, lambda b, h, i, j: j > 6)
+    mask = describe_mask(2, 12, 18, function, attention_mask=PADDING)
+    sees = masks.sdpa_mask(2, 12, 18, mask_function=function, attention_mask=PADDING.bool())
+    wanted = torch.nn.functional.scaled_dot_product_attention(q, k, k, sees).transpose(1, 2)
+    assert error(attention_forward(torch.nn.Module(), q, k, k, mask)[0], wanted) < 1e-5
+
+
 @pytest.mark.parametrize("padded", [False, True])
 def test_a_llama_with_cope_compiles_as_one_graph(padded):
     model, given = with_cope(small()), {"use_cache": False}

@@ -8,6 +8,10 @@ GROUPS = {
     "arithmetic": lambda a, b: (a + b, a - b, a * b, -a, abs(a), a**2, a**3, 3 ** (b % 70), a.sign(), a.relu(), 5 - a),
     "division": lambda a, b: (a // b, a % b, torch.fmod(a, b), torch.div(a, b, rounding_mode="trunc"), a // -7, 9 % b),
     "bits": lambda a, b: (a & b, a | b, a ^ b, ~a, a << b, a >> b, 1 << b, a & (b > 0), a ^ 0x5851F42D4C957F2D, +a),
+    "narrow": lambda a, b: (
+        *(~a.to(torch.uint8), a.to(torch.uint8) - 200, a.int() * b.int(), a.int() + b, a.int().long() * 2**20),
+        *(a.to(torch.int8) * b.to(torch.uint8), (a.to(torch.int16) >> 1) ** 3, a.int().clamp(min=3) << 9),
+    ),
     "choices": lambda a, b: (
         *(torch.minimum(a, b), a.clamp(-9, 2**60), torch.where(a < b, a, 7), a.masked_fill(a >= b, 2.5), a.floor()),
         *((a == b) * 3 + (a != b), (a <= b).long() - (a > b).int(), a.int(), a.to(torch.uint8), a.bool().type_as(b)),

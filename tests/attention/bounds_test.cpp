@@ -41,7 +41,7 @@ Dual<V, 0> apply(Index function, const Dual<V, 0>& a, const Dual<V, 0>& b) {
                                               [&] { return log(sigmoid(a)); },
                                               [&] { return log(1 - sigmoid(a)); },
                                               [&] { return logaddexp(a, b); },
-                                              [&] { return tanh(a); },
+                                              [&] { return tanh(a) + atan(a) + erf(detach(b)); },
                                               [&] { return sinh(a); },
                                               [&] { return cosh(a); },
                                               [&] { return sin(a); },

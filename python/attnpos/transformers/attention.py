@@ -93,9 +93,9 @@ def window_of_slots(query: Tensor, key: Tensor, window: int) -> Term:
     return nn.within_slots(per_query(slots[..., key.shape[2] - query.shape[2] :]), per_key(slots), window)
 
 
-def terms_of(mask: Mask, query: Tensor, key: Tensor, given: dict[str, Any]) -> list[Term]:
+def terms_of(mask: Mask, documents: Tensor | None, query: Tensor, key: Tensor) -> list[Term]:
     terms = [window_of_slots(query, key, mask.window)] if mask.has_holes and mask.window else []
-    if (documents := packed_documents(mask, query, key, given)) is not None:
+    if documents is not None:
         terms.append(same_document(documents))
     if mask.dense is not None:
         terms.append(dense_mask(mask.dense))
@@ -133,5 +133,7 @@ def attention_forward(
         refuse_offsets(module, own)
     biases = biases_of(module, attention_mask, query, key, given)
     changes = [*own, nn.soft_cap(given["softcap"]), *biases] if given.get("softcap") else [*biases, *own]
-    output = attend(query, key, value, [*terms_of(mask, query, key, given), *changes], options)
+    # A dense mask alone says what is seen, whatever the positions.
+    documents = None if isinstance(attention_mask, Tensor) else packed_documents(mask, query, key, given)
+    output = attend(query, key, value, [*terms_of(mask, documents, query, key), *changes], options)
     return output.transpose(1, 2).contiguous(), None

@@ -38,18 +38,33 @@ class Mask:
     def refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise NoDenseMask(f"{self.model} cannot run on attnpos, since it computes with a dense attention mask")
 
+    def __add__(self, bias: Any) -> Any:
+        """A model may add its own bias to a mask that hides nothing."""
+        parts = self.window, self.key_mask, self.documents, self.function, self.dense
+        if (
+            self.causal is not False
+            or self.lacks
+            or any([x is not None for x in parts])
+            or not isinstance(bias, Tensor)
+        ):
+            self.refuse()
+        return bias
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         self.refuse()
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> NoReturn:
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function.__name__ == "add" and len(arguments) == 2 and isinstance(arguments[1], Mask):
+            return arguments[1] + arguments[0]
         leaves = torch.utils._pytree.tree_leaves((arguments, options))
         next(x for x in leaves if isinstance(x, Mask)).refuse()
 
     __getitem__ = __setitem__ = __invert__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = refuse
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __and__ = __or__ = refuse
+    __radd__ = __add__
+    __sub__ = __rsub__ = __mul__ = __rmul__ = __and__ = __or__ = refuse
 
 
 def read_function(mask: Mask, function: Callable[..., Any], queries: range, keys: range) -> None:
@@ -93,6 +108,8 @@ def describe_mask(
         mask.lacks = f"its mask function cannot be traced, since {error}"
     if attention_mask is not None:
         real = attention_mask[:, keys.start : keys.start + (mask.keys or kv_length)].bool()
+        if real.shape[1] < (mask.keys or kv_length):  # the rest of a static cache is not in use
+            real = torch.nn.functional.pad(real, (0, (mask.keys or kv_length) - real.shape[1]))
         mask.key_mask = None if can_look_into_tensors() and real.all() else real.contiguous()
     if mask.key_mask is not None and mask.window is not None:
         runs = mask.key_mask[:, 0] + (mask.key_mask[:, 1:] & ~mask.key_mask[:, :-1]).sum(1)

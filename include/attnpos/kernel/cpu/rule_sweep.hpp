@@ -1,11 +1,14 @@
 #pragma once
 
 #include "attnpos/kernel/cpu/float_functions.hpp"
-#include "attnpos/kernel/cpu/whole_vector.hpp"
 #include "attnpos/kernel/cpu/widest.hpp"
 #include "attnpos/kernel/rules/bounds.hpp"
 #include "attnpos/kernel/rules/row_sweep.hpp"
 #include "attnpos/kernel/rules/sweep.hpp"
+
+#ifndef __CUDACC__
+#include "attnpos/kernel/cpu/whole_vector.hpp"
+#endif
 
 namespace attnpos::detail::cpu::inline ATTNPOS_CPU_NAMESPACE {
 

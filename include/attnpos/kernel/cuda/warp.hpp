@@ -7,6 +7,7 @@
 #include "attnpos/kernel/half_floats.hpp"
 
 #define ATTNPOS_WARP __device__ __forceinline__
+#define ATTNPOS_APART __device__ __noinline__  // compiled once for all kernels, and outside their registers
 #define ATTNPOS_UNROLL _Pragma("unroll")
 #define ATTNPOS_NO_UNROLL _Pragma("unroll 1")
 

@@ -186,6 +186,23 @@ ATTNPOS_HOST_DEVICE Dual<V, A> tan(const Dual<V, A>& x) {
 }
 
 template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> atan(const Dual<V, A>& x) {
+  return finite_chain(arc_tangent(x.value), x, inverse(V(1) + x.value * x.value));
+}
+
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, A> erf(const Dual<V, A>& x) {
+  return finite_chain(error_function(x.value), x,
+                      falling_exp(x.value * x.value) * lift<V>(1.12837916709551257).value);
+}
+
+/// The same value, through which no gradient goes.
+template <class V, unsigned A>
+ATTNPOS_HOST_DEVICE Dual<V, 0> detach(const Dual<V, A>& x) {
+  return Dual<V, 0>(x.value);
+}
+
+template <class V, unsigned A>
 ATTNPOS_HOST_DEVICE Dual<V, 0> floor(const Dual<V, A>& x) {
   return Dual<V, 0>(round_down(x.value));
 }

@@ -41,6 +41,8 @@ ATTNPOS_RISING(round_to_zero, 0)
 ATTNPOS_RISING(round_to_nearest, 0)
 ATTNPOS_RISING(exponential_less_one, function_error<S>)
 ATTNPOS_RISING(hyperbolic_tangent, function_error<S>)
+ATTNPOS_RISING(arc_tangent, function_error<S>)
+ATTNPOS_RISING(error_function, function_error<S>)
 ATTNPOS_RISING(log_of_one_plus_fraction, function_error<S>)
 #undef ATTNPOS_RISING
 

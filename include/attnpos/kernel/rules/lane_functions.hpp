@@ -25,6 +25,8 @@ ATTNPOS_BY_LANE(log_of_one_plus, log1p)
 ATTNPOS_BY_LANE(log_of_one_plus_fraction, log1p)  // x lies from -1/2 to 1
 ATTNPOS_BY_LANE(sine, sin)
 ATTNPOS_BY_LANE(cosine, cos)
+ATTNPOS_BY_LANE(arc_tangent, atan)
+ATTNPOS_BY_LANE(error_function, erf)
 #undef ATTNPOS_BY_LANE
 
 template <class V, class S = typename V::Scalar>

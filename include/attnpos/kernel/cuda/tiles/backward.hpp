@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attnpos/kernel/cuda/tiles/cursor.hpp"
 #include "attnpos/kernel/cuda/tiles/key_gradient.hpp"
 #include "attnpos/kernel/cuda/tiles/scorer.hpp"
 
@@ -63,14 +64,10 @@ class BackwardTiles {
   }
 
   ATTNPOS_WARP void add_side(Scores& scorer, bool later) {
-    const Schedule schedule = schedule_of(later);
-    block_.count_tiles(schedule, later);
+    Cursor<Tiles::keys> cursor{schedule_of(later), inward(later), false};
+    block_.count_tiles(cursor.schedule, later);
     ATTNPOS_NO_UNROLL
-    for (Stretch stretch = schedule.first(inward(later)); !stretch.empty();) {
-      const Stretch next = schedule.after(stretch, inward(later));
-      add_stretch(scorer, stretch, next.first, later);
-      stretch = next;
-    }
+    while (cursor.advance()) add_stretch(scorer, Stretch(cursor.own), cursor.next.first, later);
     wait_for_copies();
   }
 
@@ -88,19 +85,21 @@ class BackwardTiles {
         sync_block();
         add(LoopTag<Loop::edge>(), later);
       }
-      return;
-    }
-    ATTNPOS_NO_UNROLL
-    while (Tiles::sums > 0 && key != stretch.end) {
-      wait_for_copies();
-      if (sync_block_and_ask(scorer.counts({key, 0, false}))) break;
-      add(LoopTag<Loop::saturated>(), false);
-    }
-    ATTNPOS_NO_UNROLL
-    while (key != stretch.end) {
-      wait_for_copies();
-      sync_block();
-      add(LoopTag<Loop::counting>(), Tiles::sums == 0 && later);
+    } else {
+      if constexpr (Tiles::sums > 0) {
+        ATTNPOS_NO_UNROLL
+        while (key != stretch.end) {
+          wait_for_copies();
+          if (sync_block_and_ask(scorer.counts({key, 0, false}))) break;
+          add(LoopTag<Loop::saturated>(), false);
+        }
+      }
+      ATTNPOS_NO_UNROLL
+      while (key != stretch.end) {
+        wait_for_copies();
+        sync_block();
+        add(LoopTag<Loop::counting>(), Tiles::sums == 0 && later);
+      }
     }
   }
 

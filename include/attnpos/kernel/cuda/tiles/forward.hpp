@@ -1,5 +1,6 @@
 #pragma once
 
+#include "attnpos/kernel/cuda/tiles/cursor.hpp"
 #include "attnpos/kernel/cuda/tiles/prover.hpp"
 #include "attnpos/kernel/cuda/tiles/scorer.hpp"
 
@@ -11,7 +12,7 @@ template <class T, int Size, bool General, class... Bounds>
 class ForwardTiles {
   using Tiles = Tiling<T, Size, false, General, Bounds...>;
   using Row = typename Tiles::Row;
-  using Schedule = typename Block<Tiles>::Schedule;
+  using Prover = TileProver<Bounds...>;
   using Scores = Scorer<Tiles, Bounds...>;
   static constexpr int rows = Tiles::rows;
 
@@ -50,56 +51,38 @@ class ForwardTiles {
   /// Where far keys may fade, it stops now and then to prove that the rest get no weight. The tests lie ever
   /// farther apart, so they cost little, and a side is at most a quarter too long.
   ATTNPOS_WARP void add_side(Scores& scorer, bool later) {
-    Schedule schedule = block_.schedule(later);
-    const int step = outward(later);
-    const bool fades = block_.proof() != nullptr && block_.proof()->fades;
-    int done = 0, tail = 0;  // in keys
+    Cursor<Tiles::keys> cursor{block_.schedule(later), outward(later),
+                               block_.proof() != nullptr && block_.proof()->fades};
+    const Prover prover{block_.call,
+                        block_.sequence,
+                        block_.head,
+                        block_.query_rows(),
+                        {block_.least_place, block_.greatest_place + 1}};
+    int tail = 0;  // in keys
     ATTNPOS_NO_UNROLL
-    for (Stretch stretch = schedule.first(step); !stretch.empty();) {
-      if (fades) {
-        const int tiles = smaller((stretch.end - stretch.first) / step, done / (4 * Tiles::keys) + 1);
-        stretch.end = stretch.first + tiles * step;
-        done += tiles * Tiles::keys;
-      }
-      const Stretch next = schedule.after(stretch, step);
-      add_stretch(scorer, stretch, next.first, later);
-      stretch = next;
-      if (!fades || next.empty()) continue;
-      const Range rest =
-          later ? Range{next.first, schedule.end} : Range{schedule.begin, next.first + Tiles::keys};
-      if (!sync_block_and_ask(may_get_weight(scorer, rest))) {
-        tail = static_cast<int>(rest.size());
-        break;
-      }
+    while (cursor.advance()) {
+      add_stretch(scorer, Stretch(cursor.own), cursor.next.first, later);
+      if (Tiles::rules == 0 || !cursor.pauses || cursor.next.empty() ||
+          sync_block_and_ask(may_get_weight(scorer, prover, cursor.rest())))
+        continue;
+      tail = static_cast<int>(cursor.rest().size());
+      break;
     }
     wait_for_copies();
     if (Tiles::rules > 0 && block_.call.tails != nullptr && thread_index() == 0)
       block_.call.tails[block_.number_of({})].keys[later ? 1 : 0] = tail;
-    schedule.cut_tail(tail, later);
-    block_.count_tiles(schedule, later);
+    cursor.schedule.cut_tail(tail, later);
+    block_.count_tiles(cursor.schedule, later);
   }
 
   /// For this thread's queries, by the greatest scores and the sums that they have so far.
-  ATTNPOS_WARP bool may_get_weight([[maybe_unused]] Scores& scorer, [[maybe_unused]] Range keys) const {
-    if constexpr (Tiles::rules > 0) {
-      using Prover = TileProver<Bounds...>;
-      if (!block_.warp_has_queries()) return false;
-      typename Prover::Sums carried;
-      int slot = 0;
-      scorer.rules.each([&](const auto& rule) { carried[slot++] = rule.carried(); });
-      const Prover prover{block_.call,
-                          block_.sequence,
-                          block_.head,
-                          block_.query_rows(),
-                          {block_.least_place, block_.greatest_place + 1}};
-      const Outcome<float> outcome = prover.template run<Prover::Known::norms>(
-          {larger<Index>(keys.begin, block_.seen_begin), smaller<Index>(keys.end, block_.seen_end)}, carried);
-      const float row_max = fminf(softmax_[0].row_max, softmax_[1].row_max);
-      return !outcome.hidden &&
-             !outcome.score.is_below(least_that_matters(row_max, block_.call.proofs.floor));
-    } else {
-      return true;
-    }
+  ATTNPOS_WARP bool may_get_weight(Scores& scorer, const Prover& prover, Range keys) const {
+    if (!block_.warp_has_queries()) return false;
+    typename Prover::Sums carried;
+    int slot = 0;
+    scorer.rules.each([&](const auto& rule) { carried[slot++] = rule.carried(); });
+    const Range seen{larger<Index>(keys.begin, block_.seen_begin), smaller<Index>(keys.end, block_.seen_end)};
+    return prover.may_get_weight(seen, carried, fminf(softmax_[0].row_max, softmax_[1].row_max));
   }
 
   ATTNPOS_WARP void add_stretch(Scores& scorer, const Stretch& stretch, int next, bool later) {

@@ -7,6 +7,28 @@
 
 namespace attnpos::detail::gpu {
 
+template <class Bound>
+ATTNPOS_APART void find_bounds_of(const TileRule& rule, BoundsCall<float>& call) {
+  rules::find_bounds(*reinterpret_cast<const Bound*>(rule.bytes), call);
+}
+
+template <class Bound>
+ATTNPOS_APART float saturation_of(const TileRule& rule, bool causal) {
+  Index rows[most_rule_inputs] = {};
+  Bound::for_each_input(
+      [&]<class Tag>(Tag) { rows[Tag::number] = rule.inputs[Tag::number].template rows<Tag::kind>(); });
+  return rules::find_saturation<float>([&](BoundsCall<float>& call) { find_bounds_of<Bound>(rule, call); },
+                                       rows, causal);
+}
+
+template <class Bound>
+ATTNPOS_APART bool hides_without_tables(const TileRule& rule) {
+  bool are_tables[most_rule_inputs] = {};
+  Bound::for_each_input([&]<class Tag>(Tag) { are_tables[Tag::number] = is_table(Tag::kind); });
+  return rules::hides_without_tables<float>(
+      [&](BoundsCall<float>& call) { find_bounds_of<Bound>(rule, call); }, are_tables);
+}
+
 /// Runs the rules on intervals for some queries of one head, as cpu/prover.hpp does. ProveTiles has built the
 /// trees that it reads.
 template <class... Bounds>
@@ -49,6 +71,12 @@ struct TileProver {
     ((add_rule<What, Bounds>(call.rules[slot], keys, carried[slot], bounds, outcome), ++slot), ...);
     outcome.score = bounds.score;
     return outcome;
+  }
+
+  /// Whether any of the keys may get a weight beside a score of `row_max`.
+  ATTNPOS_APART bool may_get_weight(Range keys, const Sums& carried, float row_max) const {
+    const Outcome<float> outcome = run<Known::norms>(keys, carried);
+    return !outcome.hidden && !outcome.score.is_below(least_that_matters(row_max, call.proofs.floor));
   }
 
  private:
@@ -98,7 +126,7 @@ struct TileProver {
                                     is_table(Tag::kind) && What != Known::nothing ? &source.table : nullptr};
     });
     bounds.carried = carried;
-    rules::find_bounds(*reinterpret_cast<const Bound*>(rule.bytes), bounds);
+    find_bounds_of<Bound>(rule, bounds);
     outcome.add(bounds, Bound::has_step);
   }
 };

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "attnpos/kernel/cuda/tiles/inputs.hpp"
+#include "attnpos/kernel/cuda/tiles/prover.hpp"
 #include "attnpos/kernel/cuda/tiles/running_sum.hpp"
-#include "attnpos/kernel/rules/bounds.hpp"
 
 // NOLINTBEGIN(bugprone-implicit-widening-of-multiplication-result): a tile is small
 namespace attnpos::detail::gpu {
@@ -195,24 +195,6 @@ class RuleOnTiles {
     return slot().sums + block_.number_of(block_.own(r)) * larger(block_.call.splits, 2);
   }
 
-  /// Backward, the saved sums tell where they stopped.
-  ATTNPOS_WARP float find_saturation() const {
-    if constexpr (!Bound::has_step || Tiling::backward) return never_saturates<float>;
-    Index rows[most_rule_inputs] = {};
-    Bound::for_each_input(
-        [&]<class Tag>(Tag) { rows[Tag::number] = slot().inputs[Tag::number].template rows<Tag::kind>(); });
-    return rules::find_saturation<float>([&](BoundsCall<float>& call) { rules::find_bounds(bound(), call); },
-                                         rows, block_.call.sequences.mask.causal);
-  }
-
-  ATTNPOS_WARP bool hides_without_tables() const {
-    if constexpr (!Bound::has_tables) return false;
-    bool are_tables[most_rule_inputs] = {};
-    Bound::for_each_input([&]<class Tag>(Tag) { are_tables[Tag::number] = is_table(Tag::kind); });
-    return rules::hides_without_tables<float>(
-        [&](BoundsCall<float>& call) { rules::find_bounds(bound(), call); }, are_tables);
-  }
-
   ATTNPOS_WARP Site site_at(PairRow<Tiling>& pairs, int n, float score) {
     Site site{pairs.content[n],
               score,
@@ -233,8 +215,11 @@ class RuleOnTiles {
   }
 
   const Block<Tiling> block_;  // a copy: through references, nvcc would keep the whole kernel in memory
-  const float saturation_ = find_saturation();
-  const bool hide_excuses_ = hides_without_tables();
+  // Backward, the saved sums tell where they stopped.
+  const float saturation_ = Bound::has_step && !Tiling::backward
+                                ? saturation_of<Bound>(slot(), block_.call.sequences.mask.causal)
+                                : never_saturates<float>;
+  const bool hide_excuses_ = Bound::has_tables && hides_without_tables<Bound>(slot());
   typename Bound::template OneForEachInput<Input> inputs_;
   RunningSum sums_[Tiling::rows];
   float carries_[Tiling::rows];

@@ -10,6 +10,7 @@
 #include "fibers.hpp"
 
 #define ATTNPOS_WARP inline
+#define ATTNPOS_APART
 #define ATTNPOS_UNROLL
 #define ATTNPOS_NO_UNROLL
 
