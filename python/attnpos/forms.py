@@ -92,7 +92,7 @@ def floor_division(name: str) -> Callable[[Any, Any], Value]:
 def fmod(input: Any, other: Any) -> Value:
     if not are_wholes((input, other)):
         return apply("fmod", input, other)
-    rest = remainder(input, other)
+    rest: Any = remainder(input, other)
     return where((rest != 0) & ((rest < 0) != (rest.tape.whole(input) < 0)), sub(rest, other), rest)
 
 

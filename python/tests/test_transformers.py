@@ -208,7 +208,7 @@ def test_other_modules_keep_their_own_position_encoding():
     [
         *((x, "right") for x in ("llama", "gpt2", "bert", "modernbert", "bart", "vit", "dinov3_vit", "clip", "gemma3")),
         *((x, "right") for x in ("qwen2_moe", "deepseek_v3", "jamba", "qwen3_vl_vision", "bridgetower")),
-        *((x, "right") for x in ("t5", "swin", "beit", "inkling_text")),
+        *((x, "right") for x in ("t5", "swin", "beit", "inkling_text", "inkling2_text")),
         ("llama4_text", "right, but gives no unrotated queries"),
         *((x, "refused") for x in ("bloom", "doge", "git")),
     ],

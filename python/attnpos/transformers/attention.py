@@ -109,6 +109,13 @@ def biases_of(layer: Any, attention_mask: Any, query: Tensor, key: Tensor, given
     return [dense_bias(by_pair(layer, name, x, query, key)) for name, x in named.items() if x is not None]
 
 
+def with_sinks(output: Tensor, lse: Tensor, sinks: Tensor) -> Tensor:
+    """A logit for each query, `[batch, heads, queries, 1]`, takes its share from the keys."""
+    if sinks.ndim != 4:
+        raise ValueError(f"attnpos takes sinks of [batch, heads, queries, 1], got {list(sinks.shape)}")
+    return output * torch.sigmoid(lse[..., None] - sinks).to(output.dtype)
+
+
 def attention_forward(
     module: Any,
     query: Tensor,
@@ -127,6 +134,7 @@ def attention_forward(
     if mask.keys is not None and mask.keys != key.shape[2]:
         key, value = key[:, :, : mask.keys], value[:, :, : mask.keys]
     options = Options(causal, False, mask.window, scaling, dropout, mask.key_mask, sink=given.get("s_aux"))
+    options.return_lse = (sinks := given.get("sinks")) is not None
 
     own = [encoding(queries) for encoding, queries in zip(encodings, read, strict=True)]
     if own and not causal and query.shape[2] != key.shape[2]:
@@ -136,4 +144,6 @@ def attention_forward(
     # A dense mask alone says what is seen, whatever the positions.
     documents = None if isinstance(attention_mask, Tensor) else packed_documents(mask, query, key, given)
     output = attend(query, key, value, [*terms_of(mask, documents, query, key), *changes], options)
+    if sinks is not None:
+        output = with_sinks(output[0], output[1], sinks)
     return output.transpose(1, 2).contiguous(), None
