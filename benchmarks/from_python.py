@@ -19,6 +19,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 Attend = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # of q, k, v and a table
 MOST_DENSE_PAIRS = 2**29
 LAUNCHES_PER_WAIT = 10
+DROPOUT = "dropout"  # whose results are random
 
 
 @attnpos.rule
@@ -26,6 +27,12 @@ def users_cope(pair: Any, z: Any) -> Any:
     return (
         z(pair.running_sum(torch.sigmoid(pair.content))) + pair.score
     )  # unlike the shipped one, so it is compiled here
+
+
+@attnpos.rule
+def shut_cope(pair: Any, z: Any) -> Any:
+    """Its sum takes some thousand keys to saturate."""
+    return pair.score + z(pair.running_sum(torch.sigmoid(pair.content - 4)))
 
 
 def dense_cope(q: Tensor, k: Tensor, v: Tensor, table: Tensor) -> Tensor:
@@ -37,15 +44,70 @@ def dense_cope(q: Tensor, k: Tensor, v: Tensor, table: Tensor) -> Tensor:
     return (scores + term).softmax(3).to(v.dtype) @ v
 
 
+def ours(terms: Callable[[Tensor, Tensor], list[attnpos.Term]], **options: Any) -> Attend:
+    return lambda q, k, v, table: attnpos.attention(q, k, v, *terms(q, table), causal=True, **options)
+
+
+def off_the_plain_path(shape: tuple[int, ...], device: str) -> dict[str, dict[str, Attend]]:
+    """Rules that skip keys, tables, dropout and packing, beside FlexAttention where it has them."""
+    batch, heads, tokens, size = shape
+    side, flex = int(tokens**0.5), torch.compile(flex_attention, dynamic=False)
+    log_gates = F.logsigmoid(torch.linspace(1, 5, heads)[:, None] + torch.randn(batch, heads, tokens) / 2).to(device)
+    totals, documents = log_gates.cumsum(2), torch.arange(tokens, device=device) * 8 // tokens
+    grid = torch.randn(heads, 2 * side + 1, 2 * side - 1, device=device)
+    offsets = torch.arange(0, batch * tokens + 1, 128, device=device)
+
+    def flexed(change: Callable[..., Tensor] | None, sees: Callable[..., Tensor]) -> Attend:
+        blocks = create_block_mask(lambda b, h, i, j: (i >= j) & sees(b, h, i, j), None, None, tokens, tokens, device)
+        return lambda q, k, v, _: flex(q, k, v, change, blocks)
+
+    def everywhere(b: Any, h: Any, i: Any, j: Any) -> Any:
+        return j >= 0
+
+    def same_document(b: Any, h: Any, i: Any, j: Any) -> Any:
+        return documents[i] == documents[j]
+
+    def by_grid_offset(score: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
+        return score + grid[h, i // side - j // side + side, i % side - j % side + side - 1]
+
+    def packed(q: Tensor, k: Tensor, v: Tensor, _: Tensor) -> Tensor:
+        row = (x.view(1, heads, -1, size) for x in (q, k, v))
+        y: Tensor = attnpos.attention(*row, causal=True, cu_seqlens=offsets)
+        return y.view(shape)
+
+    def unpacked(q: Tensor, k: Tensor, v: Tensor, _: Tensor) -> Tensor:
+        apart = (x.view(1, -1, 128, size) for x in (q, k, v))
+        return F.scaled_dot_product_attention(*apart, is_causal=True).reshape(shape)
+
+    return {
+        "CoPE, gates mostly shut": {"attnpos": ours(lambda q, t: [shut_cope(attnpos.query_curve(q, t, size**-0.5))])},
+        "Forgetting": {
+            "attnpos": ours(lambda q, t: [attnpos.nn.forgetting(attnpos.per_key(log_gates))]),
+            "FlexAttention": flexed(lambda s, b, h, i, j: s + (totals[b, h, i] - totals[b, h, j]), everywhere),
+        },
+        "stick-breaking": {"attnpos": ours(lambda q, t: [attnpos.nn.stick_breaking()])},
+        "8 documents": {
+            "attnpos": ours(lambda q, t: [attnpos.mask_mod(same_document)]),
+            "FlexAttention": flexed(None, same_document),
+        },
+        "a 2-D table": {
+            "attnpos": ours(lambda q, t: [attnpos.score_mod(by_grid_offset)]),
+            "FlexAttention": flexed(by_grid_offset, everywhere),
+        },
+        DROPOUT: {
+            "attnpos": ours(lambda q, t: [], dropout_p=0.1),
+            "PyTorch": lambda q, k, v, _: F.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=0.1),
+        },
+        "packed by 128": {"attnpos": packed, "PyTorch, as a batch": unpacked},
+    }
+
+
 def contestants(shape: tuple[int, ...], device: str) -> dict[str, dict[str, Attend]]:
     """By encoding. Ours comes first, and the others are checked against it."""
     alibi = attnpos.nn.ALiBi(shape[1])
     slopes = torch.tensor(alibi.slopes, device=device)
     blocks = create_block_mask(lambda b, h, i, j: i >= j, None, None, shape[2], shape[2], device=device)
     flex = torch.compile(flex_attention, dynamic=False)
-
-    def ours(terms: Callable[[Tensor, Tensor], list[attnpos.Term]]) -> Attend:
-        return lambda q, k, v, table: attnpos.attention(q, k, v, *terms(q, table), causal=True)
 
     def fused(backend: SDPBackend) -> Attend:
         def attend(q: Tensor, k: Tensor, v: Tensor, _: Tensor) -> Tensor:
@@ -105,13 +167,13 @@ def gpu_timer(launch: Callable[[], object]) -> Timer:
     return lambda: milliseconds() / LAUNCHES_PER_WAIT
 
 
-def race(shape: tuple[int, ...], device: str, rounds: int) -> None:
+def race(shape: tuple[int, ...], device: str, rounds: int, widely: bool) -> None:
     torch.compiler.reset()
     leaves = inputs(shape, device)
     direction = torch.randn_like(leaves[0])
     runners: dict[str, Attend] = {}
     print(" x ".join(map(str, shape)))
-    for encoding, peers in contestants(shape, device).items():
+    for encoding, peers in (contestants(shape, device) | (off_the_plain_path(shape, device) if widely else {})).items():
         wanted = step(peers["attnpos"], leaves, direction)
         for name, attend in peers.items():
             try:
@@ -123,7 +185,7 @@ def race(shape: tuple[int, ...], device: str, rounds: int) -> None:
                 float((a - b).float().norm().nan_to_num(torch.inf) / b.float().norm())
                 for a, b in zip(found, wanted, strict=True)
             )
-            if not worst < (5e-2 if device == "cuda" else 1e-4):
+            if encoding != DROPOUT and not worst < (5e-2 if device == "cuda" else 1e-4):
                 sys.exit(f"error: with {encoding}, {name} differs from ours by {worst}")
             runners[f"{encoding}, {name}"] = attend
 
@@ -134,7 +196,28 @@ def race(shape: tuple[int, ...], device: str, rounds: int) -> None:
     times = median_milliseconds({name: step_timer(attend) for name, attend in runners.items()}, rounds, least_ms=20)
     flash = times["none, PyTorch's flash"]
     for name, ms in times.items():
-        print(f"  {name:28}{ms:10.3f} ms{ms / flash:8.2f} of flash", flush=True)
+        print(f"  {name:36}{ms:10.3f} ms{ms / flash:8.2f} of flash", flush=True)
+
+
+def race_decoding(batch: int, keys: int, device: str, rounds: int) -> None:
+    """One token, with 32 heads of 128 on 8."""
+    q, _, _, table = (x.detach() for x in inputs((batch, 32, 1, 128), device))
+    k, v = (x.detach() for x in inputs((batch, 8, keys, 128), device)[:2])
+    alibi = attnpos.nn.ALiBi(32)
+    runners = {
+        "none, PyTorch": partial(F.scaled_dot_product_attention, q, k, v, enable_gqa=True),
+        "none, attnpos": partial(ours(lambda q, t: []), q, k, v, table),
+        "CoPE, attnpos": partial(ours(lambda q, t: [users_cope(attnpos.query_curve(q, t, 128**-0.5))]), q, k, v, table),
+        "ALiBi, attnpos": partial(ours(lambda q, t: [alibi(q)]), q, k, v, table),
+    }
+    wanted, found, *_ = (run().float() for run in runners.values())
+    if not (found - wanted).norm() < 5e-2 * wanted.norm():
+        sys.exit("error: in decoding, PyTorch differs from us")
+    timers = {name: gpu_timer(run) if device == "cuda" else timer(run) for name, run in runners.items()}
+    times = median_milliseconds(timers, rounds, least_ms=20)
+    print(f"Decoding {batch} x 32 x 1:{keys} x 128")
+    for name, ms in times.items():
+        print(f"  {name:36}{ms:10.3f} ms{ms / times['none, PyTorch']:8.2f} of PyTorch", flush=True)
 
 
 def long_head() -> None:
@@ -162,9 +245,12 @@ def main() -> None:
         return long_head()
     if arguments.suite == "gpu" and not torch.cuda.is_available():
         sys.exit("error: PyTorch finds no GPU; `benchmarks/run gpu --dry` needs none")
+    device = "cuda" if arguments.suite == "gpu" else "cpu"
     on_gpu = [(16384 // tokens, 1024 // size, tokens, size) for size in (64, 128) for tokens in (1024, 4096, 16384)]
     for shape in {"cpu": [(8, 4, 512, 64), (1, 1, 16, 16)], "gpu": on_gpu, "dry": [(1, 2, 128, 64)]}[arguments.suite]:
-        race(shape, "cuda" if arguments.suite == "gpu" else "cpu", arguments.rounds)
+        race(shape, device, arguments.rounds, widely=arguments.suite == "dry" or shape[2] >= 4096)
+    for batch, keys in {"cpu": [], "gpu": [(1, 32768), (16, 4096)], "dry": [(1, 512)]}[arguments.suite]:
+        race_decoding(batch, keys, device, arguments.rounds)
     if arguments.suite == "cpu":
         subprocess.run([sys.executable, __file__, "memory"], check=True)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, get_num_threads
+from torch._prims_common import alert_not_deterministic
 
 from attnpos import compiler, cuda, tiles
 from attnpos.errors import RuleError
@@ -129,6 +130,8 @@ class Call:
         lse_gradient: Tensor | None,
         wanted: Sequence[bool],
     ) -> list[Tensor | None]:
+        if self.launcher is not None:  # its blocks add to the keys' gradients in any order
+            alert_not_deterministic("attnpos.attention's backward pass on CUDA")
         tensors = list(tensors)
         gradients: list[Tensor | None] = [None] * len(tensors)
         for place, x in enumerate(tensors):

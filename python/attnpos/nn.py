@@ -1,5 +1,6 @@
 """Encodings that need the kernel. Each module gives a term for `attention`, and its rule needs no compiler on a CPU."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from attnpos.dispatch import is_unobserved
 from attnpos.inputs import head_curve, per_head, per_key, query_curve
 from attnpos.refusals import hide
 from attnpos.rules import Rule, Term, rule
@@ -118,6 +120,13 @@ class StickBreaking(Encoding):
         return self.for_causal(stick_breaking())
 
 
+@functools.lru_cache(maxsize=256)
+def kept_on(device: torch.device, dtype: torch.dtype, *numbers: float) -> Tensor:
+    """They are uploaded once, since a CUDA graph cannot capture that."""
+    with torch.inference_mode(False):
+        return torch.tensor(numbers, dtype=dtype, device=device)
+
+
 class ALiBi(Encoding):
     """A fixed slope for each head (Press et al. 2022)."""
 
@@ -129,9 +138,10 @@ class ALiBi(Encoding):
         self.slopes = [2 ** (-8 * (h + 1) / n if h < n else -4 * (2 * (h - n) + 1) / n) for h in range(heads)]
 
     def forward(self, q: Tensor) -> Term:
-        return alibi(
-            per_head(torch.tensor(self.slopes, dtype=torch.promote_types(q.dtype, torch.float32), device=q.device))
-        )
+        dtype = torch.promote_types(q.dtype, torch.float32)
+        if is_unobserved([q]):
+            return alibi(per_head(kept_on(q.device, dtype, *self.slopes)))
+        return alibi(per_head(torch.tensor(self.slopes, dtype=dtype, device=q.device)))
 
 
 class T5Bias(Encoding):

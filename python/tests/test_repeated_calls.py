@@ -115,3 +115,12 @@ def test_the_output_is_an_ordinary_tensor():
     assert not attnpos.attention(q, q, q, causal=True).is_inference()
     with torch.inference_mode():
         assert attnpos.attention(q, q, q, causal=True).is_inference()
+
+
+def test_alibi_makes_its_slopes_once_and_can_train_after_inference():
+    alibi, q = attnpos.nn.ALiBi(7), torch.randn(1, 7, 5, 8, requires_grad=True)
+    with torch.inference_mode():
+        first = alibi(q).arguments[0].tensors[0]
+    assert alibi(q).arguments[0].tensors[0] is first
+    attnpos.attention(q, q, q, alibi(q), causal=True).sum().backward()
+    assert q.grad.isfinite().all()

@@ -280,8 +280,20 @@ def test_nvrtc_compiles_every_kernel_that_a_cuda_call_names():
     call.backward(tensors, *call.run(tensors, True, None), q, None, [True, True, False])
     call, tensors = planned(q[:, :, :1], q, exact(), causal=False)
     call.run(tensors, False, None)
-    parts = ("Forward", "Backward", "Prove", "Curve", "Transfer", "Rank", "Merge")
+    table, documents = torch.zeros(1, 9), torch.zeros(600, dtype=torch.int32)
+    bias = attnpos.score_mod(lambda s, b, h, i, j: s.atan().erf() + table[h, (i // 5 - j**3) % 9])
+    mask = attnpos.mask_mod(lambda b, h, i, j: documents[i] == documents[j])
+    call, tensors = planned(q, q, bias, mask, causal=False)
+    lse = torch.zeros(1, 1, 600)
+    call.backward(tensors, *call.run(tensors, True, lse), q, lse, [True, False, True])
+    parts = ("Forward", "Backward", "BoundBlocks", "Prove", "Curve", "Transfer", "Rank", "Merge")
     assert all(any(part in name for name in names) for part in parts)
+    torch.use_deterministic_algorithms(True)
+    try:
+        with pytest.raises(RuntimeError, match="does not have a deterministic implementation"):
+            call.backward(tensors, q, None, q, None, [True, False, True])
+    finally:
+        torch.use_deterministic_algorithms(False)
     call, tensors = planned(q.double(), q.double(), causal=False)
     with pytest.raises(ValueError, match=r"float64.*dense"):
         call.run(tensors, False, None)

@@ -2,6 +2,7 @@
 #include "attnpos/attnpos.hpp"
 #include "emulation/tally.hpp"
 #include "support/compare.hpp"
+#include "support/kernel_case.hpp"
 
 namespace queue_test {
 
@@ -102,6 +103,19 @@ BOOST_AUTO_TEST_CASE(a_hosts_own_memory_and_stream_serve_the_functional_form) {
     BOOST_TEST(detail::gpu::tally.stream == nullptr);
     BOOST_TEST(throws([&] { Tensor<Device>::wrap(packed.data(), {9, 8}, 7); }, {"9 x 8", "7"}));
   });
+}
+
+BOOST_AUTO_TEST_CASE(packed_sequences_of_unknown_lengths_start_few_idle_blocks) {
+  const auto threads = [](Index most_queries) {
+    KernelCase<Cuda<float>> c;
+    c.start({1, 1, 2048, 16}, 1, 2048);
+    std::vector<Index> offsets;
+    for (Index first = 0; first <= 2048; first += 64) offsets.push_back(first);
+    c.problem.query_offsets = c.problem.key_offsets = {c.place(offsets), 33};
+    c.problem.most_queries = most_queries;
+    return tally_of([&] { c.run(false); }).threads;
+  };
+  BOOST_TEST(threads(0) <= 2 * threads(64));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -33,12 +33,18 @@ struct Block {
     constexpr unsigned together = 8;
     const unsigned first_head = number / (together * call.query_blocks) * together;
     const unsigned heads =
-        smaller(together, static_cast<unsigned>(call.sequences.count * call.heads) - first_head);
+        smaller(together, static_cast<unsigned>((call.packs_blocks ? 1 : call.sequences.count) * call.heads) -
+                              first_head);
     number -= first_head * call.query_blocks;
-    const int first = (call.query_blocks - 1 - static_cast<int>(number / heads)) * Tiling::queries;
+    int own_block = call.query_blocks - 1 - static_cast<int>(number / heads);
     number = first_head + number % heads;
     head = static_cast<int>(number % call.heads);
     sequence = static_cast<int>(number / call.heads);
+    if (call.packs_blocks) {
+      sequence = packed_sequence(own_block);
+      own_block -= first_packed_block(sequence);
+    }
+    const int first = own_block * Tiling::queries;
     const Span all = call.sequences.queries.of(sequence);
     keys = call.sequences.keys.of(sequence);
     queries = {all.batch, all.first + first, smaller<Index>(all.count - first, Tiling::queries),
@@ -164,6 +170,19 @@ struct Block {
   }
 
  private:
+  ATTNPOS_WARP int first_packed_block(int own) const {
+    return own == 0 ? 0 : static_cast<int>(call.sequences.queries.of(own).first / Tiling::queries) + own;
+  }
+  /// The last that begins at or before a block.
+  ATTNPOS_WARP int packed_sequence(int block) const {
+    int found = 0;
+    for (int end = static_cast<int>(call.sequences.count); end - found > 1;) {
+      const int middle = (found + end) / 2;
+      (first_packed_block(middle) <= block ? found : end) = middle;
+    }
+    return found;
+  }
+
   ATTNPOS_WARP int place(int row) const {
     const kernel::Wholes& given = call.sequences.places;
     return given ? static_cast<int>(

@@ -163,7 +163,8 @@ enum class Splitting { none, find_sums, use_sums };
 
 struct TileCall {
   Sequences sequences;
-  int heads, query_blocks;  // in the longest sequence
+  int heads, query_blocks;  // in the longest sequence, or in all that are packed
+  bool packs_blocks;        // sequence s then has those from its first query / the queries of a block + s on
 
   DropoutMask<float> dropout;
 
@@ -201,7 +202,8 @@ struct TileLaunch {
   bool proves = false;  // it starts ProveTiles, with one block for each sequence and head
 
   Index blocks() const {
-    return call->sequences.count * call->heads * (proves ? 1 : call->query_blocks * call->splits);
+    if (proves) return call->sequences.count * call->heads;
+    return (call->packs_blocks ? 1 : call->sequences.count) * call->heads * call->query_blocks * call->splits;
   }
   int threads() const { return proves ? proving_threads : shape.threads(); }
   int shared_bytes() const { return proves ? 0 : shape.shared_bytes(); }

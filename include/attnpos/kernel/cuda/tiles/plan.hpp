@@ -210,6 +210,11 @@ class TilePlan {
     tiles.query_blocks = call_.sequences.count > 0
                              ? static_cast<int>(divide_up(call_.sequences.queries.most, shape_.queries()))
                              : 0;
+    // A device keeps the lengths to itself, so the longest sequence may seem as long as all together.
+    const Index packed = call_.sequences.queries.tokens / shape_.queries() + call_.sequences.count;
+    tiles.packs_blocks =
+        call_.sequences.queries.offsets && packed < call_.sequences.count * tiles.query_blocks;
+    if (tiles.packs_blocks) tiles.query_blocks = static_cast<int>(packed);
     tiles.splits = 1;
     return tiles;
   }
