@@ -1,6 +1,7 @@
 """Races the Python package against PyTorch's attention, causal, forward + backward, after checking the results."""
 
 import argparse
+import importlib.util
 import resource
 import subprocess
 import sys
@@ -48,18 +49,41 @@ def ours(terms: Callable[[Tensor, Tensor], list[attnpos.Term]], **options: Any) 
     return lambda q, k, v, table: attnpos.attention(q, k, v, *terms(q, table), causal=True, **options)
 
 
+def installed(name: str) -> bool:
+    return importlib.util.find_spec(name.partition(".")[0]) is not None and importlib.util.find_spec(name) is not None
+
+
+def flex_back_ends(change: Callable[..., Tensor] | None, blocks: Any, device: str) -> dict[str, Attend]:
+    """Its default, and on FlashAttention 4 where that is installed."""
+    flex = torch.compile(flex_attention, dynamic=False)
+    found: dict[str, Attend] = {"FlexAttention": lambda q, k, v, _: flex(q, k, v, change, blocks)}
+    if device == "cuda" and installed("flash_attn.cute"):
+        found["FlexAttention's flash"] = lambda q, k, v, _: flex(
+            q, k, v, change, blocks, kernel_options={"BACKEND": "FLASH"}
+        )
+    return found
+
+
+def linear_attentions_forgetting(log_gates: Tensor) -> dict[str, Attend]:
+    """It takes the tokens before the heads."""
+    if not log_gates.is_cuda or not installed("fla"):
+        return {}
+    attend = importlib.import_module("fla.ops.forgetting_attn").parallel_forgetting_attn
+    return {"fla": lambda q, k, v, _: attend(*(x.transpose(1, 2) for x in (q, k, v, log_gates))).transpose(1, 2)}
+
+
 def off_the_plain_path(shape: tuple[int, ...], device: str) -> dict[str, dict[str, Attend]]:
     """Rules that skip keys, tables, dropout and packing, beside FlexAttention where it has them."""
     batch, heads, tokens, size = shape
-    side, flex = int(tokens**0.5), torch.compile(flex_attention, dynamic=False)
+    side = int(tokens**0.5)
     log_gates = F.logsigmoid(torch.linspace(1, 5, heads)[:, None] + torch.randn(batch, heads, tokens) / 2).to(device)
     totals, documents = log_gates.cumsum(2), torch.arange(tokens, device=device) * 8 // tokens
     grid = torch.randn(heads, 2 * side + 1, 2 * side - 1, device=device)
     offsets = torch.arange(0, batch * tokens + 1, 128, device=device)
 
-    def flexed(change: Callable[..., Tensor] | None, sees: Callable[..., Tensor]) -> Attend:
+    def flexed(change: Callable[..., Tensor] | None, sees: Callable[..., Tensor]) -> dict[str, Attend]:
         blocks = create_block_mask(lambda b, h, i, j: (i >= j) & sees(b, h, i, j), None, None, tokens, tokens, device)
-        return lambda q, k, v, _: flex(q, k, v, change, blocks)
+        return flex_back_ends(change, blocks, device)
 
     def everywhere(b: Any, h: Any, i: Any, j: Any) -> Any:
         return j >= 0
@@ -83,16 +107,17 @@ def off_the_plain_path(shape: tuple[int, ...], device: str) -> dict[str, dict[st
         "CoPE, gates mostly shut": {"attnpos": ours(lambda q, t: [shut_cope(attnpos.query_curve(q, t, size**-0.5))])},
         "Forgetting": {
             "attnpos": ours(lambda q, t: [attnpos.nn.forgetting(attnpos.per_key(log_gates))]),
-            "FlexAttention": flexed(lambda s, b, h, i, j: s + (totals[b, h, i] - totals[b, h, j]), everywhere),
+            **flexed(lambda s, b, h, i, j: s + (totals[b, h, i] - totals[b, h, j]), everywhere),
+            **linear_attentions_forgetting(log_gates),
         },
         "stick-breaking": {"attnpos": ours(lambda q, t: [attnpos.nn.stick_breaking()])},
         "8 documents": {
             "attnpos": ours(lambda q, t: [attnpos.mask_mod(same_document)]),
-            "FlexAttention": flexed(None, same_document),
+            **flexed(None, same_document),
         },
         "a 2-D table": {
             "attnpos": ours(lambda q, t: [attnpos.score_mod(by_grid_offset)]),
-            "FlexAttention": flexed(by_grid_offset, everywhere),
+            **flexed(by_grid_offset, everywhere),
         },
         DROPOUT: {
             "attnpos": ours(lambda q, t: [], dropout_p=0.1),
@@ -107,7 +132,6 @@ def contestants(shape: tuple[int, ...], device: str) -> dict[str, dict[str, Atte
     alibi = attnpos.nn.ALiBi(shape[1])
     slopes = torch.tensor(alibi.slopes, device=device)
     blocks = create_block_mask(lambda b, h, i, j: i >= j, None, None, shape[2], shape[2], device=device)
-    flex = torch.compile(flex_attention, dynamic=False)
 
     def fused(backend: SDPBackend) -> Attend:
         def attend(q: Tensor, k: Tensor, v: Tensor, _: Tensor) -> Tensor:
@@ -118,19 +142,19 @@ def contestants(shape: tuple[int, ...], device: str) -> dict[str, dict[str, Atte
             attend if device == "cuda" else lambda q, k, v, _: F.scaled_dot_product_attention(q, k, v, is_causal=True)
         )
 
-    def flexed(change: Callable[..., Tensor]) -> Attend:
-        return lambda q, k, v, _: flex(q, k, v, change, blocks)
+    def flexed(change: Callable[..., Tensor]) -> dict[str, Attend]:
+        return flex_back_ends(change, blocks, device)
 
     all_of_them = {
         "none": {"attnpos": ours(lambda q, t: []), "PyTorch's flash": fused(SDPBackend.FLASH_ATTENTION)},
         "CoPE": {"attnpos": ours(lambda q, t: [users_cope(attnpos.query_curve(q, t, shape[3] ** -0.5))])},
         "ALiBi": {
             "attnpos": ours(lambda q, t: [attnpos.nn.alibi(attnpos.per_head(slopes))]),
-            "FlexAttention": flexed(lambda s, b, h, i, j: s - slopes[h] * (i - j)),
+            **flexed(lambda s, b, h, i, j: s - slopes[h] * (i - j)),
         },
         "soft cap": {
             "attnpos": ours(lambda q, t: [attnpos.nn.soft_cap(5)]),
-            "FlexAttention": flexed(lambda s, *_: 5 * torch.tanh(s / 5)),
+            **flexed(lambda s, *_: 5 * torch.tanh(s / 5)),
         },
     }
     if device == "cuda":
@@ -169,6 +193,7 @@ def gpu_timer(launch: Callable[[], object]) -> Timer:
 
 def race(shape: tuple[int, ...], device: str, rounds: int, widely: bool) -> None:
     torch.compiler.reset()
+    torch._dynamo.config.recompile_limit = 32  # each mod and back end compiles FlexAttention again
     leaves = inputs(shape, device)
     direction = torch.randn_like(leaves[0])
     runners: dict[str, Attend] = {}

@@ -1,4 +1,5 @@
-// The two main tile kernels of one encoding, for gpu_code.py, which defines SIZE and perhaps RULE.
+// The two main tile kernels of one encoding, for gpu_code.py, which defines TYPE, SIZE, FORM and perhaps
+// RULE.
 #include "attnpos/kernel/cuda/tiles/backward.hpp"
 #include "attnpos/kernel/cuda/tiles/forward.hpp"
 #include "attnpos/precompiled/rules.hpp"
@@ -7,11 +8,11 @@ using namespace attnpos;
 using namespace attnpos::detail::gpu;
 using kernel::InputKind;
 
-template <template <class, int, bool, class...> class Kernel>
+template <template <class, int, unsigned, class...> class Kernel>
 #ifdef RULE
-using Of = Kernel<kernel::BFloat16, SIZE, false, detail::rules::BoundRule<RULE>>;
+using Of = Kernel<TYPE, SIZE, FORM, detail::rules::BoundRule<RULE>>;
 #else
-using Of = Kernel<kernel::BFloat16, SIZE, false>;
+using Of = Kernel<TYPE, SIZE, FORM>;
 #endif
 
 // Each kernel's name carries its threads and its bytes of shared memory.

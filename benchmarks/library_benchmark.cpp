@@ -95,6 +95,31 @@ void encodings(const std::string& only) {
   }
 }
 
+/// The shapes of from_python.py's race on a GPU. The tensors are floats, so the time includes rounding them.
+void device_shapes(bool dry) {
+#ifdef ATTNPOS_EXAMPLES_ON_CUDA
+  configure_cuda({.bfloat16 = true});
+#endif
+  const std::vector<std::pair<std::string, Encoding>> all{{"none", NoEncoding{}},
+                                                          {"CoPE", CoPE<>{}},
+                                                          {"ALiBi", ALiBi{}},
+                                                          {"Forgetting", Forgetting<>{}},
+                                                          {"stick-breaking", StickBreaking{}}};
+  const Index width = dry ? 128 : 1024, all_tokens = dry ? 128 : 16384;
+  for (const Index size : {64, 128}) {
+    for (Index tokens = dry ? 128 : 1024; tokens <= all_tokens; tokens *= 4) {
+      const AttentionInputs inputs = normal_inputs(all_tokens / tokens, tokens, width);
+      fmt::print("From C++, {} x {} x {} x {}\n", all_tokens / tokens, width / size, tokens, size);
+      for (const auto& [name, encoding] : all) {
+        const AttentionFunction<Encoding, Backend> attend({.width = width, .heads = width / size}, encoding);
+        Tape<Backend> tape;
+        fmt::print("  {:<36}{:>10.3f} ms\n", name,
+                   median_milliseconds({[&] { inputs.forward_and_backward(attend, tape); }}, 11)[0]);
+      }
+    }
+  }
+}
+
 /// The peak above the idle process, measured in a child, since a peak never falls.
 double peak_megabytes(const Encoding& encoding, Index tokens) {
   void* const shared =
@@ -237,13 +262,14 @@ int main(int argc, char** argv) try {
 #ifndef ATTNPOS_EXAMPLES_ON_CUDA
                                                             {"kernel", kernel_alone},
 #endif
+                                                            {"gpu", [&] { device_shapes(only == "--dry"); }},
                                                             {"long", long_head},
                                                             {"threads", threads},
                                                             {"step", paper_step},
                                                             {"decode", decode}};
-  require(
-      (argc == 2 || argc == 3) && suites.contains(argv[1]),
-      "usage: library_benchmark encodings [NAME] | memory [NAME] | kernel | long | threads | step | decode");
+  require((argc == 2 || argc == 3) && suites.contains(argv[1]),
+          "usage: library_benchmark encodings [NAME] | memory [NAME] | kernel | gpu [--dry] | long | threads "
+          "| step | decode");
   suites.at(argv[1])();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

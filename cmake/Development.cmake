@@ -81,7 +81,7 @@ if(ATTNPOS_CUDA)
                            OPTIONS -Werror=cross-execution-space-call)
 
   # Builds a target's tile kernels for those of the architectures that have the tensor cores, or else for 80.
-  set(ATTNPOS_TILE_SIZES "32|64|128" CACHE STRING "The head sizes for which nvcc builds the tile kernel")
+  set(ATTNPOS_TILE_SIZES "32|64|128|256" CACHE STRING "The head sizes for which nvcc builds the tile kernel")
   function(attnpos_build_for_tensor_cores target)
     set(architectures ${CMAKE_CUDA_ARCHITECTURES})
     list(FILTER architectures EXCLUDE REGEX "^[5-7][0-9](-|$)")

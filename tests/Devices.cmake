@@ -10,7 +10,8 @@ endif()
 
 attnpos_add_test_objects(test_device_objects ${backend_sources} support/cases.cpp)
 attnpos_add_test_objects(test_parity_objects backend/parity_test.cpp backend/tiles_test.cpp backend/queue_test.cpp
-                         backend/device_kernel_test.cpp backend/tile_skipping_test.cpp backend/tile_tables_test.cpp)
+                         backend/device_kernel_test.cpp backend/tile_skipping_test.cpp backend/tile_tables_test.cpp
+                         backend/tile_forms_test.cpp)
 foreach(objects test_device_objects test_parity_objects)
   target_compile_definitions(${objects} PRIVATE ATTNPOS_TEST_CUDA ATTNPOS_PRECOMPILED_CUDA)
 endforeach()
@@ -33,7 +34,7 @@ set(thrust_parts test_device_objects test_parity_objects test_emulation_objects 
 add_executable(thrust_tests)
 target_link_libraries(thrust_tests PRIVATE ${thrust_parts})
 attnpos_add_suites(thrust_tests thrust ${device_suites})
-attnpos_add_suites(thrust_tests emulated tiles device_kernel tile_skipping tile_tables emulation queue)
+attnpos_add_suites(thrust_tests emulated tiles device_kernel tile_skipping tile_tables tile_forms emulation queue)
 
 # Its own tile kernels come before the library's.
 add_library(sanitized_tile_objects OBJECT EXCLUDE_FROM_ALL emulation/tiles.cpp)
@@ -43,7 +44,7 @@ target_link_libraries(sanitized_tile_objects PRIVATE emulation attnpos_precompil
 add_executable(sanitized_tiles $<TARGET_OBJECTS:sanitized_tile_objects>)
 target_link_options(sanitized_tiles PRIVATE -fsanitize=address)
 target_link_libraries(sanitized_tiles PRIVATE ${thrust_parts})
-attnpos_add_test(emulated.sanitized COMMAND sanitized_tiles --run_test=tiles/each_kind_of_term_stays_within_its_buffers
+attnpos_add_test(emulated.sanitized COMMAND sanitized_tiles --run_test=tiles/each_kind_of_term_stays_within_its_buffers:tile_forms/a_pair_product_runs_on_every_card
                  LABELS emulated NEEDS sanitized_tiles)
 
 if(ATTNPOS_CUDA)
@@ -54,5 +55,5 @@ if(ATTNPOS_CUDA)
   target_link_libraries(probe_rules_on_cuda PRIVATE attnpos_precompiled attnpos::cuda)
   add_executable(cuda_tests $<TARGET_OBJECTS:probe_rules_on_cuda>)
   target_link_libraries(cuda_tests PRIVATE test_device_objects test_parity_objects test_cpu_cases test_oracle attnpos::kernels attnpos_on_cuda)
-  attnpos_add_suites(cuda_tests cuda ${device_suites} tiles device_kernel tile_skipping tile_tables)
+  attnpos_add_suites(cuda_tests cuda ${device_suites} tiles device_kernel tile_skipping tile_tables tile_forms)
 endif()

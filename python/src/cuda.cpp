@@ -1,6 +1,8 @@
 #define ATTNPOS_PRECOMPILED_TILES
 #include "attnpos/kernel/cuda.hpp"
 
+#include <bit>
+
 #include "binding.hpp"
 
 namespace attnpos::detail {
@@ -9,22 +11,24 @@ namespace {
 
 thread_local const nanobind::object* launcher = nullptr;  // of the call that is under way
 
-/// `rest` follows the type and the size among the kernel's arguments.
+/// `rest` follows the type, the size and the form among the kernel's arguments.
 const char* start(const char* kernel, const std::string& rest, TileLaunch launch) {
   TileShape& shape = launch.shape;
-  if (shape.size > 128) return "the heads are larger than 128";
+  if (shape.size > largest_tile_size) return "the heads are larger than 256";
   if (shape.rules > most_tile_rules || shape.products > 2 || shape.per_key > most_per_key)
     return "it takes two rules, with one pair_product and four per_key inputs among them";
-  shape.size = shape.size <= 32 ? 32 : shape.size <= 64 ? 64 : 128;
+  shape = shape.compiled_for(static_cast<int>(std::bit_ceil(static_cast<unsigned>(larger(shape.size, 32)))));
+  if (launch.compiled != nullptr) *launch.compiled = shape;
   if (launch.call == nullptr)
-    return shape.shared_bytes() > nanobind::cast<int>(launcher->attr("most_shared_bytes")())
+    return shape.shared_bytes() > most_shared_bytes()
                ? "the device is older than sm_80, or has too little shared memory for these heads"
                : nullptr;
   const char* const type = shape.type == kernel::Type::float32    ? "float"
                            : shape.type == kernel::Type::bfloat16 ? "BFloat16"
                                                                   : "Float16";
-  launch_by_name(to_text("run_block<", kernel, "<", type, ", ", shape.size, ", ", rest, ">, TileCall>"),
-                 launch.blocks(), shape.threads(), shape.shared_bytes(), launch.call);
+  launch_by_name(
+      to_text("run_block<", kernel, "<", type, ", ", shape.size, ", ", shape.form(), rest, ">, TileCall>"),
+      launch.blocks(), shape.threads(), shape.shared_bytes(), launch.call);
   return nullptr;
 }
 
@@ -34,11 +38,13 @@ const char* start_attention(const void*, const TileLaunch& launch) {
                    launch.call);
     return nullptr;
   }
-  return start(launch.shape.backward ? "BackwardTiles" : "ForwardTiles",
-               to_text(launch.shape.general, " RULES"), launch);
+  return start(launch.shape.backward ? "BackwardTiles" : "ForwardTiles", launch.shape.far ? "" : " RULES",
+               launch);
 }
 
 }  // namespace
+
+int most_shared_bytes() { return nanobind::cast<int>(launcher->attr("most_shared_bytes")()); }
 
 void launch_by_name(const std::string& kernel, Index blocks, int threads, int shared_bytes,
                     const void* argument) {
@@ -55,7 +61,7 @@ const char* Engine<Cuda<S>>::tiles(const void* rule, const gpu::TileLaunch& aske
 
 template <class S>
 const char* Engine<Cuda<S>>::curve_tiles(bool backward, const gpu::TileLaunch& asked) {
-  return gpu::start("CurveTiles", to_text(backward), asked);
+  return gpu::start("CurveTiles", to_text(", ", backward), asked);
 }
 
 }  // namespace attnpos::detail

@@ -256,7 +256,7 @@ def test_nvrtc_compiles_every_kernel_that_a_cuda_call_names():
         __init__, enter_result = cuda.Launcher.__init__, None
 
         def most_shared_bytes(self):
-            return 227 * 1024
+            return 99 * 1024
 
         def __call__(self, kernel, *_):
             names.append(kernel)
@@ -278,6 +278,10 @@ def test_nvrtc_compiles_every_kernel_that_a_cuda_call_names():
     cope = attnpos.nn.CoPE(64, 9).requires_grad_(False)
     call, tensors = planned(q, q, cope(q), attnpos.nn.soft_cap(5), causal=True, key_mask=real)
     call.backward(tensors, *call.run(tensors, True, None), q, None, [True, True, False])
+    wide = torch.zeros(1, 1, 600, 192, dtype=torch.bfloat16)
+    call, tensors = planned(wide, wide, attnpos.nn.CoPE(192, 9).requires_grad_(False)(wide), causal=True)
+    call.backward(tensors, *call.run(tensors, True, None), wide, None, [True, True, False])
+    assert "run_block<BackwardTiles<BFloat16, 256, 7>, TileCall>" in names  # general, tight and far
     call, tensors = planned(q[:, :, :1], q, exact(), causal=False)
     call.run(tensors, False, None)
     table, documents = torch.zeros(1, 9), torch.zeros(600, dtype=torch.int32)

@@ -126,11 +126,51 @@ struct Counting {
   }
 };
 
+/// CoPE's sum, with any score.
+template <class Score>
+struct Scoring {
+  auto step(auto pair, auto... /*inputs*/) const { return sigmoid(pair.content); }
+  auto score(auto pair, auto sum, auto z, auto of_query, auto product) const {
+    return Score()(pair, z(sum), of_query, product);
+  }
+};
+
 BOOST_AUTO_TEST_SUITE(bounds)
 
 BOOST_AUTO_TEST_CASE(every_value_lies_within_its_interval) {
   check_drawn_expressions<float>();
   check_drawn_expressions<double>();
+}
+
+BOOST_AUTO_TEST_CASE(only_a_rule_that_adds_one_number_to_a_querys_far_scores_ends_in_a_bias) {
+  const auto ends_in_a_bias = [](auto score) {
+    const detail::rules::BoundRule<Scoring<decltype(score)>, true, kernel::InputKind::query_curve,
+                                   kernel::InputKind::per_query, kernel::InputKind::pair_product>
+        bound{};
+    const auto find = [&](detail::BoundsCall<float>& call) { detail::rules::find_bounds(bound, call); };
+    return detail::rules::ends_in_a_bias<float>(find, {9}, {false, false, true},
+                                                detail::rules::find_saturation<float>(find, {9}, true));
+  };
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it stands alone
+#define ENDS_IN_A_BIAS(score)                                                                            \
+  ends_in_a_bias([]([[maybe_unused]] auto pair, [[maybe_unused]] auto z, [[maybe_unused]] auto of_query, \
+                    [[maybe_unused]] auto product) { return score; })
+  for (const bool right :
+       {ENDS_IN_A_BIAS(pair.score + z), ENDS_IN_A_BIAS(tanh(of_query) * z + pair.score - 1),
+        ENDS_IN_A_BIAS(where(pair.offset >= 0, pair.score + z, product)),
+        ENDS_IN_A_BIAS(pair.score + z + pair.head)})
+    BOOST_TEST(right);
+  for (const bool wrong :
+       {ENDS_IN_A_BIAS(z - pair.score), ENDS_IN_A_BIAS(2 * pair.score + z),
+        ENDS_IN_A_BIAS(pair.score + pair.score + z), ENDS_IN_A_BIAS(z + of_query),
+        ENDS_IN_A_BIAS(pair.score + z + floor(pair.content)), ENDS_IN_A_BIAS(pair.score + z * product),
+        ENDS_IN_A_BIAS(pair.score + z - pair.distance),
+        ENDS_IN_A_BIAS(pair.score + z + where(pair.offset > 900, 1, 0)),
+        ENDS_IN_A_BIAS(pair.score + z + pair.key % 2), ENDS_IN_A_BIAS(pair.score + z + pair.key_row),
+        ENDS_IN_A_BIAS(maximum(pair.score + z, -5)), ENDS_IN_A_BIAS(abs(pair.score + z)),
+        ENDS_IN_A_BIAS(tanh(pair.score) + z), ENDS_IN_A_BIAS(hide(of_query > 0, pair.score + z))})
+    BOOST_TEST(!wrong);
+#undef ENDS_IN_A_BIAS
 }
 
 BOOST_AUTO_TEST_CASE(saturation_is_proved_and_never_assumed) {

@@ -1,6 +1,5 @@
 // kernel.hpp on a device or in emulation, against the CPU in double and against dense matrices.
-#include "emulation/tally.hpp"
-#include "support/kernel_case.hpp"
+#include "support/device_case.hpp"
 #include "support/probe_rules.hpp"
 
 namespace device_kernel_test {
@@ -8,29 +7,6 @@ namespace device_kernel_test {
 using namespace attnpos;
 using namespace attnpos::testing;
 using enum kernel::Type;
-
-template <class B>
-void add_cope(KernelCase<B>& c, Index rows) {
-  const auto [table, gradient] = c.input({1, 1, rows, c.problem.queries.shape.size}, 1.0 / 64);
-  c.problem.terms = {
-      kernel::score_rule(CountedTableRule{}, kernel::query_curve(c.problem.queries, table, 0.125))};
-  c.gradients.terms = {{c.gradients.queries, gradient}};
-}
-
-void compare(kernel::Type type, double tolerance, const auto& build, bool backward = true,
-             bool tiles = true) {
-  KernelCase<Cpu<double>> host;
-  KernelCase<Cuda<float>> device;
-  device.type = type;
-  build(host);
-  build(device);
-  const std::vector<Matrix> wanted = host.run(backward), found = device.run(backward);
-  BOOST_TEST((device.sizes.why_not_tiles == nullptr) == tiles);
-  for (std::size_t n = 0; n < wanted.size(); ++n)
-    BOOST_TEST(relative_error(found[n], wanted[n], 1e-3) < tolerance,
-               "result " << n << ": " << relative_error(found[n], wanted[n], 1e-3));
-  ++detail::gpu::emulated_order;
-}
 
 /// Causal CoPE of one head, with every matrix rounded as plain bfloat16 arithmetic rounds it, or not at all.
 std::vector<Matrix> dense_cope(const std::vector<Matrix>& in, const Matrix& dy, bool rounds) {
@@ -86,7 +62,7 @@ BOOST_AUTO_TEST_CASE(bfloat16_is_within_twice_the_error_of_plain_bfloat16_arithm
 
 BOOST_AUTO_TEST_CASE(lengths_offsets_windows_and_a_sink_reach_the_inner_loops) {
   for (const bool causal : {true, false}) {
-    compare(bfloat16, 1e-2, [=](auto& c) {
+    compare_with_cpu(bfloat16, 1e-2, [=](auto& c) {
       c.gradients.overwrite = causal;
       c.start({2, 2, 300, 32}, 1, 330);
       c.problem.causal = causal;
@@ -95,7 +71,7 @@ BOOST_AUTO_TEST_CASE(lengths_offsets_windows_and_a_sink_reach_the_inner_loops) {
       c.problem.key_lengths = {c.place(std::vector<int>{330, 200}), 2};
       std::tie(c.problem.sink, c.gradients.sink) = c.input({1, 2, 1, 1}, 0.125);
     });
-    compare(bfloat16, 2e-2, [=](auto& c) {
+    compare_with_cpu(bfloat16, 2e-2, [=](auto& c) {
       c.start({1, 1, 340, 64}, 1, 340);
       c.problem.causal = causal;
       c.problem.query_offsets = c.problem.key_offsets = {c.place(std::vector<Index>{0, 9, 9, 340}), 4};
@@ -107,7 +83,7 @@ BOOST_AUTO_TEST_CASE(lengths_offsets_windows_and_a_sink_reach_the_inner_loops) {
 }
 
 BOOST_AUTO_TEST_CASE(two_rules_run_together_in_float16) {
-  compare(float16, 3e-3, [](auto& c) {
+  compare_with_cpu(float16, 3e-3, [](auto& c) {
     c.start({1, 2, 270, 32}, 2, 270);
     const auto [rate, gradient] = c.input({1, 2, 1, 1}, 1.0 / 1024);
     c.problem.terms = kernel::together(kernel::score_rule(SoftCap{2}),
@@ -117,9 +93,9 @@ BOOST_AUTO_TEST_CASE(two_rules_run_together_in_float16) {
 }
 
 BOOST_AUTO_TEST_CASE(a_rule_that_no_shortcut_fits_and_a_key_mask_keep_floats_accuracy) {
-  for (const Index size : {10, 130}) {  // on the tiles, and on the strips
+  for (const Index size : {10, 260}) {  // on the tiles, and on the strips
     for (const bool causal : {true, false}) {
-      compare(
+      compare_with_cpu(
           float32, 1e-4,
           [=](auto& c) {
             c.gradients.overwrite = causal;
@@ -135,14 +111,14 @@ BOOST_AUTO_TEST_CASE(a_rule_that_no_shortcut_fits_and_a_key_mask_keep_floats_acc
                 kernel::score_rule(Wild{}, kernel::query_curve(narrow, table), kernel::head_curve(bias))};
             c.gradients.terms = {{of_narrow, of_table, of_bias}};
           },
-          true, size < 128);
+          true, size < 256);
     }
   }
 }
 
 BOOST_AUTO_TEST_CASE(queries_beside_padded_keys_and_a_curve_with_minus_infinity_match_the_cpu) {
   for (const bool masks_queries : {true, false}) {
-    compare(bfloat16, 2e-2, [=](auto& c) {
+    compare_with_cpu(bfloat16, 2e-2, [=](auto& c) {
       c.start({2, 1, 140, 16}, 1, 150);
       c.problem.causal = !masks_queries;
       c.problem.masks_queries = masks_queries;
@@ -169,7 +145,7 @@ BOOST_AUTO_TEST_CASE(saved_bytes_that_forward_did_not_fill_give_nan_and_not_zero
 
 BOOST_AUTO_TEST_CASE(decoding_splits_the_keys_with_and_without_a_sum) {
   for (const Index rows : {0, 9, 400}) {
-    compare(
+    compare_with_cpu(
         rows == 9 ? bfloat16 : float32, rows == 9 ? 1e-2 : 1e-4,
         [=](auto& c) {
           c.start({2, 1, 2, 32}, 1, 800);
@@ -182,7 +158,7 @@ BOOST_AUTO_TEST_CASE(decoding_splits_the_keys_with_and_without_a_sum) {
 }
 
 BOOST_AUTO_TEST_CASE(a_step_of_minus_infinity_forgets_all_before_it) {
-  compare(float32, 1e-4, [](auto& c) {
+  compare_with_cpu(float32, 1e-4, [](auto& c) {
     c.start({1, 1, 200, 8}, 1, 200);
     std::vector<float> steps(200, -0.01F);
     steps[70] = -std::numeric_limits<float>::infinity();

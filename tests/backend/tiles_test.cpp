@@ -4,6 +4,7 @@
 #include "attnpos/attnpos.hpp"
 #include "emulation/tally.hpp"
 #include "support/cases.hpp"
+#include "support/probe_rules.hpp"
 
 namespace tiles_test {
 
@@ -192,6 +193,15 @@ BOOST_AUTO_TEST_CASE(threshold_attention_differs_only_by_the_pairs_that_rounding
   BOOST_TEST((last_cuda_path().tensor_cores && close.count() > 110), close.count() << " rows are close");
 }
 
+BOOST_AUTO_TEST_CASE(two_combined_rules_share_a_kernel_in_either_order) {
+  fuse_soft_cap_and_cope();
+  for (const bool is_causal : {true, false}) {
+    const Scenario s = ragged({.head_size = 32, .causal = is_causal}, {200, 9});
+    Trial(Combine<SoftCap, NoEncoding, EveryKth<CoPE<>>>{{3}, {}, {1, {9}}}, s).check();
+    Trial(Combine<CoPE<>, SoftCap>{{9}, {3}}, s).check();
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_grid_and_widened_heads_run_there_too) {
   Trial(DistanceDecay<PerHead, ScalarForm>{},
         ragged({.heads = 2, .head_size = 8, .causal = false, .grid = Grid{8, 9, true}}, {73}))
@@ -254,9 +264,9 @@ BOOST_AUTO_TEST_CASE(anything_else_falls_back_and_says_why) {
   };
   BOOST_TEST(reason(PaTH{}, 8).find("walk") != std::string::npos);
 
-  BOOST_TEST(reason(Combine<CoPE<>, SoftCap>{}, 8).find("more than one") != std::string::npos);
+  BOOST_TEST(reason(Combine<CoPE<>, SoftCap, SoftCap>{}, 8).find("more than one") != std::string::npos);
   BOOST_TEST(reason(CoPE<>{2000}, 8).find("rows") != std::string::npos);
-  BOOST_TEST(reason(NoEncoding{}, 129).find("larger") != std::string::npos);
+  BOOST_TEST(reason(NoEncoding{}, 257).find("larger") != std::string::npos);
 }
 
 BOOST_AUTO_TEST_CASE(a_decoder_trains_as_in_float) {

@@ -17,6 +17,8 @@ struct Tally {
 inline thread_local Tally tally;
 /// In which the emulation runs a block's threads.
 inline thread_local unsigned emulated_order = 0;
+/// The most that a block may have: an H100's, unless a test says otherwise.
+inline thread_local int emulated_shared_bytes = 227 * 1024;
 
 inline void note_launch(void* stream, Index threads) {
   ++tally.launches;

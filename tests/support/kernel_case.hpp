@@ -52,6 +52,7 @@ struct KernelCase {
     const kernel::Bytes saved(
         place(std::vector<std::byte>(sizes.saved, forgets_to_save ? std::byte{0} : std::byte{0xff})),
         backward ? sizes.saved : 0);
+    saved_ = saved;
     context.scratch = {place(std::vector<std::byte>(sizes.scratch, std::byte{0xff})), sizes.scratch};
     kernel::forward(problem, output, forgets_to_save ? kernel::Bytes{} : saved, context);
     std::vector<Matrix> found{read(output)};
@@ -68,6 +69,14 @@ struct KernelCase {
     kernel::TileCount count;
     Backend::download(&count, context.tiles, sizeof(count));
     return count;
+  }
+
+  /// What the saved bytes of the latest run end with.
+  template <class T>
+  T last_saved() const {
+    T last;
+    Backend::download(&last, saved_.last(sizeof(T)).data(), sizeof(T));
+    return last;
   }
 
  private:
@@ -95,6 +104,7 @@ struct KernelCase {
   }
 
   Random random_{1};
+  kernel::Bytes saved_;
   std::vector<std::shared_ptr<void>> memory_;
   std::vector<kernel::MutableView> results_;
 };

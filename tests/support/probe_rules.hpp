@@ -64,4 +64,7 @@ struct Summing {
   }
 };
 
+/// What Combine does in a file that compiles device code, for heads up to 32.
+void fuse_soft_cap_and_cope();
+
 }  // namespace attnpos::testing

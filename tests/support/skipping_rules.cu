@@ -1,9 +1,11 @@
-// The device code of skipping_case.hpp's rules, for small heads in float and bfloat16.
+// The device code of skipping_case.hpp's rules and of a Combine, for small heads in float and bfloat16.
 #undef ATTNPOS_TILE_SIZES
 #undef ATTNPOS_TILE_TYPES
 #define ATTNPOS_TILE_SIZES 32
 #define ATTNPOS_TILE_TYPES 3
-#include "attnpos/kernel/cuda.hpp"
+#include "attnpos/backend/cuda/kernels.hpp"
+#include "attnpos/encodings/combine.hpp"
+#include "attnpos/precompiled/rules.hpp"
 #include "support/probe_rules.hpp"
 
 namespace attnpos::detail {
@@ -24,3 +26,7 @@ template const char* OnDevice::tiles<Shaping, Summing<>>(const void*, const gpu:
 template const char* OnDevice::tiles<Summing<>, Shaping>(const void*, const gpu::TileLaunch&);
 
 }  // namespace attnpos::detail
+
+void attnpos::testing::fuse_soft_cap_and_cope() {
+  detail::fuse_rules<Cuda<float>, SoftCap, Combine<EveryKth<CoPE<>>>>();
+}

@@ -32,6 +32,7 @@ struct AlibiRule {
 struct ALiBi {
   static constexpr std::string_view name = "alibi";
   static constexpr Hooks hooks = Hooks::score_terms;
+  using Rules = std::tuple<RuleOf<AlibiRule, kernel::InputKind::per_head>>;
   static constexpr Positions takes = Positions::real;
 
   template <class Backend>
@@ -43,7 +44,7 @@ struct ALiBi {
     }
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
-      // A GPU's tiles take a look-up beside another encoding's rule, but no second rule.
+      // A GPU's tiles take a look-up beside any rule, but a second rule only if it was named.
       const bool on_cpu = std::is_same_v<Backend, Cpu<typename Backend::Scalar>>;
       if ((on_cpu || in.has_positions()) && !in.attention.grid)
         return {score_rule(AlibiRule{}, per_head(negative_alibi_slopes(in)))};

@@ -30,6 +30,8 @@ struct CoPE {
 
   static constexpr std::string_view name = "cope";
   static constexpr Hooks hooks = counting_hooks<GateSource>;
+  using Rules = std::tuple<CountingRule<CountedTableRule, kernel::InputKind::query_curve, GateSource>,
+                           CountingRule<TwoWayCopeRule, kernel::InputKind::query_curve, GateSource>>;
   static constexpr Positions takes = Positions::unused;
   Settings settings() const {
     return {{"sharing", Sharing::name},

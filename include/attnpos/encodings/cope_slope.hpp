@@ -10,6 +10,7 @@ template <class GateSource = KeyGates>
 struct CoPESlope {
   static constexpr std::string_view name = "cope_slope";
   static constexpr Hooks hooks = counting_hooks<GateSource>;
+  using Rules = std::tuple<CountingRule<CountedSlopeRule, kernel::InputKind::per_head, GateSource>>;
   static constexpr Positions takes = Positions::unused;
   Settings settings() const { return {{"gates", GateSource::name}}; }
 

@@ -10,6 +10,7 @@ template <class Sharing = PerHead>
 struct Forgetting {
   static constexpr std::string_view name = "forgetting";
   static constexpr Hooks hooks = Hooks::token_features | Hooks::score_terms;
+  using Rules = std::tuple<RuleOf<SpanSumRule, kernel::InputKind::per_key>>;
   static constexpr Positions takes = Positions::unused;
   Settings settings() const { return {{"sharing", Sharing::name}}; }
 

@@ -45,6 +45,11 @@ struct GateKeys {
   }
 };
 
+/// A counting rule with its first input, and the gates' scores if they have keys of their own.
+template <class Rule, kernel::InputKind First, class GateSource>
+using CountingRule = std::conditional_t<std::is_same_v<GateSource, KeyGates>, RuleOf<Rule, First>,
+                                        RuleOf<Rule, First, kernel::InputKind::pair_product>>;
+
 template <class GateSource>
 inline constexpr Hooks counting_hooks =
     std::is_same_v<GateSource, SeparateKeyGates> ? Hooks::score_terms | Hooks::token_features

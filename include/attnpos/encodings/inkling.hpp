@@ -26,6 +26,7 @@ struct Inkling {
   static constexpr std::string_view name = "inkling";
   static constexpr Hooks hooks =
       Hooks::token_features | Hooks::encode_heads | Hooks::encode_values | Hooks::score_terms;
+  using Rules = std::tuple<RuleOf<InklingRule, kernel::InputKind::query_curve>>;
   Settings settings() const { return {{"extent", extent}, {"rank", rank}, {"taps", taps}}; }
 
   template <class Backend>

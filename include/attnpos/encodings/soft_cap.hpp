@@ -13,6 +13,7 @@ struct SoftCap {
 
   static constexpr std::string_view name = "soft_cap";
   static constexpr Hooks hooks = Hooks::score_terms;
+  using Rules = std::tuple<RuleOf<SoftCap>>;
   static constexpr Positions takes = Positions::unused;
   Settings settings() const { return {{"cap", cap}}; }
 

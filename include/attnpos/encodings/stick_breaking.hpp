@@ -23,6 +23,7 @@ struct StickBreaking {
 
   static constexpr std::string_view name = "stick_breaking";
   static constexpr Hooks hooks = Hooks::score_terms;
+  using Rules = std::tuple<RuleOf<StickBreakingRule>>;
   static constexpr Positions takes = Positions::unused;
   Settings settings() const { return {{"remainder", remainder}}; }
 

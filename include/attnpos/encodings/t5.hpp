@@ -72,7 +72,7 @@ struct T5Bias {
 
     Terms<Backend> score_terms(const ScoreInputs<Backend>& in) const {
       const auto bucket_of = [&](Index offset) { return options.bucket(offset, in.attention.causal); };
-      // A GPU's tiles take a look-up beside another encoding's rule, but no second rule.
+      // A GPU's tiles take a look-up beside any rule, but a second rule only if it was named.
       if (!std::is_same_v<Backend, Cpu<typename Backend::Scalar>>)
         return {pair_table(in.use(table), in.index_by_offset(bucket_of))};
       const Index tokens = in.layout.query_rows() + in.layout.most_keys();  // no two places lie farther apart

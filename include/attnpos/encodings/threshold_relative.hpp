@@ -17,6 +17,7 @@ struct ThresholdRule {
 struct ThresholdRelative {
   static constexpr std::string_view name = "threshold";
   static constexpr Hooks hooks = Hooks::token_features | Hooks::encode_heads | Hooks::score_terms;
+  using Rules = std::tuple<RuleOf<ThresholdRule, kernel::InputKind::per_query>>;
   static constexpr Positions takes = Positions::unused;
 
   template <class Backend>

@@ -8,6 +8,7 @@
 #include "attnpos/ops/binary.hpp"
 #include "attnpos/ops/broadcast.hpp"
 #include "attnpos/ops/dropout.hpp"
+#include "attnpos/ops/fused_rules.hpp"
 #include "attnpos/ops/linear.hpp"
 #include "attnpos/ops/lowering.hpp"
 
@@ -96,6 +97,7 @@ struct FusedAttention {
     problem.query_positions = lowered.list(query_positions);
     problem.key_positions = lowered.list(key_positions);
     for (const auto& [term] : terms) lowered.add(term);
+    if constexpr (Engine<Backend>::has_tiles) FusedRules<Backend>::join(problem.terms);
     return lowered;
   }
 

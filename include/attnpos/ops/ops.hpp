@@ -7,6 +7,7 @@
 #include "attnpos/ops/cross_entropy.hpp"
 #include "attnpos/ops/custom.hpp"
 #include "attnpos/ops/dropout.hpp"
+#include "attnpos/ops/fused_rules.hpp"
 #include "attnpos/ops/layer_norm.hpp"
 #include "attnpos/ops/layers.hpp"
 #include "attnpos/ops/linear.hpp"

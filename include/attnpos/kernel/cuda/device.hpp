@@ -51,6 +51,14 @@ auto device_policy(void* stream, Index /*threads*/, Allocator&... allocator) {
   }
 }
 
+/// Of one block.
+inline int most_shared_bytes() {
+  int bytes = 0;
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, current_device()),
+        "asking for the shared memory");
+  return bytes;
+}
+
 /// Runs `Kernel(call, block, shared memory).run()` on each thread. With no call, it only says why it could
 /// not.
 template <class Kernel>
@@ -59,11 +67,9 @@ const char* launch_blocks(const TileLaunch& launch) {
   const int bytes = launch.shared_bytes();
   if (launch.call == nullptr) {
     cudaFuncAttributes attributes{};
-    int most_bytes = 0;
-    check(cudaDeviceGetAttribute(&most_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, current_device()),
-          "asking for the shared memory");
     if (cudaFuncGetAttributes(&attributes, function) == cudaSuccess && attributes.ptxVersion >= 80)
-      return most_bytes < bytes ? "the device has too little shared memory for these heads" : nullptr;
+      return most_shared_bytes() < bytes ? "the device has too little shared memory for these heads"
+                                         : nullptr;
     static_cast<void>(cudaGetLastError());
     return "the device, or nvcc's -arch, is older than sm_80";
   }

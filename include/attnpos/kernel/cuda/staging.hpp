@@ -6,6 +6,7 @@
 #include "attnpos/kernel/call.hpp"
 #include "attnpos/kernel/cuda/elements.hpp"
 #include "attnpos/kernel/cuda/transfers.hpp"
+#include "attnpos/kernel/overlaps.hpp"
 
 namespace attnpos::detail::gpu {
 
@@ -118,10 +119,23 @@ class Staging {
     x.shape.size = host.shape.size;
   }
 
+  /// Whether another gradient may lie in the same memory, so that both must add to it.
+  bool shares_gradient(const OperandUse& use) const {
+    const auto overlaps = [&](const kernel::View& other) {
+      return other && may_overlap(use.operand->gradient, other);
+    };
+    for (const Transfer<S>& staged : returns_) {
+      if (overlaps(staged.host)) return true;
+    }
+    for (const OperandUse& other : call_.uses) {
+      if (other.operand != use.operand && overlaps(other.operand->gradient)) return true;
+    }
+    return false;
+  }
+
   void stage_gradient(const OperandUse& use) {
     kernel::MutableView& gradient = use.operand->gradient;
     const kernel::View like = gradient ? kernel::View(gradient) : *use.operand;
-    if (call_.overwrites()) zero(gradient);
     kernel::Axes shape = like.shape;
     if (use.per != Per::table)
       shape = {batch_, use.per == Per::query ? call_.heads : shape.heads, tokens(use.per), shape.size};
@@ -132,12 +146,16 @@ class Staging {
     const bool in_fours = alignment_ > Index{sizeof(S)} && use.factor && like.type == scalar;
     // An indexed table needs one without gaps.
     if (!use.indexed && type_fits && shape == like.shape && ranks(use.per) == nullptr &&
-        (!in_fours || aligned(like, 16)))
+        (!in_fours || aligned(like, 16))) {
+      if (call_.overwrites()) zero(gradient);
       return;
+    }
+    const bool replaces = call_.overwrites() && shape == like.shape && !shares_gradient(use);
+    if (call_.overwrites() && !replaces) zero(gradient);
     if (alignment_ > Index{sizeof(S)} && use.factor) shape.size = round_up(shape.size, 4);
     const kernel::MutableView copy = compact(scalar, shape);
     zero(copy);
-    returns_.push_back({Direction::add_back, gradient, copy, ranks(use.per)});
+    returns_.push_back({replaces ? Direction::out : Direction::add_back, gradient, copy, ranks(use.per)});
     gradient = copy;
   }
 

@@ -18,9 +18,16 @@ namespace attnpos::detail::gpu {
 using Register = std::uint32_t;  // a float, or two 16-bit numbers
 
 /// Else nvcc computes each address near it from the start, rather than with a constant offset.
-ATTNPOS_WARP float* computed_once(float* address) {
+template <class T>
+ATTNPOS_WARP T* computed_once(T* address) {
   asm("" : "+l"(address));
   return address;
+}
+
+/// start + row * bytes, in one instruction. nvcc would widen both factors first, and take four.
+ATTNPOS_WARP const char* row_address(const char* start, int row, int bytes) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(row), "r"(bytes));
+  return start;
 }
 
 /// In global memory.

@@ -157,5 +157,23 @@ ATTNPOS_HOST_DEVICE S find_saturation(const FindBounds& bound, const Index (&row
   return static_cast<S>(open.end);
 }
 
+/// Whether, under a causal mask and from a sum of `saturation` on, a rule adds one number to all of a query's
+/// scores. To find out, all that differs between the keys passes for its sum: the inputs that are `by_key`
+/// too.
+template <class S, class FindBounds>
+ATTNPOS_HOST_DEVICE bool ends_in_a_bias(const FindBounds& bound, const Index (&rows)[most_rule_inputs],
+                                        const bool (&by_key)[most_rule_inputs], S saturation) {
+  constexpr S huge = Interval<S>::huge;
+  BoundsCall<S> call;
+  for (int n = 0; n < most_rule_inputs; ++n) call.inputs[n] = {{-huge, huge, false, by_key[n]}, rows[n]};
+  call.content = call.score = call.distance = {-huge, huge, false, true};
+  call.offset = {0, huge, false, true};
+  call.numbers.key.follows_sum = call.numbers.key_row.follows_sum = true;
+  call.score.shifts_score = true;
+  call.carried = {saturation, huge};
+  bound(call);
+  return saturation < never_saturates<S> && call.score.shifts_score && call.hidden.is_below(1);
+}
+
 }  // namespace rules
 }  // namespace attnpos::detail

@@ -13,8 +13,9 @@ struct Interval {
   static constexpr S huge = -hidden_score<S>;  // beyond it, a number counts as infinite
 
   S low = 0, high = 0;
-  bool may_be_nan = false;   // the ends then mean nothing
-  bool follows_sum = false;  // it may change with the running sum
+  bool may_be_nan = false;    // the ends then mean nothing
+  bool follows_sum = false;   // it may change with the running sum
+  bool shifts_score = false;  // it is the score, plus what does not follow; only sums keep this
 
   Interval() = default;
   ATTNPOS_HOST_DEVICE Interval(S number) : Interval(number, number) {}
@@ -52,7 +53,9 @@ struct Interval {
   // Rounding never reorders two sums, so their ends need no widening, and whole numbers stay whole.
   ATTNPOS_HOST_DEVICE friend Interval operator+(const Interval& a, const Interval& b) {
     const bool cancel = (a.high > huge && b.low < -huge) || (a.low < -huge && b.high > huge);
-    return cancel ? a.or_nan(b) : a.with(a.low + b.low, a.high + b.high, b);
+    Interval sum = cancel ? a.or_nan(b) : a.with(a.low + b.low, a.high + b.high, b);
+    sum.shifts_score = (a.shifts_score && !b.follows_sum) || (b.shifts_score && !a.follows_sum);
+    return sum;
   }
   ATTNPOS_HOST_DEVICE friend Interval operator-(const Interval& a) { return a.with(-a.high, -a.low); }
   ATTNPOS_HOST_DEVICE friend Interval operator-(const Interval& a, const Interval& b) { return a + -b; }

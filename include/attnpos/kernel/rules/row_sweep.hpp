@@ -7,6 +7,14 @@
 ATTNPOS_BEGIN_INLINED
 namespace attnpos::detail::rules {
 
+/// It does not name the rule, or GCC would warn of one from an anonymous namespace.
+template <class V>
+struct RowReaders {
+  struct None {};
+  template <int N, InputKind Kind>
+  struct Of : std::conditional_t<is_table(Kind), ReaderOf<V, Kind>, None> {};
+};
+
 template <class V, class Bound>
 class RowSite {
   using S = typename V::Scalar;
@@ -64,15 +72,13 @@ class RowSite {
   }
   template <int N, InputKind Kind, class Offsets>
   ATTNPOS_HOST_DEVICE auto look_up(const TableEntry<Offsets>& entry) {
-    return static_cast<Reader<N, Kind>&>(readers_).read(table<N>(), entry.offset);
+    return static_cast<typename Readers::template Of<N, Kind>&>(readers_).read(table<N>(), entry.offset);
   }
   ATTNPOS_HOST_DEVICE StrayPolicy strays() const { return call_.strays; }
   ATTNPOS_HOST_DEVICE Condition<V> seen() const { return not_hidden(score); }
 
  private:
-  struct NoReader {};
-  template <int N, InputKind Kind>
-  struct Reader : std::conditional_t<is_table(Kind), ReaderOf<V, Kind>, NoReader> {};
+  using Readers = RowReaders<V>;
 
   /// Offsets and most sums rise by at most one with each key, so a vector's rows lie within one load.
   ATTNPOS_HOST_DEVICE static V rows_of(const S* table, const V& rows) {
@@ -89,7 +95,7 @@ class RowSite {
   V offsets_;
   const S* values_[inputs + 1];
   OwnTables<Bound> tables_{call_.inputs};
-  typename Bound::template OneForEachInput<Reader> readers_;
+  typename Bound::template OneForEachInput<Readers::template Of> readers_;
 };
 
 /// Lane l gets the sum of the lanes from l on, which are the nearer keys.

@@ -9,9 +9,9 @@ namespace attnpos::detail::gpu {
 
 /// A step's gradient sums over the farther keys. So unlike FlashAttention's, a block keeps its queries, goes
 /// through the tiles from far to near, and adds to the keys' gradients atomically.
-template <class T, int Size, bool General, class... Bounds>
+template <class T, int Size, unsigned Form, class... Bounds>
 class BackwardTiles {
-  using Tiles = Tiling<T, Size, true, General, Bounds...>;
+  using Tiles = Tiling<T, Size, true, Form, Bounds...>;
   using Row = typename Tiles::Row;
   using Schedule = typename Block<Tiles>::Schedule;
   using Scores = Scorer<Tiles, Bounds...>;
@@ -25,7 +25,7 @@ class BackwardTiles {
       : block_(call, number), loader_(block_, shared) {}
 
   ATTNPOS_WARP void run() {
-    if (block_.queries.count <= 0) return;
+    if (block_.is_idle()) return;
     const TileCall& call = block_.call;
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p)
@@ -41,8 +41,10 @@ class BackwardTiles {
     for (int side = 0; side < block_.sides(); ++side) {
       if (side == 1) start_side(true);
       scorer.rules.each([&](auto& rule) { rule.begin_side(side); });
+      if (Tiles::hands_over && call.far != nullptr) take_bias_gradients(scorer);
       add_side(scorer, side == 1);
     }
+    if (Tiles::far) write_bias_gradients();
     scorer.rules.each([](auto& rule) { rule.end(); });
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p) block_.add_to_queries(call.queries[p].gradient, query_gradients_[p]);
@@ -72,48 +74,50 @@ class BackwardTiles {
   }
 
   ATTNPOS_WARP void add_stretch(Scores& scorer, const Stretch& stretch, int next, bool later) {
-    int key = stretch.first;
-    const auto add = [&]<Loop L>(LoopTag<L>, bool is_later) {
-      const KeyTile tile{key, 0, is_later};
-      key += inward(is_later);
-      add_tile<L>(scorer, tile, key == stretch.end ? next : key);
-    };
-    if (General || stretch.masked) {
+    Scores::choose_run(stretch, [&]<Run Kind>(RunTag<Kind>) {
       ATTNPOS_NO_UNROLL
-      while (key != stretch.end) {
+      for (int key = stretch.first; key != stretch.end;) {
         wait_for_copies();
         sync_block();
-        add(LoopTag<Loop::edge>(), later);
-      }
-    } else {
-      if constexpr (Tiles::sums > 0) {
-        ATTNPOS_NO_UNROLL
-        while (key != stretch.end) {
-          wait_for_copies();
-          if (sync_block_and_ask(scorer.counts({key, 0, false}))) break;
-          add(LoopTag<Loop::saturated>(), false);
-        }
-      }
-      ATTNPOS_NO_UNROLL
-      while (key != stretch.end) {
-        wait_for_copies();
+        const KeyTile tile{key, 0, later && (Tiles::sums == 0 || Kind != Run::inner)};
+        key += inward(tile.later);
+        scorer.template choose_loop<Kind>(tile, stretch.masked,
+                                          [&]<Loop L>(LoopTag<L>) { add_tile<L>(scorer, tile); });
         sync_block();
-        add(LoopTag<Loop::counting>(), Tiles::sums == 0 && later);
+        loader_.load_tile(Tiles::rules > 0 && key == stretch.end ? next : key, 0);
+        add_to_keys(tile.first_key);
       }
+    });
+  }
+
+  /// The far keys come first, and their launch leaves the gradient of each query's bias to the rule's.
+  ATTNPOS_WARP void write_bias_gradients() const {
+    ATTNPOS_UNROLL
+    for (int r = 0; r < 2; ++r) {
+      const float total = bias_gradients_[r] / block_.call.scales[0];
+      if (!block_.own(r).spare && lane_in_quad() == 0)
+        block_.call.bias_gradients[block_.number_of(block_.own(r))] = total;
     }
+  }
+  ATTNPOS_WARP void take_bias_gradients(Scores& scorer) const {
+    if (block_.call.far[block_.number_of({})].end == 0 || !block_.warp_has_queries()) return;
+    ATTNPOS_UNROLL
+    for (int r = 0; r < 2; ++r)
+      scorer.far_bias(r,
+                      block_.own(r).spare ? 0 : block_.call.bias_gradients[block_.number_of(block_.own(r))]);
   }
 
   struct Softmax {
-    float row_max, log2_sum;
-    float delta;  // output . its gradient, which is the mean of the weights' gradients, less that of lse
+    float row_max, log2_sum;  // beside 16 bits the second holds both, which spares a register
+    // The output . its gradient, which is the mean of the weights' gradients, less that of lse. It has the
+    // Scorer's gradient_scale.
+    float delta;
   };
 
-  ATTNPOS_WARP typename Tiles::Tile output_gradient() const {
-    return {loader_.stage(0) + Tiles::stage_bytes};
-  }
+  ATTNPOS_WARP typename Tiles::Tile output_gradient() const { return loader_.query_tile(products); }
   /// The gradient of each product, and then the weights.
   ATTNPOS_WARP SharedTile<T, Tiles::keys> by_pair(int n) const {
-    return {output_gradient().data + Tiles::query_bytes + n * Tiles::queries * Tiles::keys * int{sizeof(T)}};
+    return {loader_.stage(0) + Tiles::stage_bytes + n * Tiles::queries * Tiles::keys * int{sizeof(T)}};
   }
 
   /// Also sends the sink its gradient. A spare row gets no weights.
@@ -133,28 +137,25 @@ class BackwardTiles {
     if (Tiles::softmax && !call.output.is_16_bit) add_products(static_cast<const float*>(output));
     const float delta =
         quad_sum(dot) - (call.lse.data != nullptr ? *static_cast<float*>(block_.row_of(call.lse, query)) : 0);
-    if (query.spare) return {saved.row_max, -hidden_score<float>, 0};
+    if (query.spare) return {Tiles::exact ? saved.row_max : 0, -hidden_score<float>, 0};
     // A query that sees no key has a hidden row_max. Otherwise forward did not fill `saved`, and NaN shows
     // it.
     const bool sees_nothing = saved.row_sum == 0 && saved.row_max < hidden_score<float> / 4;
     const float total = !Tiles::softmax || sees_nothing ? 1 : saved.row_sum > 0 ? saved.row_sum : -1;
-    if (call.sink.gradient.data != nullptr && lane_in_quad() == 0)
+    if (!Tiles::far && call.sink.gradient.data != nullptr && lane_in_quad() == 0)
       atomic_add(call.sink.gradient.start<float>({}, block_.head),
                  -delta * expf(*call.sink.value.start<float>({}, block_.head) - saved.row_max) / total);
-    return {saved.row_max, log2f(total), delta};
+    const float row_max = Tiles::far ? saved.row_max - block_.bias_of(query) : saved.row_max;
+    const float scaled_delta = Scores::gradient_scale(call) * delta;
+    if (Tiles::exact) return {row_max, log2f(total), scaled_delta};
+    return {0, row_max * log2_of_e + log2f(total), scaled_delta};
   }
 
   template <Loop L>
-  ATTNPOS_WARP void add_tile(Scores& scorer, const KeyTile& tile, int next) {
-    if (block_.template warp_has_work<L>(tile)) {
-      add_to_queries<L>(scorer, tile);
-    } else {
-      ATTNPOS_UNROLL
-      for (int n = 0; n <= products; ++n) typename Tiles::Scores().store(by_pair(n));
-    }
-    sync_block();
-    loader_.load_tile(next, 0);
-    add_to_keys(tile.first_key);
+  ATTNPOS_WARP void add_tile(Scores& scorer, const KeyTile& tile) {
+    if (block_.template warp_has_work<L>(tile)) return add_to_queries<L>(scorer, tile);
+    ATTNPOS_UNROLL
+    for (int n = 0; n <= products; ++n) typename Tiles::Scores().store(by_pair(n));
   }
 
   /// Also leaves the weights and the gradients of the products in shared memory.
@@ -171,16 +172,19 @@ class BackwardTiles {
         scorer.dropout_factors(kept, r, tile);
         ATTNPOS_UNROLL
         for (int n = 0; n < Tiles::run; ++n) {
-          const float weight = scorer.weight(row[n], scale, softmax_[r].row_max, softmax_[r].log2_sum);
+          const float weight =
+              scorer.weight(row[n], scale, Tiles::exact ? softmax_[r].row_max : -0.0F, softmax_[r].log2_sum);
           weights(r, n) = weight * kept[n];
           // A masked pair is dropped, not multiplied by 0: a huge value may have made its gradient infinite.
           row[n] = L == Loop::edge && weight == 0
                        ? 0
-                       : weight * (scale * kept[n] * weight_gradients(r, n) - scale * softmax_[r].delta);
+                       : weight * (Scores::gradient_scale(block_.call) * kept[n] * weight_gradients(r, n) -
+                                   softmax_[r].delta);
         }
       });
     }
     scorer.rules.each([&](auto& rule) { rule.end_tile(scorer.first_key(tile)); });
+    if constexpr (Tiles::far) each_product[0].template add_row_sums<T>(bias_gradients_);
     weights.store(by_pair(products));
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p) {
@@ -202,8 +206,7 @@ class BackwardTiles {
       const int p = (turn + warp()) / Gradient::pieces;
       if (pieces % warps != 0 && p > products) break;
       const Strided& to = key_gradient(p);
-      Gradient::add((turn + warp()) % Gradient::pieces, by_pair(p),
-                    p < products ? loader_.query_tile(p) : output_gradient(), to,
+      Gradient::add((turn + warp()) % Gradient::pieces, by_pair(p), loader_.query_tile(p), to,
                     pieces == warps ? key_gradient_ : to.start<float>(block_.keys, block_.head), first_key,
                     block_.seen_end);
     }
@@ -213,6 +216,7 @@ class BackwardTiles {
   const Loader<Tiles> loader_;
   float* key_gradient_ = nullptr;  // of the warp's first piece
   Softmax softmax_[2];
+  float bias_gradients_[2] = {};  // times the scale
   typename Tiles::Vectors query_gradients_[products];
 };
 

@@ -63,7 +63,10 @@ struct Block {
     }
     seen_begin = static_cast<int>(call.sequences.mask.first_key(least_place));
     seen_end = larger(seen_begin, static_cast<int>(call.sequences.mask.end_key(greatest_place, keys.count)));
+    if (Tiling::far) seen_end = clamped(call.far[number_of({})].end, seen_begin, seen_end);
   }
+
+  ATTNPOS_WARP bool is_idle() const { return queries.count <= 0 || (Tiling::far && seen_end == seen_begin); }
 
   /// Among the sequence's queries.
   ATTNPOS_WARP Range query_rows() const { return {first_query_, first_query_ + queries.count}; }
@@ -105,7 +108,7 @@ struct Block {
     if (sides() == 2) (later ? own.begin : own.end) = clamped(middle, own.begin, own.end);
     if (call.splits > 1) own.keep_part(split, call.splits);
     if (const BlockProof* const found = proof()) own.proved = &found->keys;
-    if (Tiling::general || (later && Tiling::sums > 0)) return own;
+    if (later && Tiling::sums > 0) return own;
     const Index common_end = mask.end_key(
         least_place, Tiling::sums > 0 ? smaller<Index>(least_place + 1, keys.count) : keys.count);
     own.inner_begin = own.rounded_up(mask.first_key(greatest_place));
@@ -118,7 +121,8 @@ struct Block {
     if (call.tile_count == nullptr || thread_index() != 0 || call.splitting == Splitting::find_sums) return;
     const Schedule all = schedule(later);
     atomic_add<unsigned long long>(call.tile_count, visited.tiles());
-    atomic_add<unsigned long long>(call.tile_count + 1, (all.end - all.begin) / Tiling::keys);
+    if (!Tiling::far)
+      atomic_add<unsigned long long>(call.tile_count + 1, (all.end - all.begin) / Tiling::keys);
   }
 
   /// Two row tiles leave no registers to keep it in.
@@ -130,6 +134,10 @@ struct Block {
   /// Among all the call's queries and heads.
   ATTNPOS_WARP Index number_of(const TileQuery& query) const {
     return (queries.number + query.row) * call.heads + head;
+  }
+  /// What a launch for far keys takes off its row_max.
+  ATTNPOS_WARP float bias_of(const TileQuery& query) const {
+    return Tiling::far ? call.far[number_of(query)].bias : 0;
   }
   ATTNPOS_WARP void* row_of(const Strided& view, const TileQuery& query) const {
     if (view.is_16_bit) return view.start<T>(queries, head) + Index{query.row} * view.token;

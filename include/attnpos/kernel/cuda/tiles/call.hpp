@@ -1,46 +1,14 @@
 #pragma once
 
+#include "attnpos/kernel/cuda/tiles/shape.hpp"
 #include "attnpos/kernel/rules/interval.hpp"
 #include "attnpos/kernel/rules/table.hpp"
 #include "attnpos/kernel/sequences.hpp"
 
-// What the tile kernels are asked to compute. A block of threads takes some queries of one head, and one tile
-// of keys at a time.
+// What the tile kernels are asked to compute.
 namespace attnpos::detail::gpu {
 
 inline constexpr int most_lookups = 4, most_tile_rules = 2, most_per_key = 4, most_rule_bytes = 256;
-
-/// The sizes of one kernel.
-struct TileShape {
-  kernel::Type type = kernel::Type::float32;  // of the factors
-  int size = 0;                               // of a head: 32, 64 or 128
-  bool backward = false;
-  bool general =
-      false;  // it takes dropout, look-ups, positions and any scale, and treats every tile as an edge
-  int rules = 0, sums = 0;
-  int products = 1;  // of queries with keys: the content, and a rule's pair_product
-  int per_key = 0;   // inputs
-
-  ATTNPOS_HOST_DEVICE constexpr int row_bytes() const { return size * bytes_of(type); }
-  ATTNPOS_HOST_DEVICE constexpr int queries() const { return type == kernel::Type::float32 ? 64 : 128; }
-  ATTNPOS_HOST_DEVICE constexpr int keys() const { return row_bytes() >= 256 ? 32 : 64; }
-  /// A warp has this many row tiles of 16 queries. With two, each fragment of keys serves twice, if the
-  /// registers suffice.
-  ATTNPOS_HOST_DEVICE constexpr int row_tiles() const {
-    return !backward && type != kernel::Type::float32 && rules == 0 && !general ? 2 : 1;
-  }
-  ATTNPOS_HOST_DEVICE constexpr int threads() const { return queries() / (16 * row_tiles()) * 32; }
-
-  /// Shared memory holds the queries, then one or two stages of keys, values and numbers per key, and for the
-  /// backward pass the output's gradient, the weights and each product's gradient.
-  ATTNPOS_HOST_DEVICE constexpr int stage_bytes() const {
-    return keys() * ((products + 1) * row_bytes() + 4 * per_key);
-  }
-  ATTNPOS_HOST_DEVICE constexpr int shared_bytes() const {
-    return backward ? (products + 1) * queries() * (row_bytes() + keys() * bytes_of(type)) + stage_bytes()
-                    : products * queries() * row_bytes() + 2 * stage_bytes();
-  }
-};
 
 /// In the views as they were given, of a sequence's n-th real token.
 ATTNPOS_HOST_DEVICE inline Index row_of_token(const Span& span, const std::int32_t* slots, Index n) {
@@ -98,6 +66,15 @@ struct SavedTails {
   int keys[2];
 };
 
+/// Once a sum has saturated, a rule such as CoPE's only adds one number to a query's scores. Its kernel then
+/// hands the remaining keys over to a launch with no rule, which takes that bias off the query's row_max.
+struct FarKeys {
+  static constexpr float largest_bias = 128;  // a larger one would take the digits of row_max with it
+
+  int end;  // of those keys, the same throughout a block; 0 if there are none
+  float bias;
+};
+
 /// What is proved for a block of queries before its loop starts.
 struct BlockProof {
   KeySchedule keys;  // all that are not hidden before a sum meets them
@@ -122,8 +99,8 @@ inline constexpr int rows_per_leaf = 64;
 using Trees = ByRows<Interval<float>, rows_per_leaf, 2>;
 
 struct TileProofs {
-  ByRows<BlockProof, rows_per_leaf> blocks;  // absent: nothing is proved
-  Trees queries[2], keys[2];                 // of their norms; absent: products have no bound
+  ByRows<BlockProof, fewest_block_queries> blocks;  // absent: nothing is proved
+  Trees queries[2], keys[2];                        // of their norms; absent: products have no bound
   Trees query_positions, key_positions;
   bool cuts_tails;
   float floor;
@@ -175,7 +152,9 @@ struct TileCall {
   const std::int32_t *query_slots, *key_slots;  // see RankTokens; absent if no token has moved
   SavedSoftmax* softmax;                        // [query][head][split]; absent if nothing follows
 
-  SavedTails* tails;  // [query][head]; absent too if there is no rule
+  SavedTails* tails;      // [query][head]; absent too if there is no rule
+  FarKeys* far;           // [query][head]; absent if no launch would take them
+  float* bias_gradients;  // likewise
 
   TileProofs proofs;
   unsigned long long* tile_count;  // a kernel::TileCount
@@ -199,7 +178,8 @@ struct TileLaunch {
   TileShape shape;                 // with the least size that will do
   const TileCall* call = nullptr;  // absent: only asks whether it could start
   void* stream = nullptr;
-  bool proves = false;  // it starts ProveTiles, with one block for each sequence and head
+  bool proves = false;            // it starts ProveTiles, with one block for each sequence and head
+  TileShape* compiled = nullptr;  // if present, it gets the shape of the kernel that serves
 
   Index blocks() const {
     if (proves) return call->sequences.count * call->heads;
@@ -211,11 +191,11 @@ struct TileLaunch {
 
 template <class... Bounds>
 class ProveTiles;
-template <class T, int Size, bool General, class... Bounds>
+template <class T, int Size, unsigned Form, class... Bounds>
 class ForwardTiles;
-template <class T, int Size, bool General, class... Bounds>
+template <class T, int Size, unsigned Form, class... Bounds>
 class BackwardTiles;
-template <class T, int Size, bool Backward>
+template <class T, int Size, unsigned Form, bool Backward>
 class CurveTiles;
 
 }  // namespace attnpos::detail::gpu

@@ -8,12 +8,12 @@ namespace attnpos::detail::gpu {
 
 /// z = scale queries table^T, for a query_curve or a query_table. The call has the table in place of the
 /// keys, and z as its output. Forward also clears z's gradient, if there is one; backward sends it on.
-template <class T, int Size, bool Backward>
+template <class T, int Size, unsigned Form, bool Backward>
 class CurveTiles {
-  using Tiles = Tiling<T, Size, true, true>;
+  using Tiles = Tiling<T, Size, true, Form | general_form>;
 
  public:
-  static constexpr int threads = Tiles::threads, resident_blocks = 2;
+  static constexpr int threads = Tiles::threads, resident_blocks = Size < largest_tile_size ? 2 : 1;
 
   ATTNPOS_WARP CurveTiles(const TileCall& call, unsigned number, char* shared)
       : block_(call, number), loader_(block_, shared) {}
@@ -24,8 +24,8 @@ class CurveTiles {
     loader_.load_by_query(loader_.query_tile(0), call.queries[0].value, true);
     ATTNPOS_NO_UNROLL
     for (int first = 0; first < call.output.size; first += Tiles::keys) {
-      loader_.load_by_key(loader_.key_tile(0, 0), call.keys[0].value, loader_.source(call.keys[0].value, {}),
-                          first, 0, call.output.size);
+      loader_.load_by_key(loader_.key_tile(0, 0), call.keys[0].value,
+                          loader_.source(call.keys[0].value, {}, 0), first, call.output.size);
       commit_copies();
       wait_for_copies();
       sync_block();

@@ -8,9 +8,9 @@ namespace attnpos::detail::gpu {
 
 /// FlashAttention's forward loop with rules inside it. Tiles go from near to far, as a running sum does, and
 /// each arrives while the one before it is multiplied.
-template <class T, int Size, bool General, class... Bounds>
+template <class T, int Size, unsigned Form, class... Bounds>
 class ForwardTiles {
-  using Tiles = Tiling<T, Size, false, General, Bounds...>;
+  using Tiles = Tiling<T, Size, false, Form, Bounds...>;
   using Row = typename Tiles::Row;
   using Prover = TileProver<Bounds...>;
   using Scores = Scorer<Tiles, Bounds...>;
@@ -24,13 +24,13 @@ class ForwardTiles {
       : block_(call, number), loader_(block_, shared) {}
 
   ATTNPOS_WARP void run() {
-    if (block_.queries.count <= 0) return;
+    if (block_.is_idle()) return;
     ATTNPOS_UNROLL
     for (int p = 0; p < Tiles::products; ++p)
       loader_.load_by_query(loader_.query_tile(p), block_.call.queries[p].value, true);
     start_side(false);
     Scores scorer(block_, loader_);
-    start_softmax();
+    Tiles::far ? resume() : start_softmax();
     ATTNPOS_NO_UNROLL
     for (int side = 0; side < block_.sides(); ++side) {
       if (side == 1) start_side(true);
@@ -48,31 +48,55 @@ class ForwardTiles {
     loader_.load_tile(block_.schedule(later).first(outward(later)).first, stage_);
   }
 
-  /// Where far keys may fade, it stops now and then to prove that the rest get no weight. The tests lie ever
+  /// Where far keys may fade or be handed over, it stops now and then to test that. The tests lie ever
   /// farther apart, so they cost little, and a side is at most a quarter too long.
   ATTNPOS_WARP void add_side(Scores& scorer, bool later) {
-    Cursor<Tiles::keys> cursor{block_.schedule(later), outward(later),
-                               block_.proof() != nullptr && block_.proof()->fades};
+    const bool fades = block_.proof() != nullptr && block_.proof()->fades;
+    bool hands_over = false;
+    if constexpr (Tiles::hands_over)
+      hands_over = block_.call.far != nullptr && scorer.rules.own.ends_in_a_bias();
+    Cursor<Tiles::keys> cursor{block_.schedule(later), outward(later), fades || hands_over};
     const Prover prover{block_.call,
                         block_.sequence,
                         block_.head,
                         block_.query_rows(),
                         {block_.least_place, block_.greatest_place + 1}};
-    int tail = 0;  // in keys
+    Range tail, far;
     ATTNPOS_NO_UNROLL
-    while (cursor.advance()) {
+    while (tail.size() == 0 && cursor.advance()) {
       add_stretch(scorer, Stretch(cursor.own), cursor.next.first, later);
-      if (Tiles::rules == 0 || !cursor.pauses || cursor.next.empty() ||
-          sync_block_and_ask(may_get_weight(scorer, prover, cursor.rest())))
-        continue;
-      tail = static_cast<int>(cursor.rest().size());
-      break;
+      if (Tiles::rules == 0 || !cursor.pauses || cursor.next.empty()) continue;
+      if (fades && !sync_block_and_ask(may_get_weight(scorer, prover, cursor.rest()))) {
+        tail = cursor.rest();
+      } else if (hands_over && !sync_block_and_ask(keeps(scorer, cursor.rest()))) {
+        tail = far = cursor.rest();
+      }
     }
     wait_for_copies();
     if (Tiles::rules > 0 && block_.call.tails != nullptr && thread_index() == 0)
-      block_.call.tails[block_.number_of({})].keys[later ? 1 : 0] = tail;
-    cursor.schedule.cut_tail(tail, later);
+      block_.call.tails[block_.number_of({})].keys[later ? 1 : 0] = static_cast<int>(tail.size());
+    if (Tiles::hands_over && block_.call.far != nullptr) hand_over(scorer, static_cast<int>(far.end));
+    cursor.schedule.cut_tail(static_cast<int>(tail.size()), later);
     block_.count_tiles(cursor.schedule, later);
+  }
+
+  /// Whether this thread's queries still need the rule for these keys. A few would not repay another launch.
+  ATTNPOS_WARP bool keeps(Scores& scorer, Range keys) const {
+    constexpr int fewest_tiles = 3;
+    bool needs = keys.size() < Index{fewest_tiles} * Tiles::keys ||
+                 scorer.counts({static_cast<int>(keys.end) - Tiles::keys, 0, false});
+    ATTNPOS_UNROLL
+    for (int r = 0; r < rows; ++r)
+      needs = needs || (block_.warp_has_queries() && !(fabsf(scorer.far_bias(r)) < FarKeys::largest_bias));
+    return needs;
+  }
+
+  ATTNPOS_WARP void hand_over(Scores& scorer, int end) const {
+    ATTNPOS_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const FarKeys far{end, scorer.far_bias(r)};
+      if (!block_.own(r).spare && lane_in_quad() == 0) block_.call.far[block_.number_of(block_.own(r))] = far;
+    }
   }
 
   /// For this thread's queries, by the greatest scores and the sums that they have so far.
@@ -86,43 +110,27 @@ class ForwardTiles {
   }
 
   ATTNPOS_WARP void add_stretch(Scores& scorer, const Stretch& stretch, int next, bool later) {
-    int key = stretch.first;
-    const auto add = [&]<Loop L>(LoopTag<L>, bool is_later) {
-      const KeyTile tile{key, stage_, is_later};
-      key += outward(is_later);
-      stage_ ^= 1;
-      loader_.load_tile(key == stretch.end ? next : key, stage_);
-      add_tile<L>(scorer, tile);
-    };
-    if (General || stretch.masked) {
+    Scores::choose_run(stretch, [&]<Run Kind>(RunTag<Kind>) {
       ATTNPOS_NO_UNROLL
-      while (key != stretch.end) {
+      for (int key = stretch.first; key != stretch.end;) {
         wait_for_copies();
-        loader_.move_faults_to_keys(stage_);
+        if (Kind != Run::inner) loader_.move_faults_to_keys(stage_);
         sync_block();
-        add(LoopTag<Loop::edge>(), later);
-      }
-    } else if constexpr (Tiles::sums == 0) {
-      ATTNPOS_NO_UNROLL
-      while (key != stretch.end) {
-        wait_for_copies();
+        // The inner tiles of a sum lie before the queries.
+        const KeyTile tile{key, stage_, later && (Tiles::sums == 0 || Kind != Run::inner)};
+        key += outward(tile.later);
+        stage_ ^= 1;
+        const auto load_next = [&] {
+          loader_.load_tile(Tiles::rules > 0 && key == stretch.end ? next : key, stage_);
+        };
+        if (Tiles::stages == 2) load_next();
+        scorer.template choose_loop<Kind>(tile, stretch.masked,
+                                          [&]<Loop L>(LoopTag<L>) { add_tile<L>(scorer, tile); });
+        if (Tiles::stages == 2) continue;
         sync_block();
-        add(LoopTag<Loop::counting>(), later);
+        load_next();
       }
-    } else {
-      ATTNPOS_NO_UNROLL
-      while (key != stretch.end) {
-        wait_for_copies();
-        if (!sync_block_and_ask(scorer.counts({key, stage_, false}))) break;
-        add(LoopTag<Loop::counting>(), false);
-      }
-      ATTNPOS_NO_UNROLL
-      while (key != stretch.end) {
-        wait_for_copies();
-        sync_block();
-        add(LoopTag<Loop::saturated>(), false);
-      }
-    }
+    });
   }
 
   /// A row_max may lag this far behind its scores, so that the output is seldom rescaled.
@@ -137,6 +145,21 @@ class ForwardTiles {
     for (SavedSoftmax& softmax : softmax_) {
       softmax.row_max = Tiles::softmax ? fmaxf(logit, hidden_score<float> / 2) : 0;
       softmax.row_sum = lane_in_quad() == 0 && Tiles::softmax ? expf(logit - softmax.row_max) : 0;
+    }
+  }
+
+  /// Goes on from what the rule's kernel has written.
+  ATTNPOS_WARP void resume() {
+    const Strided& output = block_.call.output;
+    ATTNPOS_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const SavedSoftmax nearer = block_.call.softmax[block_.number_of(block_.own(r))];
+      softmax_[r] = {nearer.row_max - block_.bias_of(block_.own(r)),
+                     lane_in_quad() == 0 ? nearer.row_sum : 0};
+      const void* const row = block_.row_of(output, block_.own(r));
+      if (sizeof(T) == 2 && output.is_16_bit)
+        read_row(output, static_cast<const T*>(row), output_, r, nearer.row_sum);
+      if (!output.is_16_bit) read_row(output, static_cast<const float*>(row), output_, r, nearer.row_sum);
     }
   }
 
@@ -198,6 +221,8 @@ class ForwardTiles {
     for (int r = 0; r < rows; ++r) {
       const float total = quad_sum(softmax_[r].row_sum);
       if (block_.own(r).spare) continue;
+      const float row_max =
+          Tiles::far ? softmax_[r].row_max + block_.bias_of(block_.own(r)) : softmax_[r].row_max;
       const bool divides = Tiles::softmax && total != 0 && call.splits == 1;
       void* const row = block_.row_of(call.output, block_.own(r));
       if (sizeof(T) == 2 && call.output.is_16_bit)
@@ -206,11 +231,9 @@ class ForwardTiles {
         write_row<false>(call.output, static_cast<float*>(row) + block_.split * call.split_stride, output_, r,
                          divides ? 1 / total : 1);
       if (call.lse.data != nullptr && call.splits == 1 && lane_in_quad() == 0)
-        *static_cast<float*>(block_.row_of(call.lse, block_.own(r))) =
-            log_sum_exp(softmax_[r].row_max, total);
+        *static_cast<float*>(block_.row_of(call.lse, block_.own(r))) = log_sum_exp(row_max, total);
       if (call.softmax != nullptr && lane_in_quad() == 0)
-        call.softmax[block_.number_of(block_.own(r)) * call.splits + block_.split] = {softmax_[r].row_max,
-                                                                                      total};
+        call.softmax[block_.number_of(block_.own(r)) * call.splits + block_.split] = {row_max, total};
     }
   }
 

@@ -16,6 +16,10 @@ namespace attnpos::detail::gpu {
 ATTNPOS_WARP int lane() { return static_cast<int>(thread_index() % 32); }
 ATTNPOS_WARP int warp() { return static_cast<int>(thread_index() / 32); }
 ATTNPOS_WARP int lane_in_quad() { return static_cast<int>(thread_index() % 4); }
+/// Lanes 0 to 15 give 0 to 7 twice, and the others 8 to 15.
+ATTNPOS_WARP int lane_by_halves() {
+  return static_cast<int>((thread_index() >> 1 & 8) | (thread_index() & 7));
+}
 /// Of the thread's row r among its warp's, and of its number n in that row.
 ATTNPOS_WARP int own_row(int r) { return lane() / 4 + 8 * r; }
 ATTNPOS_WARP int own_column(int n) { return n / 2 * 8 + lane_in_quad() * 2 + n % 2; }
@@ -62,14 +66,14 @@ struct SharedTile {
     load<false>(r, 16 * row_tile, first_row + lane() % 16, 2 * k, lane() / 16);
   }
   ATTNPOS_WARP void load_right(Register (&r)[4], int first_row, int k) const {
-    load<false>(r, first_row, lane() / 16 * 8 + lane() % 8, 2 * k, lane() / 8 % 2);
+    load<false>(r, first_row, lane_by_halves(), 2 * k, lane() / 8 % 2);
   }
 
   /// Step k down 16 columns: as the left factor, transposed, or as two right ones.
   template <bool Left>
   ATTNPOS_WARP void load_columns(Register (&r)[4], int k, int first_column) const {
     if constexpr (sizeof(T) == 2) {
-      load<true>(r, depth * k, Left ? lane() / 16 * 8 + lane() % 8 : lane() % 16, Left ? 0 : first_column / 8,
+      load<true>(r, depth * k, Left ? lane_by_halves() : lane() % 16, Left ? 0 : first_column / 8,
                  Left ? first_column / 8 + lane() / 8 % 2 : lane() / 16);
     } else {
       ATTNPOS_UNROLL
@@ -132,17 +136,39 @@ struct Fragment {
     ATTNPOS_UNROLL
     for (int k = 0; k < Keys / right.depth; ++k) {
       Register a[RowTiles][4];
-      ATTNPOS_UNROLL
-      for (int m = 0; m < 4 * RowTiles; ++m) {
-        const int r = m / 4 * 2 + m % 2, half = m / 2 % 2;
-        if constexpr (sizeof(T) == 2) {
-          a[m / 4][m % 4] = pack_pair<T>(weights(r, 4 * k + 2 * half), weights(r, 4 * k + 2 * half + 1));
-        } else {
-          a[m / 4][m % 4] = same_bits<Register>(weights(r, 2 * k + half));
-        }
-      }
+      weights.template as_left<T>(a, k);
       add_steps(a, right, k);
     }
+  }
+
+  /// Step k along its rows, as the left factor of a product.
+  template <class T>
+  ATTNPOS_WARP void as_left(Register (&a)[RowTiles][4], int k) const {
+    ATTNPOS_UNROLL
+    for (int m = 0; m < 4 * RowTiles; ++m) {
+      const int r = m / 4 * 2 + m % 2, half = m / 2 % 2;
+      if constexpr (sizeof(T) == 2) {
+        a[m / 4][m % 4] = pack_pair<T>((*this)(r, 4 * k + 2 * half), (*this)(r, 4 * k + 2 * half + 1));
+      } else {
+        a[m / 4][m % 4] = same_bits<Register>((*this)(r, 2 * k + half));
+      }
+    }
+  }
+
+  /// Adds each whole row of the first row tile to its sum. A product with ones takes the fewest instructions.
+  template <class T>
+  ATTNPOS_WARP void add_row_sums(float (&sums)[2]) const {
+    auto ones = same_bits<Register>(1.0F);
+    if constexpr (sizeof(T) == 2) ones = pack_pair<T>(1, 1);
+    float block[4] = {};
+    ATTNPOS_UNROLL
+    for (int k = 0; k < Columns / SharedTile<T, Columns>::depth; ++k) {
+      Register a[RowTiles][4];
+      as_left<T>(a, k);
+      multiply_add<T>(block, a[0], ones, ones);
+    }
+    sums[0] += block[0];
+    sums[1] += block[2];
   }
 
   /// += 16 columns of `left`, transposed, times the first columns of `right`. Both have `Depth` rows.
@@ -226,6 +252,15 @@ ATTNPOS_WARP void write_row(const Strided& to, Out* row, const Fragment<RowTiles
     if (!to.pairs && left > 0) out[0] = Out(value(0));
     if (!to.pairs && left > 1) out[1] = Out(value(1));
   }
+}
+
+/// Sets it to a row of `from`, times `factor`.
+template <class In, int RowTiles, int Columns>
+ATTNPOS_WARP void read_row(const Strided& from, const In* row, Fragment<RowTiles, Columns>& x, int r,
+                           float factor) {
+  ATTNPOS_UNROLL
+  for (int n = 0; n < x.per_row; ++n)
+    x(r, n) = own_column(n) < from.size ? factor * static_cast<float>(row[own_column(n)]) : 0;
 }
 
 /// Adds it to `size` floats, where other blocks may add too. They come in aligned pairs.

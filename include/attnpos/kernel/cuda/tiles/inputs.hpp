@@ -91,12 +91,14 @@ class NumberByKey : public TileInput<Tiling> {
     sums_[pair.n] = pairs.r == 0 ? pair.gradient : sums_[pair.n] + pair.gradient;
   }
 
-  /// Sums over the warp's queries. Each exchange halves a thread's keys.
+  /// Sums over the warp's queries. Each exchange halves a thread's keys, while it has several.
   ATTNPOS_WARP void end_tile(const Block<Tiling>& block, const TileOperand& input, int first) {
     ATTNPOS_UNROLL
     for (int mask = 16, half = run / 2; mask >= 4; mask /= 2, half /= 2) {
       const bool upper = (lane() & mask) != 0;
       first += upper ? half : 0;
+      if (half == 0) sums_[0] += shuffle_xor(sums_[0], mask);
+      if (half == 0 && upper) return;
       ATTNPOS_UNROLL
       for (int n = 0; n < run / 2; ++n) {
         if (n < half)
@@ -106,7 +108,7 @@ class NumberByKey : public TileInput<Tiling> {
     }
     const Strided& to = input.gradient;
     ATTNPOS_UNROLL
-    for (int n = 0; n < run / 8; ++n) {
+    for (int n = 0; n < (run + 7) / 8; ++n) {
       if (to.data != nullptr && first + n < block.seen_end)
         reduce_add(to.start<float>(block.keys, block.head) + Index{first + n} * to.token, sums_[n]);
     }

@@ -22,14 +22,15 @@ class Loader {
         shared_(shared) {
     ATTNPOS_UNROLL
     for (int p = 0; p <= Tiling::products; ++p)
-      sources_[p] =
-          source(p < Tiling::products ? block.call.keys[p].value : block.call.values.value, block.keys);
+      sources_[p] = source(p < Tiling::products ? block.call.keys[p].value : block.call.values.value,
+                           block.keys, seen_begin_);
   }
 
+  /// Backward, after the queries of each product comes the output's gradient.
   ATTNPOS_WARP Tile query_tile(int product) const { return {shared_ + product * Tiling::query_bytes}; }
   ATTNPOS_WARP char* stage(int n) const {
-    return shared_ + Tiling::products * Tiling::query_bytes +
-           (Tiling::backward ? 0 : n * Tiling::stage_bytes);
+    return query_tile(Tiling::products + (Tiling::backward ? 1 : 0)).data +
+           (Tiling::stages == 1 ? 0 : n * Tiling::stage_bytes);
   }
   /// After the keys of each product come the values.
   ATTNPOS_WARP Tile key_tile(int n, int product) const { return {stage(n) + product * Tiling::key_bytes}; }
@@ -48,19 +49,20 @@ class Loader {
     });
   }
 
-  /// Where this thread's copies of a view begin.
-  ATTNPOS_WARP const char* source(const Strided& from, const Span& span) const {
-    return reinterpret_cast<const char*>(from.start<T>(span, head_)) + thread_index() % Tile::chunks * 16;
+  /// Where this thread's copies of a view begin, at one of its rows.
+  ATTNPOS_WARP const char* source(const Strided& from, const Span& span, int row) const {
+    const T* const start = from.start<T>(span, head_) + Index{row} * from.token;
+    return computed_once(reinterpret_cast<const char*>(start) + own_chunk() * 16);
   }
 
-  /// The rows of `from` in [begin, end) from `first` on, and zeros for the others.
-  ATTNPOS_WARP void load_by_key(Tile to, const Strided& from, const char* start, int first, int begin,
-                                int end) const {
+  /// The rows of `from` from `first` on, counted from `start`. Those outside [0, count) are zeros.
+  ATTNPOS_WARP void load_by_key(Tile to, const Strided& from, const char* start, int first, int count) const {
     for_each_chunk<Tiling::keys>([&](int first_row, int row, int chunk) {
       const int key = first + key_at<Tiling::keys>(row) + key_at<Tiling::keys>(first_row);
-      const unsigned real = chunk * Tile::per_chunk < from.size ? end - begin : 0;
-      copy_async<16>(at(to, first_row, row, chunk), start + Index{key} * (from.token * int{sizeof(T)}),
-                     static_cast<unsigned>(key - begin) < real);
+      const unsigned real = chunk * Tile::per_chunk < from.size ? count : 0;
+      copy_async<16>(at(to, first_row, row, chunk),
+                     row_address(start, key, from.token * int{sizeof(T)}) + (chunk - own_chunk()) * 16,
+                     static_cast<unsigned>(key) < real);
     });
   }
 
@@ -69,7 +71,7 @@ class Loader {
     ATTNPOS_UNROLL
     for (int p = 0; p <= Tiling::products; ++p)
       load_by_key(key_tile(n, p), p < Tiling::products ? call_.keys[p].value : call_.values.value,
-                  sources_[p], first, seen_begin_, seen_end_);
+                  sources_[p], first - seen_begin_, seen_end_ - seen_begin_);
     ATTNPOS_UNROLL
     for (int slot = 0; slot < Tiling::per_key; ++slot) {
       const int key = first + static_cast<int>(thread_index());
@@ -103,13 +105,18 @@ class Loader {
   }
 
  private:
+  static constexpr int threads_per_row = Tiling::threads < Tile::chunks ? Tiling::threads : Tile::chunks;
+  ATTNPOS_WARP static int own_chunk() { return static_cast<int>(thread_index() % threads_per_row); }
+
   /// Calls `visit(first_row, row, chunk)` for this thread's share of a tile.
   template <int Rows, class Visit>
   ATTNPOS_WARP static void for_each_chunk(const Visit& visit) {
     ATTNPOS_UNROLL
-    for (int first_row = 0; first_row < Rows; first_row += Tiling::threads / Tile::chunks)
-      visit(first_row, static_cast<int>(thread_index() / Tile::chunks),
-            static_cast<int>(thread_index() % Tile::chunks));
+    for (int first_row = 0; first_row < Rows; first_row += Tiling::threads / threads_per_row) {
+      ATTNPOS_UNROLL
+      for (int first_chunk = 0; first_chunk < Tile::chunks; first_chunk += threads_per_row)
+        visit(first_row, static_cast<int>(thread_index() / threads_per_row), first_chunk + own_chunk());
+    }
   }
   ATTNPOS_WARP static char* at(Tile tile, int first_row, int row, int chunk) {
     return tile.at(first_row / 8 * 8, first_row % 8 + row, 0, chunk);

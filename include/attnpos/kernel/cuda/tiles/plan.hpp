@@ -29,7 +29,9 @@ class TilePlan {
     if (problem_.weights) why_not_ = "inspect needs all the weights";
     if (lookups_ > most_lookups) why_not_ = "there are more than four tables";
     if (first_rule_ != nullptr && (first_rule_->tile_rules != shape_.rules || first_rule_->tiles == nullptr))
-      why_not_ = "there is more than one rule, and they were not given by kernel::together";
+      why_not_ =
+          "there is more than one rule, and they are not two from kernel::together, or from a Combine of "
+          "encodings that name their Rules";
     if (why_not_ == nullptr) choose_type();
     if (why_not_ == nullptr) lay_out();
   }
@@ -42,7 +44,7 @@ class TilePlan {
     staging_->start();
     if (tiles.query_blocks == 0) return staging_->finish();
 
-    for (const TileCall& curve : curves_) multiply(curve, false);
+    for (const Curve& curve : curves_) multiply(curve, false);
     shape_.backward = call_.backward();
     call_.find_blocks(
         [&](const BoundBlocks<float>& find) { launch(stream(), find.rows(), find.per_row(), find); });
@@ -51,7 +53,9 @@ class TilePlan {
       start({shape_, &tiles, stream()});
       tiles.splitting = Splitting::use_sums;
     }
+    if (tiles.far != nullptr && call_.backward()) start({shape_.for_far_keys(), &tiles, stream()});
     start({shape_, &tiles, stream()});
+    if (tiles.far != nullptr && !call_.backward()) start({shape_.for_far_keys(), &tiles, stream()});
     for (std::size_t n = 0; call_.backward() && n < curves_.size(); ++n) multiply(curves_[n], true);
     if (tiles.splits > 1)
       launch(
@@ -63,15 +67,22 @@ class TilePlan {
   }
 
  private:
+  /// The launch that multiplies the queries with a table.
+  struct Curve {
+    TileShape shape;
+    TileCall call;
+  };
+
   void lay_out() {
+    const bool hands_over = may_hand_over();
     const Index queries = call_.output.shape.batch * call_.output.shape.tokens * call_.heads;
     call_.sizes.saved = call_.sizes.most_saved =
         static_cast<std::size_t>(queries) *
         (sizeof(SavedSoftmax) + 2 * sizeof(SavedSum) * static_cast<std::size_t>(shape_.sums) +
-         (shape_.rules > 0 ? sizeof(SavedTails) : 0));
+         (shape_.rules > 0 ? sizeof(SavedTails) : 0) + (hands_over ? sizeof(FarKeys) : 0));
     staging_.emplace(call_, shape_.type, 16);
 
-    TileCall& tiles = tiles_ = common_part();
+    TileCall& tiles = tiles_ = common_part(shape_);
     tiles.dropout = call_.dropout;
     tiles.queries[0] = operand(problem_.queries);
     tiles.keys[0] = operand(problem_.keys);
@@ -93,10 +104,30 @@ class TilePlan {
         saved == nullptr ? nullptr : reinterpret_cast<SavedSum*>(tiles.softmax + queries * tiles.splits);
     if (!call_.given.saved.empty())
       tiles.tails = reinterpret_cast<SavedTails*>(sums + 2 * queries * shape_.sums);
+    if (hands_over && tiles.splits == 1) lay_out_far_keys(tiles, queries);
     tiles.tile_count = reinterpret_cast<unsigned long long*>(call_.given.context.tiles);
     if (call_.given.context.skips && shape_.rules > 0 && call_.sequences.keys.most > least_keys_to_skip)
       lay_out_proofs(tiles);
     lay_out_terms(tiles, sums, queries);
+  }
+
+  /// The kernel itself proves whether it does. Both launches must go by the same tiles.
+  bool may_hand_over() const {
+    constexpr float least_scale = 0x1p-8F;  // the bias's gradient is summed with it, perhaps in float16
+    if (shape_.rules != 1 || shape_.sums != 1 || shape_.per_key > 0 || !has_curve_ || has_table_ ||
+        call_.scale < least_scale || call_.weights != Weights::softmax || !call_.sequences.mask.causal ||
+        has_few_queries() || call_.sequences.keys.most <= least_keys_to_skip)
+      return false;
+    const TileShape far = shape_.for_far_keys();
+    return far.queries() == shape_.queries() && far.keys() == shape_.keys() && start({far}) == nullptr;
+  }
+
+  void lay_out_far_keys(TileCall& tiles, Index queries) {
+    const bool saves = tiles.tails != nullptr;
+    tiles.far =
+        saves ? reinterpret_cast<FarKeys*>(tiles.tails + queries) : call_.arena.take<FarKeys>(queries);
+    if (!saves) tiles.softmax = call_.arena.take<SavedSoftmax>(queries);
+    if (call_.backward()) tiles.bias_gradients = call_.arena.take<float>(queries);
   }
 
   /// Backward takes the tails as they were saved. A split knows too little to cut one, and a few queries
@@ -134,9 +165,16 @@ class TilePlan {
     return first_rule_ != nullptr ? first_rule_->tiles(first_rule_->rule.get(), launch)
                                   : Engine<B>::tiles<>(nullptr, launch);
   }
-  const char* multiply(const TileCall& curve, bool backward) const {
-    return Engine<B>::curve_tiles(backward,
-                                  {{shape_.type, curve.queries[0].value.size, true}, &curve, stream()});
+  void multiply(const Curve& curve, bool backward) const {
+    Engine<B>::curve_tiles(backward, {curve.shape, &curve.call, stream()});
+  }
+  /// Finds the shape of a curve's kernel, or says why there is none.
+  const char* fit_curve(Index size, TileShape& shape) const {
+    shape = {.type = shape_.type,
+             .size = static_cast<int>(smaller<Index>(size, 1024)),
+             .backward = true,
+             .tight = is_tight_};
+    return Engine<B>::curve_tiles(true, {.shape = shape, .compiled = &shape});
   }
 
   void add(const kernel::Term<B>& term) {
@@ -153,14 +191,13 @@ class TilePlan {
     for (const kernel::Input& input : term.inputs) {
       shape_.per_key += input.kind == InputKind::per_key ? 1 : 0;
       shape_.products += input.kind == InputKind::pair_product ? 1 : 0;
+      has_table_ = has_table_ || is_table(input.kind);
+      has_curve_ = has_curve_ || (term.kind == TermKind::rule && rows_of_curve(input) > 0);
       if (input.kind == InputKind::pair_product) widen(input.first);
       if (input.kind == InputKind::value_table) why_not_ = "a table for the values has no tile kernel";
-      if (term.kind == TermKind::rule && (input.kind == InputKind::head_curve    ? input.first.shape.size
-                                          : input.kind == InputKind::query_curve ? input.second.shape.tokens
-                                                                                 : 0) == 1)
-        why_not_ = "a curve has only one row";
+      if (term.kind == TermKind::rule && rows_of_curve(input) == 1) why_not_ = "a curve has only one row";
       if (input.kind != InputKind::query_curve) continue;
-      curve_size_ = larger(curve_size_, static_cast<int>(smaller<Index>(input.first.shape.size, 1024)));
+      curve_size_ = larger(curve_size_, input.first.shape.size);
       if (input.second.shape.tokens > most_table_rows)
         why_not_ = "a table of vectors has more than 1,025 rows";
     }
@@ -170,18 +207,18 @@ class TilePlan {
   void choose_type() {
     const Type given = problem_.keys.type;
     const bool rounds = call_.given.context.bfloat16 && !has_few_queries();
-    shape_.backward = true;  // which needs more
+    is_tight_ = most_shared_bytes() < roomy_shared_bytes;
+    TileShape asked = shape_;
+    asked.backward = true;
+    asked.tight = is_tight_;
+    asked.general = call_.dropout || lookups_ > 0 || problem_.key_positions || call_.scale <= 0;
     for (const Type type : {bytes_of(given) == 2 ? given
                             : rounds             ? Type::bfloat16
                                                  : Type::float32,
                             Type::float32}) {
-      shape_.type = type;
-      // In float the time goes into the split products, so one form serves.
-      shape_.general = type == Type::float32 || call_.dropout || lookups_ > 0 || problem_.key_positions ||
-                       call_.scale <= 0;
-      why_not_ = start({shape_});
-      if (why_not_ == nullptr && curve_size_ > 0)
-        why_not_ = Engine<B>::curve_tiles(true, {{type, curve_size_, true}});
+      asked.type = type;
+      why_not_ = start({.shape = asked, .compiled = &shape_});
+      if (TileShape curve; why_not_ == nullptr && curve_size_ > 0) why_not_ = fit_curve(curve_size_, curve);
       if (why_not_ == nullptr) return;
     }
   }
@@ -203,15 +240,15 @@ class TilePlan {
   }
   TileOperand operand(const Operand& x) const { return {strided(x), strided(x.gradient)}; }
 
-  TileCall common_part() const {
+  TileCall common_part(const TileShape& shape) const {
     TileCall tiles{};
     tiles.sequences = call_.sequences;
     tiles.heads = static_cast<int>(call_.heads);
     tiles.query_blocks = call_.sequences.count > 0
-                             ? static_cast<int>(divide_up(call_.sequences.queries.most, shape_.queries()))
+                             ? static_cast<int>(divide_up(call_.sequences.queries.most, shape.queries()))
                              : 0;
     // A device keeps the lengths to itself, so the longest sequence may seem as long as all together.
-    const Index packed = call_.sequences.queries.tokens / shape_.queries() + call_.sequences.count;
+    const Index packed = call_.sequences.queries.tokens / shape.queries() + call_.sequences.count;
     tiles.packs_blocks =
         call_.sequences.queries.offsets && packed < call_.sequences.count * tiles.query_blocks;
     if (tiles.packs_blocks) tiles.query_blocks = static_cast<int>(packed);
@@ -246,7 +283,9 @@ class TilePlan {
 
   /// The products of the queries with a table, which a launch of their own makes.
   TileOperand curve(const kernel::Input& input) {
-    TileCall& own = curves_.emplace_back(common_part());
+    TileShape shape;
+    fit_curve(input.first.shape.size, shape);
+    TileCall& own = curves_.emplace_back(Curve{shape, common_part(shape)}).call;
     own.queries[0] = operand(input.first);
     own.keys[0] = operand(input.second);
     own.scales[0] = static_cast<float>(input.scale);
@@ -303,11 +342,14 @@ class TilePlan {
   TileShape shape_;
   const char* why_not_ = nullptr;
   const kernel::CompiledRule<float>* first_rule_ = nullptr;
-  int lookups_ = 0, curve_size_ = 0;
+  int lookups_ = 0;
+  Index curve_size_ = 0;
+  bool has_curve_ = false, has_table_ = false;  // among a rule's inputs
+  bool is_tight_ = false;
   bool only_added_ = true;  // the tiles add all look-ups first
   std::optional<Staging<float>> staging_;
   TileCall tiles_{};
-  std::vector<TileCall> curves_;
+  std::vector<Curve> curves_;
 };
 
 }  // namespace attnpos::detail::gpu

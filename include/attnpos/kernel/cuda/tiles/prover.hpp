@@ -12,21 +12,39 @@ ATTNPOS_APART void find_bounds_of(const TileRule& rule, BoundsCall<float>& call)
   rules::find_bounds(*reinterpret_cast<const Bound*>(rule.bytes), call);
 }
 
+/// A rule with what its inputs' kinds tell, whatever they hold.
+template <class Bound>
+struct BlindRule {
+  const TileRule& rule;
+  Index rows[most_rule_inputs] = {};
+  bool are_tables[most_rule_inputs] = {}, by_key[most_rule_inputs] = {};
+
+  ATTNPOS_WARP explicit BlindRule(const TileRule& of) : rule(of) {
+    Bound::for_each_input([&]<class Tag>(Tag) {
+      rows[Tag::number] = rule.inputs[Tag::number].template rows<Tag::kind>();
+      are_tables[Tag::number] = is_table(Tag::kind);
+      by_key[Tag::number] = Tag::kind == InputKind::per_key || Tag::kind == InputKind::pair_product;
+    });
+  }
+  ATTNPOS_WARP void operator()(BoundsCall<float>& call) const { find_bounds_of<Bound>(rule, call); }
+};
+
 template <class Bound>
 ATTNPOS_APART float saturation_of(const TileRule& rule, bool causal) {
-  Index rows[most_rule_inputs] = {};
-  Bound::for_each_input(
-      [&]<class Tag>(Tag) { rows[Tag::number] = rule.inputs[Tag::number].template rows<Tag::kind>(); });
-  return rules::find_saturation<float>([&](BoundsCall<float>& call) { find_bounds_of<Bound>(rule, call); },
-                                       rows, causal);
+  const BlindRule<Bound> blind(rule);
+  return rules::find_saturation<float>(blind, blind.rows, causal);
+}
+
+template <class Bound>
+ATTNPOS_APART bool ends_in_a_bias(const TileRule& rule, float saturation) {
+  const BlindRule<Bound> blind(rule);
+  return rules::ends_in_a_bias<float>(blind, blind.rows, blind.by_key, saturation);
 }
 
 template <class Bound>
 ATTNPOS_APART bool hides_without_tables(const TileRule& rule) {
-  bool are_tables[most_rule_inputs] = {};
-  Bound::for_each_input([&]<class Tag>(Tag) { are_tables[Tag::number] = is_table(Tag::kind); });
-  return rules::hides_without_tables<float>(
-      [&](BoundsCall<float>& call) { find_bounds_of<Bound>(rule, call); }, are_tables);
+  const BlindRule<Bound> blind(rule);
+  return rules::hides_without_tables<float>(blind, blind.are_tables);
 }
 
 /// Runs the rules on intervals for some queries of one head, as cpu/prover.hpp does. ProveTiles has built the

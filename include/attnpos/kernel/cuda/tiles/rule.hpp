@@ -48,6 +48,9 @@ class RuleOnTiles {
     return any;
   }
 
+  /// Forward: whether it only adds a bias for each query, once its sums have stopped.
+  ATTNPOS_WARP bool ends_in_a_bias() const { return gpu::ends_in_a_bias<Bound>(slot(), saturation_); }
+
   /// Forward: the sums of the thread's queries so far.
   ATTNPOS_WARP Interval<float> carried() const {
     Interval<float> all = Bound::has_step ? sums_[0].after : 0;

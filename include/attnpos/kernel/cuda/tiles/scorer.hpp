@@ -62,17 +62,22 @@ class Scorer {
       products[p].add_dots(loader_.query_tile(p), loader_.key_tile(tile.stage, p));
   }
 
+  /// Whether any of the thread's sums counts in the tile.
   ATTNPOS_WARP bool counts(const KeyTile& tile) {
     bool any = false;
     rules.each([&](const auto& rule) { any = any || rule.counts(tile); });
     return any && block_.warp_has_queries();
   }
 
-  /// Scores that no term changes are left unscaled, and this factor goes into their exponential and their
-  /// gradient.
+  /// This factor goes into the exponential of unscaled scores.
   template <Loop L>
   ATTNPOS_WARP float pending_scale() const {
-    return Tiling::rules == 0 && L != Loop::edge ? block_.call.scales[0] : 1;
+    return Tiling::defers_scale && L != Loop::edge ? block_.call.scales[0] : 1;
+  }
+
+  /// And this one into the scores' gradient, where no term needs that.
+  ATTNPOS_WARP static float gradient_scale(const TileCall& call) {
+    return Tiling::defers_scale ? call.scales[0] : 1;
   }
 
   /// Calls `use` on row r's scores. Backward, it leaves the gradients of the products in their place.
@@ -94,24 +99,65 @@ class Scorer {
     ATTNPOS_UNROLL
     for (int n = 0; n < run; ++n) {
       scores[n] = pairs.content[n] =
-          products[0](r, n) * (Tiling::rules == 0 && L != Loop::edge ? 1 : call.scales[0]);
+          products[0](r, n) * (Tiling::defers_scale && L != Loop::edge ? 1 : call.scales[0]);
       pairs.second[n] = products[last](r, n) * call.scales[last];
       pairs.distance[n] = pairs.offset[n] =
           before ? static_cast<float>(offset - n) : static_cast<float>(offset) - static_cast<float>(n);
       pairs.content_gradient[n] = pairs.second_gradient[n] = -0.0F;
     }
-    if constexpr (L == Loop::edge) prepare_edge(pairs, scores);
+    if constexpr (Tiling::general) add_lookups_and_positions<L>(pairs, scores);
+    if constexpr (L == Loop::edge) {
+      const unsigned seen = visible<L>(pairs);
+      ATTNPOS_UNROLL
+      for (int n = 0; n < run; ++n) scores[n] = (seen >> n & 1) != 0 ? scores[n] : hidden_score<float>;
+    }
     rules.template run<L>(pairs, scores, use);
     if constexpr (Tiling::backward) {
       if constexpr (Tiling::general)
-        for_each_entry(pairs, true, [&](int n, float* entry) { atomic_add(entry, scores[n]); });
+        for_each_entry<L>(pairs, true, [&](int n, float* entry) { atomic_add(entry, scores[n]); });
       ATTNPOS_UNROLL
       for (int n = 0; n < run; ++n) {
         products[last](r, n) = pairs.second_gradient[n] * call.scales[last];
-        products[0](r, n) = (scores[n] + pairs.content_gradient[n]) *
-                            (Tiling::rules == 0 && L != Loop::edge ? 1 : call.scales[0]);
+        products[0](r, n) =
+            (scores[n] + pairs.content_gradient[n]) * (Tiling::defers_scale ? 1 : call.scales[0]);
       }
     }
+  }
+
+  /// Runs the rule on a score of 0 beyond row r's saturation, and gives its bias for the far keys. Backward,
+  /// it sends the gradient of that to the rule's inputs.
+  ATTNPOS_WARP float far_bias(int r, float gradient = 0) {
+    PairRow<Tiling> pairs = {};
+    pairs.r = r;
+    Row scores = {};
+    float bias = 0;
+    rules.template run<Loop::saturated>(pairs, scores, [&](Row& row) {
+      bias = row[0];
+      ATTNPOS_UNROLL
+      for (int n = 0; n < run; ++n) row[n] = n == 0 && lane_in_quad() == 0 ? gradient : 0;
+    });
+    return bias;
+  }
+
+  /// Calls `loop(RunTag)` with the loop that serves a stretch.
+  ATTNPOS_WARP static void choose_run(const Stretch& stretch, const auto& loop) {
+    if constexpr (Tiling::has_one_loop) {
+      loop(RunTag<Run::any>());
+    } else if (stretch.masked) {
+      loop(RunTag<Run::masked>());
+    } else {
+      loop(RunTag<Run::inner>());
+    }
+  }
+
+  /// Calls `add(LoopTag)` with the least work that serves this warp in the tile. It may differ between the
+  /// warps, so `add` must not wait for the block.
+  template <Run Kind>
+  ATTNPOS_WARP void choose_loop(const KeyTile& tile, bool masked, const auto& add) {
+    if constexpr (Tiling::sums > 0 && Kind != Run::masked) {
+      if (!masked && !any_lane(counts(tile))) return add(LoopTag<Loop::saturated>());
+    }
+    add(LoopTag < Kind == Run::inner ? Loop::counting : Loop::edge > ());
   }
 
   /// What dropout multiplies each of row r's weights by.
@@ -138,7 +184,9 @@ class Scorer {
 
  private:
   /// Bit n is set if the query sees the thread's key n.
+  template <Loop L>
   ATTNPOS_WARP unsigned visible(const PairRow<Tiling>& pairs) const {
+    if (L != Loop::edge) return ~0U;
     const Range seen = block_.visible(block_.own(pairs.r), pairs.tile);
     const auto bits_before = [&](Index key) {
       return (1U << clamped(static_cast<int>(key) - pairs.first_key, 0, int{run})) - 1;
@@ -146,14 +194,11 @@ class Scorer {
     return bits_before(seen.end) & ~bits_before(seen.begin);
   }
 
-  ATTNPOS_WARP void prepare_edge(PairRow<Tiling>& pairs, Row& scores) const {
+  template <Loop L>
+  ATTNPOS_WARP void add_lookups_and_positions(PairRow<Tiling>& pairs, Row& scores) const {
     const TileCall& call = block_.call;
-    const unsigned seen = visible(pairs);
-    if constexpr (Tiling::general)
-      for_each_entry(pairs, false, [&](int n, const float* entry) { scores[n] += *entry; });
-    ATTNPOS_UNROLL
-    for (int n = 0; n < run; ++n) scores[n] = (seen >> n & 1) != 0 ? scores[n] : hidden_score<float>;
-    if (Tiling::rules == 0 || !Tiling::general || call.key_positions[0] == nullptr) return;
+    for_each_entry<L>(pairs, false, [&](int n, const float* entry) { scores[n] += *entry; });
+    if (Tiling::rules == 0 || call.key_positions[0] == nullptr) return;
     const Index query = block_.queries.number + block_.own(pairs.r).row;
     ATTNPOS_UNROLL
     for (int n = 0; n < run; ++n) {
@@ -164,13 +209,14 @@ class Scorer {
   }
 
   /// Calls `visit(n, entry)` for each look-up and visible pair, in the table or in its gradient.
+  template <Loop L>
   ATTNPOS_WARP void for_each_entry(const PairRow<Tiling>& pairs, bool gradient, const auto& visit) const {
     const TileQuery query = block_.own(pairs.r);
     ATTNPOS_NO_UNROLL
     for (int number = 0; number < block_.call.lookup_count; ++number) {
       const Lookup& lookup = block_.call.lookups[number];
       const Strided& table = gradient ? lookup.table.gradient : lookup.table.value;
-      const unsigned seen = table.data == nullptr || (gradient && query.spare) ? 0 : visible(pairs);
+      const unsigned seen = table.data == nullptr || (gradient && query.spare) ? 0 : visible<L>(pairs);
       const Index own_code = lookup.of_queries[block_.queries.number + query.row];
       const Index* const key_codes =
           lookup.of_keys + (lookup.by_token ? block_.keys.number : 0) + pairs.first_key;

@@ -22,19 +22,23 @@ auto device_policy(void* stream, Index threads, Allocator&... allocator) {
   }
 }
 
-/// Shared memory starts as NaNs. The limit is an H100's.
+inline int most_shared_bytes() { return emulated_shared_bytes; }
+
+/// Shared memory starts as NaNs.
 template <class Kernel>
 const char* launch_blocks(const TileLaunch& launch) {
   const auto bytes = static_cast<std::size_t>(launch.shared_bytes());
+  const bool fits = launch.shared_bytes() <= most_shared_bytes();
   if (launch.call == nullptr)
-    return bytes > 227 * 1024UL ? "the device has too little shared memory for these heads" : nullptr;
+    return fits ? nullptr : "the device has too little shared memory for these heads";
+  require(fits, "a kernel asks for ", bytes, " bytes of shared memory");
   require(launch.threads() == Kernel::threads, "a kernel for ", Kernel::threads, " threads got ",
           launch.threads());
   note_launch(launch.stream, launch.blocks() * Kernel::threads);
   struct alignas(128) Line {
     char bytes[128];
   };
-  std::vector<Line> shared(bytes / sizeof(Line));
+  std::vector<Line> shared((bytes + sizeof(Line) - 1) / sizeof(Line));
   for (Index block = 0; block < launch.blocks(); ++block) {
     std::fill_n(reinterpret_cast<char*>(shared.data()), bytes, static_cast<char>(0xff));
     Fibers::of_this_thread().run(Kernel::threads, [&] {

@@ -59,7 +59,11 @@ inline bool sync_block_and_ask(bool any, int line = __builtin_LINE()) {
   return any;
 }
 inline float load_constant(const float* from) { return *from; }
-inline float* computed_once(float* address) { return address; }
+template <class T>
+T* computed_once(T* address) {
+  return address;
+}
+inline const char* row_address(const char* start, int row, int bytes) { return start + Index{row} * bytes; }
 
 /// The target turns into NaNs at once, and gets its bytes only at the wait.
 template <int Bytes>

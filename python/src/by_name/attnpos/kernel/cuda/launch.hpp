@@ -9,6 +9,7 @@
 // Toolkit. Kernels are named to attnpos/cuda.py, which has NVRTC compile them. Only the tiles run this way.
 namespace attnpos::detail::gpu {
 
+int most_shared_bytes();
 void launch_by_name(const std::string& kernel, Index blocks, int threads, int shared_bytes,
                     const void* argument);
 
