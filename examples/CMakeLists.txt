@@ -26,7 +26,7 @@ if(ATTNPOS_MPI)
 endif()
 
 add_library(examples_flags STATIC support/downloads.cpp support/errors.cpp support/files.cpp support/plugin.cpp
-            common/flag_values.cpp common/flags.cpp common/migration.cpp common/table.cpp common/results_table.cpp)
+            common/flag_values.cpp common/flags.cpp common/migration.cpp common/python_source.cpp common/table.cpp common/results_table.cpp)
 target_compile_definitions(examples_flags PUBLIC ATTNPOS_EXAMPLES_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}"
                            PRIVATE ATTNPOS_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
 target_link_libraries(examples_flags PUBLIC examples_ranks attnpos::io fmt::fmt

@@ -24,6 +24,8 @@ target_include_directories(emulation INTERFACE emulation)
 target_compile_options(emulation INTERFACE ${on_host})
 target_link_libraries(emulation INTERFACE OpenMP::OpenMP_CXX)
 attnpos_add_cuda_backend(thrust_on_host emulation/kernels.cpp emulation/tiles.cpp LINK emulation)
+# The first part has the plain kernels and the sums in every size. More sizes of the other rules would only take time.
+target_compile_definitions(thrust_on_host_tiles_2 PRIVATE ATTNPOS_TILE_SIZES=96)
 add_library(test_emulation_objects OBJECT EXCLUDE_FROM_ALL support/probe_rules_on_host.cpp backend/emulation_test.cpp
             support/skipping_rules_on_host.cpp support/table_rules_on_host.cpp)
 set_source_files_properties(support/skipping_rules_on_host.cpp support/table_rules_on_host.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -38,7 +40,7 @@ attnpos_add_suites(thrust_tests emulated tiles device_kernel tile_skipping tile_
 
 # Its own tile kernels come before the library's.
 add_library(sanitized_tile_objects OBJECT EXCLUDE_FROM_ALL emulation/tiles.cpp)
-target_compile_definitions(sanitized_tile_objects PRIVATE ATTNPOS_PART=1 ATTNPOS_TILE_TYPES=3)
+target_compile_definitions(sanitized_tile_objects PRIVATE ATTNPOS_PART=1 ATTNPOS_TILE_TYPES=3 ATTNPOS_TILE_SIZES=288) # 32 and 256
 target_compile_options(sanitized_tile_objects PRIVATE -fsanitize=address $<$<CXX_COMPILER_ID:GNU>:--param=asan-stack=0>)
 target_link_libraries(sanitized_tile_objects PRIVATE emulation attnpos_precompiled)
 add_executable(sanitized_tiles $<TARGET_OBJECTS:sanitized_tile_objects>)

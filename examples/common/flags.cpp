@@ -49,7 +49,9 @@ Flags::Flags(const std::string& experiment, const std::string& description, cons
           "Encodings to compare, or all; join any with +, and set options as in rope(base=500). Known: {}",
           fmt::join(known_encodings, " ")));
   app.add_flag("--list-encodings", c.list_encodings, "Print the encodings with their options");
-  state_->setting<Words>("with", c.with, Words{}, "FILE:TYPE: compile in an encoding of your own; may repeat")
+  state_
+      ->setting<Words>("with", c.with, Words{},
+                       "FILE:TYPE: an encoding of your own, in C++ or PyTorch; may repeat")
       ->allow_extra_args(false);
   state_->stored.back().selects_runs = state_->stored.back().is_path = true;
   state_

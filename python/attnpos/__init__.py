@@ -9,12 +9,15 @@ from attnpos import nn
 from attnpos.errors import RuleError
 from attnpos.functional import attention
 from attnpos.inputs import head_curve, pair_product, per_head, per_key, per_query, query_curve
+from attnpos.inspection import inspect
+from attnpos.kernel import Inspection
 from attnpos.mods import mask_mod, score_mod
 from attnpos.refusals import hide
 from attnpos.rules import Rule, Term, rule
 from attnpos.tiles import TileCount, count_tiles
 
 __all__ = [
+    "Inspection",
     "Rule",
     "RuleError",
     "Term",
@@ -23,6 +26,7 @@ __all__ = [
     "count_tiles",
     "head_curve",
     "hide",
+    "inspect",
     "mask_mod",
     "nn",
     "pair_product",

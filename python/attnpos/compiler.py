@@ -24,14 +24,22 @@ FLAGS = {
 }
 CAPABILITY = torch.backends.cpu.get_cpu_capability().lower()
 INSTRUCTION_SET = CAPABILITY if CAPABILITY in FLAGS and platform.machine() == "x86_64" else "plain"
-native: Any = importlib.import_module(f"attnpos._cpu_{INSTRUCTION_SET}")
-INCLUDE = Path(native.__file__).parent / "include"
+
+
+@functools.cache
+def native() -> Any:
+    """It is loaded late, so that `attnpos.export` runs from a checkout that was never built."""
+    return importlib.import_module(f"attnpos._cpu_{INSTRUCTION_SET}")
+
+
+def include_folder() -> Path:
+    return Path(native().__file__).parent / "include"
 
 
 @functools.cache
 def version() -> str:
     """Of the headers, which is finer than the package's."""
-    return digest(*(path.read_bytes() for path in sorted(INCLUDE.rglob("*.hpp"))))
+    return digest(*(path.read_bytes() for path in sorted(include_folder().rglob("*.hpp"))))
 
 
 def find_compiler() -> list[str]:
@@ -48,7 +56,7 @@ def find_compiler() -> list[str]:
 
 @functools.cache
 def sweep_address(rule: Source, scalar: str) -> int:
-    if shipped := native.shipped_sweep(rule.name, scalar == "double"):
+    if shipped := native().shipped_sweep(rule.name, scalar == "double"):
         return int(shipped)
     # With traps, the divisions of what depends on a query alone would stay inside the loop over the keys.
     flags = [
@@ -70,7 +78,7 @@ void sweep(const void* rule, const attnpos::detail::RuleCalls<{scalar}>& calls) 
 
     def make(library: Path) -> None:
         compiler = find_compiler()
-        command = [*compiler, *flags, f"-I{INCLUDE}", "-x", "c++", "-", "-o", str(library)]
+        command = [*compiler, *flags, f"-I{include_folder()}", "-x", "c++", "-", "-o", str(library)]
         done = subprocess.run(command, input=source, text=True, capture_output=True)
         if done.returncode != 0:
             raise RuleError(

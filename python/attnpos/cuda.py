@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from attnpos.cache import SEAL_BYTES, cached_file, digest
-from attnpos.compiler import INCLUDE, version
+from attnpos.compiler import include_folder, version
 from attnpos.errors import RuleError
 from attnpos.source import Source
 
@@ -88,7 +88,7 @@ def compile_kernel(kernel: str, definitions: str, architecture: int) -> tuple[by
             nvrtc.nvrtcCreateProgram((PRELUDE + definitions).encode(), b"rule.cu", len(names), texts, names)
         )
         checked(nvrtc.nvrtcAddNameExpression(program, kernel.encode()))
-        flags = ["-std=c++20", "-default-device", f"-arch=sm_{architecture}", f"-I{INCLUDE}", f"-I{library}"]
+        flags = ["-std=c++20", "-default-device", f"-arch=sm_{architecture}", f"-I{include_folder()}", f"-I{library}"]
         if int(nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])[0]) != 0:
             log = bytearray(checked(nvrtc.nvrtcGetProgramLogSize(program)))
             nvrtc.nvrtcGetProgramLog(program, log)

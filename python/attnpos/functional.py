@@ -68,13 +68,19 @@ def attend(q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, b
         )
     q, scale = scaled(q, (q.shape[3] or 1) ** -0.5 if o.scale is None else o.scale)
     if len(terms) > 1:
-        terms = [x for x in terms if x.rule.comes_first] + [x for x in terms if not x.rule.comes_first]
+        terms = [terms[n] for n in running_order(terms)]
     if backend == "dense":
         output, lse = dense.attend(q, k, v, terms, o, scale)
         return output.to(dtype) if lse is None else (output.to(dtype), lse.to(lse_type(q)))
     if device not in ("cpu", "cuda", "meta"):
         raise ValueError(f'the kernel runs on the CPU and on CUDA, but q is on {device}; backend="dense" runs anywhere')
-    return on_kernel(q, k, v, terms, o, scale, dtype if autocast else None)
+    problem, tensors, numbers = problem_of(q, k, v, terms, o, scale, dtype if autocast else None)
+    return dispatch.attend(problem, tensors, numbers, o.return_lse)
+
+
+def running_order(terms: Sequence[Term]) -> list[int]:
+    numbers = range(len(terms))
+    return [n for n in numbers if terms[n].rule.comes_first] + [n for n in numbers if not terms[n].rule.comes_first]
 
 
 def place_among(tensors: list[Tensor], x: Tensor) -> int:
@@ -97,9 +103,9 @@ def moved(x: Tensor, device: torch.device) -> Tensor:
     return x if x.device == device else x.to(device)
 
 
-def on_kernel(
+def problem_of(
     q: Tensor, k: Tensor, v: Tensor, terms: Sequence[Term], o: Options, scale: float, dtype: torch.dtype | None
-) -> Any:
+) -> tuple[Problem, list[Tensor], list[float]]:
     device, tensors, numbers = q.device, [q], [scale]
     queries, keys, values = 0, place_among(tensors, k), place_among(tensors, v)
     factors = len(tensors)
@@ -147,4 +153,4 @@ def on_kernel(
         cu_seqlens,
         dropout_keys,
     )
-    return dispatch.attend(problem, tensors, numbers, o.return_lse)
+    return problem, tensors, numbers

@@ -17,7 +17,6 @@ from attnpos.problem import Problem
 from attnpos.source import Source, source_of
 
 Run = Callable[..., tuple[Tensor, Tensor | None]]
-run_on_cpu: Run = compiler.native.run
 
 
 class RuleInput(NamedTuple):
@@ -38,6 +37,14 @@ class CompiledRule(NamedTuple):
     softmax: bool
     asks_for_double: bool
     inputs: list[RuleInput]
+
+
+class Inspection(NamedTuple):
+    """Each tensor is `[batch, heads, queries, keys]`, with 0 for the pairs that are masked."""
+
+    weights: Tensor
+    steps: list[Tensor | None]  # for each term: what each key adds to its running sum, or None if it has none
+    sums: list[Tensor | None]
 
 
 class StoredRules(NamedTuple):
@@ -112,12 +119,13 @@ def rules_of(problem: Problem, numbers: Sequence[float]) -> tuple[CompiledRule, 
 class Call:
     """A problem with its rules compiled. It holds no tensor, so autograd alone decides what stays in memory."""
 
-    __slots__ = ("launcher", "problem", "rules", "scale", "threads", "tiles")
+    __slots__ = ("launcher", "problem", "revealed", "rules", "scale", "threads", "tiles")
 
     def __init__(self, problem: Problem, tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
         q = tensors[problem.queries]
         self.problem, self.scale, self.threads = problem, numbers[0], get_num_threads()
         self.rules = rules_of(problem, numbers) if problem.rules else ()
+        self.revealed: Inspection | None = None  # if present, the forward pass fills it
         self.tiles = None if (count := tiles.current.get()) is None else count.on(q.device)
         self.launcher = cuda.Launcher(q.device.index, [rule.source for rule in self.rules]) if q.is_cuda else None
 
@@ -159,6 +167,7 @@ class Call:
         In the backward pass, `lse` is its gradient.
         """
         if self.launcher is None:
+            run_on_cpu: Run = compiler.native().run
             return run_on_cpu(self, tensors, saves, lse, output, saved, output_gradient, gradients)
         run_on_gpu: Run = cuda.module("attnpos._cuda").run
         with self.launcher:

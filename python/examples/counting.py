@@ -43,8 +43,12 @@ class Block(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
+    def heads_of(self, x: Tensor) -> Tensor:
+        heads: Tensor = self.inputs(x).view(1, len(x), 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        return heads
+
     def forward(self, x: Tensor, offsets: Tensor) -> Tensor:
-        q, k, v = self.inputs(x).view(1, len(x), 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        q, k, v = self.heads_of(x)
         y = attnpos.attention(q, k, v, self.cope(q), causal=True, cu_seqlens=offsets)
         x = x + self.output(y.transpose(1, 2).reshape(x.shape))
         return torch.add(x, self.mlp(x))
@@ -63,6 +67,19 @@ class Counter(nn.Module):
             x = block(x, offsets)
         logits: Tensor = self.answer(x[offsets[1:] - 1])
         return logits
+
+
+def draw_gates(model: Counter, tokens: list[int]) -> None:
+    """A row for each head: how much the last token counts each of the program's, from none to a full block."""
+    print(f"{'':17}" + "".join("0123456789Xx=;+.?"[token] for token in tokens))
+    x = model.embedding(torch.tensor(tokens))
+    for layer, block in enumerate(model.blocks):
+        q, k, v = block.heads_of(x)
+        (gates,) = attnpos.inspect(q, k, v, block.cope(q), causal=True).steps
+        assert gates is not None
+        for head, row in enumerate(gates[0, :, -1].tolist()):
+            print(f"layer {layer}, head {head}: " + "".join(" ▁▂▃▄▅▆▇█"[round(8 * gate)] for gate in row))
+        x = block(x, torch.tensor([0, len(tokens)]))
 
 
 def main() -> None:
@@ -93,6 +110,7 @@ def main() -> None:
         tokens, offsets, answers = batch(random.Random("test"), 1000, pass_weight)
         with torch.no_grad():
             print(f"{name}: {(model(tokens, offsets).argmax(1) != answers).float().mean():.1%} error")
+    draw_gates(model, max((program(draw, 40, 10)[0] for _ in range(10)), key=len))
 
 
 if __name__ == "__main__":

@@ -190,6 +190,13 @@ kernel::ProblemOn<Backend> problem_of(nb::handle call, Tensors& tensors, kernel:
   const auto next_place = [&] { return nb::object(inputs[taken++]); };
   for (const nb::handle rule : field<nb::tuple>(call, "rules"_name))
     add_rule(rule, next_place, tensors, problem, gradients);
+  if (const nb::object revealed = call.attr("revealed"_name); !revealed.is_none()) {
+    problem.weights = Tensor(revealed.attr("weights"_name)).view();
+    for (std::size_t n = 0; n < problem.terms.size(); ++n) {
+      problem.terms[n].steps = Tensor(nb::object(revealed.attr("steps"_name)[n])).view();
+      problem.terms[n].sums = Tensor(nb::object(revealed.attr("sums"_name)[n])).view();
+    }
+  }
   return problem;
 }
 

@@ -82,7 +82,8 @@ BOOST_AUTO_TEST_CASE(small_blocks_skip_keys_and_take_packed_sequences) {
   compare_with_cpu(float32, 1e-4, [](auto& c) {
     c.start({1, 1, 330, 130}, 1, 330);
     c.problem.query_offsets = c.problem.key_offsets = {c.place(std::vector<Index>{0, 20, 20, 330}), 4};
-    c.problem.terms = {kernel::score_rule(StickBreakingRule{})};
+    const float* const steps = c.place(std::vector<float>(330, -1));
+    c.problem.terms = {kernel::score_rule(SpanSumRule{}, kernel::per_key({steps, {1, 1, 330, 1}}))};
   });
 }
 

@@ -103,6 +103,7 @@ def test_the_cuda_code_compiles(tmp_path):
 def test_the_commands_run_at_the_size_of_the_smoke_preset(tmp_path):
     """Those of the scripts themselves are in test_release.py."""
     (tmp_path / "fading.hpp").write_text("".join(blocks(ROOT / "docs/writing-an-encoding.md")[:2]))
+    (tmp_path / "fading.py").write_text(blocks(ROOT / "docs/pytorch.md", "python")[0])
     shutil.copy(ROOT / "examples/custom_task/last_vowel.hpp", tmp_path)
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
     commands = dict.fromkeys(tuple(shlex.split(line, comments=True)) for line in lines)

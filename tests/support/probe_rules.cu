@@ -1,4 +1,6 @@
 // The tests are compiled for the host, so their rules' device code is compiled here.
+#undef ATTNPOS_TILE_SIZES
+#define ATTNPOS_TILE_SIZES 32  // as their heads are
 #include "attnpos/backend/cuda/kernels.hpp"
 #include "attnpos/precompiled/rules.hpp"
 #include "support/probe_rules.hpp"

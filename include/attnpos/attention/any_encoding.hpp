@@ -123,6 +123,9 @@ class EncodingBuilder {
     fading_ = outer;
   }
 
+  /// The layer's, for a combination that chooses its parts by them.
+  const AttentionOptions& attention() const { return attention_; }
+
   bool detail_uses_positions() const { return uses_positions_; }
 
   detail::EncodingParts<Backend> detail_finish() {

@@ -263,7 +263,7 @@ class Checks {
 
   [[gnu::cold]] void check_revealed(const char* name, const kernel::MutableView& view) const {
     if (!view) return;
-    require(!p_.key_mask, name, " cannot be revealed beside key_mask");
+    require(readable_ || !p_.key_mask, name, " cannot be revealed beside key_mask on a GPU");
     check_like(name, "", view,
                {q_.batch, q_.heads, q_.tokens, larger(view.shape.size, checked_.sequences.keys.most)},
                kernel::type_of<S>);

@@ -199,10 +199,11 @@ struct Strip {
 
   /// Copies what the queries see of `values` into their rows of `view`, if that is present.
   void reveal(const kernel::MutableView& view, Lanes<S> values) const {
-    const Rows<S> out = head.rows<S>(view, Per::query).in_place();
+    const HostRows<S> out = head.rows<S>(view, Per::query);
     for (Index lane = 0; out && lane < query_rows.size(); ++lane) {
+      S* const row = out.template row<S>(query_row(lane));
       for (Index key = visible(lane).begin; key < visible(lane).end; ++key)
-        out(query_row(lane), origin + key) = *values.at(key, lane);
+        row[head.keys.slot(origin + key)] = *values.at(key, lane);
     }
   }
 
