@@ -18,13 +18,15 @@ struct InBothPrecisions {
 }  // namespace
 
 std::string require_sound(const std::string& name, const AnyEncoding<Cpu<double>>& encoding,
-                          const AnyEncoding<Cpu<float>>& in_float, const AttentionOptions& kind) {
+                          const AnyEncoding<Cpu<float>>& in_float, const AttentionOptions& kind,
+                          WrongGradients wrong_gradients) {
   const EncodingCheck check = check_encoding(InBothPrecisions{encoding, in_float}, kind);
   if (check.checked == 0)
     throw_error(name, " refuses this experiment's attention: ", check.skipped.at(0).where);
   const auto unused = [&](const EncodingCheck::Finding& failure) {
     const bool shares_keys = kind.kv_heads != 0 && kind.kv_heads != kind.heads;
-    return failure.property == "positions" || failure.property == "long text" ||
+    return (failure.property == "gradients" && wrong_gradients == WrongGradients::noted) ||
+           failure.property == "positions" || failure.property == "long text" ||
            failure.property == "large scores" || (failure.property == "key heads" && !shares_keys) ||
            (failure.property == "scored rows" && kind.grid && !kind.grid->class_token);
   };

@@ -49,7 +49,8 @@ struct PythonEncoding {
                                 .causal = layer.causal,
                                 .grid = layer.grid,
                                 .trained_length = layer.trained_length};
-    if (shared->checked.insert(header.text() + name_of_kind(kind)).second) say("{}", own.check(none, kind));
+    if (shared->checked.insert(header.text() + name_of_kind(kind)).second)
+      say("{}", own.check(none, kind, WrongGradients::noted));
     builder.add(own.make(none, cpu_info().threads));
   }
 };
@@ -82,7 +83,7 @@ CatalogueEntry Catalogue::own_entry(const std::string& file_and_type) {
                                 .grid = request.grid};
     Encoding encoding = own.make(request.options, cpu_info().threads);
     if (checked->insert(request.options.text() + name_of_kind(kind)).second)
-      say("{}", own.check(request.options, kind));
+      say("{}", own.check(request.options, kind, WrongGradients::refused));
     return encoding;
   };
   return {.name = encoding_in(plugin).name,

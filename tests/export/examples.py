@@ -31,7 +31,7 @@ class Gated(nn.Module):
 
     def forward(self, q, k, x):
         step, strength = self.gate(x).mT.chunk(2, 1)
-        step = F.softplus(step / self.temperature) + k.square().mean(3).sqrt().detach()
+        step = F.softplus(step / self.temperature) + k.square().mean(3).sqrt()
         strength = torch.sigmoid(strength + (q * k).sum(3)) * self.rate.exp()[:, None] / 16
         product = attnpos.pair_product(torch.einsum("bhtd,hdn->bhtn", q, self.mix), self.narrow(k), 0.7)
         curve = attnpos.query_curve(F.normalize(q, dim=3), self.table, 2)
@@ -46,7 +46,7 @@ def clocked(pair, now, then, curve):
 class Several(nn.Module):
     """A clock that x drives, a curve that only falls, a table by buckets, and a mask."""
 
-    name = 'several "terms"'
+    name = 'several"terms"'
 
     def __init__(self, width, heads, reach=9):
         super().__init__()
@@ -70,3 +70,15 @@ class Several(nn.Module):
             attnpos.score_mod(bias),
             attnpos.mask_mod(lambda b, h, i, j: (i - j != self.reach) | (j == 0)),
         ]
+
+
+class Detached(nn.Module):
+    """Finite differences do not agree with its gradient, by design."""
+
+    def __init__(self, heads):
+        super().__init__()
+        self.rate = nn.Parameter(torch.zeros(heads, 1))
+
+    def forward(self, k):
+        steps = k.sum(3).detach() * self.rate + k[..., 0]
+        return attnpos.nn.forgetting(attnpos.per_key(steps.sigmoid_().neg()))

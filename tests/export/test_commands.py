@@ -72,7 +72,7 @@ def test_it_trains_with_options_beside_ours_and_a_change_is_noticed_on_resume(tm
     assert 'has no option "begin"' in flip_flop(*start, "mine(begin=1)").stderr and not (tmp_path / "out").exists()
     done = flip_flop(*start, "mine(start=-1)+rope")
     assert done.returncode == 0 and "gradients agree" in done.stderr, done.stderr
-    assert json.loads((tmp_path / "out/results.json").read_text())[0]["encoding"] == "mine(start=-1)+rope"
+    assert json.loads((tmp_path / "out/results.json").read_text())["runs"][0]["encoding"] == "mine(start=-1)+rope"
     (tmp_path / "neighbour.py").write_text("SHIFT = 1\n")
     done = flip_flop("--resume", "--seeds", "2")
     assert done.returncode != 0 and "other source code" in done.stderr, done.stderr

@@ -21,6 +21,7 @@ MODULES = {
     "T5Bias": ("attnpos.nn", {"buckets": "8", "max_distance": "12"}),
     "ALiBi": ("attnpos.nn", {}),
     "Gated": (HERE / "examples.py", {}),
+    "Detached": (HERE / "examples.py", {}),
     "Several": (HERE / "examples.py", {}),
 }
 TOKENS = 19
@@ -103,7 +104,7 @@ def test_it_gives_the_modules_output_and_gradients_at_other_sizes_too(driver, na
         assert (x - wanted[key].flatten()).norm() <= 1e-7 * wanted[key].norm(), key
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", [name for name in MODULES if name != "Detached"])
 def test_it_passes_check_encoding(driver, name):
     done = driver(name, "check")
     assert done.returncode == 0 and "passes all" in done.stdout, done.stdout

@@ -166,6 +166,8 @@ def each_entry(code: str, *operands: Array | float) -> Array:
     code = code.format(*(f"${next(numbers)}" if isinstance(x, Array) else real(x) for x in operands))
 
     def applied(matrices: Sequence[Matrix]) -> Matrix:
+        if code == "$0":
+            return matrices[0]
         return derived(code, max(x.rows for x in matrices), max(x.cols for x in matrices), *matrices)
 
     first = arrays[0]
@@ -238,27 +240,30 @@ def product(a: Array, b: Array) -> Array:
     order.in_each_row(kinds[:, None].expand(batch, rows))  # each token meets the same weights
     if groups == 1:
         return order.array(times(x, b.matrix, weights[0]), cols)
+    if bool((weights == weights[:1]).all()):
+        apart = derived(f"reshape($0, {{$0.rows() * {whole(groups)}, {whole(depth)}}})", x.rows * groups, depth, x)
+        code = f"reshape($0, {{$1.rows(), {whole(groups * cols)}}})"
+        return order.array(derived(code, x.rows, groups * cols, times(apart, b.matrix, weights[0]), x), cols)
     weight = arranged(b.matrix, weights.transpose(0, 1).flatten(1))
     return order.array(
         derived(f"linear($0, $1, Tensor<Backend>(), {whole(groups)})", x.rows, groups * cols, x, weight), cols
     )
 
 
-def joined(parts: Sequence[Array]) -> list[Array]:
-    """The same tensors, in one matrix."""
+def concatenated(parts: Sequence[Array], axis: int) -> Array:
     if len({x.by_token for x in parts}) > 1:
         raise ExportError("it joins what differs between the tokens with what does not")
-    firsts: dict[Matrix, int] = {}
-    result: Matrix | None = None
+    axis %= parts[0].entries.ndim
+    own: list[Array] = []  # each in a matrix that has a row for each token, or for all the axes before
     for x in parts:
-        if x.matrix not in firsts:
-            own = x.matrix if x.by_token else reshaped(x.matrix, 1, x.matrix.rows * x.matrix.cols)
-            firsts[x.matrix] = result.cols if result else 0
-            result = derived("join_columns($0, $1)", own.rows, result.cols + own.cols, result, own) if result else own
-    assert result is not None
-    return [
-        Array(
-            result, firsts[x.matrix] + (x.tokens * result.cols + x.entries % x.matrix.cols if x.by_token else x.entries)
-        )
-        for x in parts
-    ]
+        if x.by_token:
+            own.append(each_entry("{0}", x))
+        else:
+            matrix = arranged(x.matrix, x.entries.reshape(x.entries.shape[:axis].numel(), -1))
+            own.append(Array(matrix, matrix.numbering().view(x.entries.shape)))
+    result, firsts = own[0].matrix, [0]
+    for x in own[1:]:
+        firsts.append(result.cols)
+        result = derived("join_columns($0, $1)", result.rows, result.cols + x.matrix.cols, result, x.matrix)
+    moved = [x.tokens * result.cols + first + x.entries % x.matrix.cols for x, first in zip(own, firsts, strict=True)]
+    return Array(result, torch.cat(moved, axis))

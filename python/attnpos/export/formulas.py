@@ -1,5 +1,6 @@
 """Finds how the numbers in a module's C++ follow its sizes and options, from traces with several values of each."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -36,15 +37,30 @@ def whole_formulas(first: float, base: Values, slopes: Values) -> Iterator[Formu
         return
     codes, whole = {name: f"{{{name}}}" for name in slopes}, {name: round(x) for name, x in slopes.items()}
     yield sum_of(whole, round(first - sum(x * base[name] for name, x in whole.items())), codes)
-    ones, code = dict.fromkeys(slopes, 1), " * ".join(codes.values())
-    for divisor in range(1, 17):
-        for factor in range(1, 9):
-            start = round(first - factor * product_at(ones, base) // divisor)
-            text = f"{factor} * " * (factor > 1) + code + f" / {divisor}" * (divisor > 1) + f" + {start}" * (start != 0)
-            yield Formula(
-                text.replace("+ -", "- "),
-                lambda at, d=divisor, f=factor, s=start: f * product_at(ones, at) // d + s,  # type: ignore[misc]
-            )
+    for outside in [[], *([x for x in slopes if x != name] for name in slopes if len(slopes) > 1)]:
+        inside = [name for name in slopes if name not in outside]
+        for divisor, factor in itertools.product(range(1, 17), range(1, 65)):
+            if divisor == 1 or factor < 4:
+                yield whole_product(first, base, outside, inside, factor, divisor)
+
+
+def whole_product(
+    first: float, base: Values, outside: list[str], inside: list[str], factor: int, divisor: int
+) -> Formula:
+    """outside * (factor * inside / divisor + start), with the start that the base asks for."""
+
+    def product(names: list[str], at: Values) -> float:
+        return math.prod(at[name] for name in names)
+
+    start = round(first / (product(outside, base) or 1) - factor * product(inside, base) // divisor)
+    code = (
+        f"{factor} * " * (factor > 1) + " * ".join(f"{{{name}}}" for name in inside) + f" / {divisor}" * (divisor > 1)
+    )
+    code += f" {'-' if start < 0 else '+'} {abs(start)}" * (start != 0)
+    return Formula(
+        " * ".join([*(f"{{{name}}}" for name in outside), f"({code})" if outside else code]),
+        lambda at: product(outside, at) * (factor * product(inside, at) // divisor + start),
+    )
 
 
 def real_formulas(first: float, base: Values, slopes: Values, powers: Values | None) -> Iterator[Formula]:

@@ -12,10 +12,10 @@ from attnpos.export.arrays import (
     Array,
     Matrix,
     along_last_axis,
+    concatenated,
     constant,
     derived,
     each_entry,
-    joined,
     product,
     summed,
 )
@@ -48,7 +48,7 @@ COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 # They only move entries of their first argument.
 COPIES = ("clone", "index", "index_select", "gather", "embedding", "flip", "roll", "repeat")
 # They take only the shape and the type of their argument.
-CONSTANTS = ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
+CONSTANTS = ("empty_like", "zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
 
 
 def as_array(x: Array | Tensor) -> Array:
@@ -176,9 +176,12 @@ def add_product(start: Operand, a: Array, b: Array, beta: float = 1, alpha: floa
     return apply("{0} + {1}", scaled(found, alpha), scaled(start, beta))
 
 
-def join(how: Callable[..., Tensor], parts: Sequence[Array | Tensor], dim: int = 0) -> Array:
-    together = joined([as_array(x) for x in parts])
-    return together[0].at(how([x.entries for x in together], dim))
+def cat(parts: Sequence[Array | Tensor], dim: int = 0) -> Array:
+    return concatenated([as_array(x) for x in parts if isinstance(x, Array) or x.numel()], dim)
+
+
+def stack(parts: Sequence[Array | Tensor], dim: int = 0) -> Array:
+    return concatenated([x.at(x.entries.unsqueeze(dim)) for x in map(as_array, parts)], dim)
 
 
 def converted(x: Array, dtype: torch.dtype | None = None, **_: Any) -> Array:
@@ -213,8 +216,8 @@ OTHERS: dict[str, Callable[..., Array]] = {
     "cumsum": cumsum,
     **dict.fromkeys(("mm", "bmm", "mv", "dot"), matmul),
     **dict.fromkeys(("addmm", "baddbmm", "addmv"), add_product),
-    "cat": lambda *given: join(torch.cat, *given),
-    "stack": lambda *given: join(torch.stack, *given),
+    "cat": cat,
+    "stack": stack,
     "_to_copy": converted,
     "copy": lambda _, source, *__: as_array(source),
 }

@@ -11,6 +11,7 @@ from attnpos.export.text import HOLE, RESERVED, ExportError
 from attnpos.export.tracing import Pieces, trace
 
 TOKENS, OTHER_TOKENS = 5, 7
+SHORT = 6
 LARGEST = {"width": 1536, "heads": 64, "head_size": 256, "trained_length": 65536}
 
 
@@ -21,12 +22,16 @@ class General(NamedTuple):
     is_tied: bool  # the width must be that of all heads together
 
 
-def shape_of(pieces: Pieces) -> list[str]:
-    return [HOLE.sub("\x02", x) for x in pieces]
+def shape_of(piece: str) -> str:
+    return HOLE.sub("\x02", piece)
 
 
-def numbers_in(pieces: Pieces) -> list[float]:
-    return [int(x) if x.lstrip("-").isdigit() else float(x) for x in HOLE.findall("".join(pieces))]
+def differing(a: Pieces, b: Pieces) -> set[str]:
+    return {name for name, x, y in zip(Pieces._fields, a, b, strict=True) if shape_of(x) != shape_of(y)}
+
+
+def numbers_in(piece: str) -> list[float]:
+    return [int(x) if x.lstrip("-").isdigit() else float(x) for x in HOLE.findall(piece)]
 
 
 def other_values(name: str, value: Any, taken: set[Any]) -> list[Any]:
@@ -78,13 +83,12 @@ class Prober:
         values = other_values(name, self.base[name], taken)
         if name == "trained_length" and name not in self.user.arguments:
             return [(x, self.pieces) for x in values]
-        points = []
-        for value in values:
-            if (pieces := self.attempt({name: value})) is not None:
-                if shape_of(pieces) != shape_of(self.pieces):
-                    return []
-                points.append((value, pieces))
-        return points if len(points) >= 3 else []
+        points = [(x, pieces) for x in values if (pieces := self.attempt({name: x})) is not None]
+        for value, pieces in points:
+            # A short axis may let the same operations be arranged in a simpler way.
+            if differing(pieces, self.pieces) - ({"hooks"} if isinstance(value, int) and value <= SHORT else set()):
+                return []
+        return points if sum(not differing(x, self.pieces) for _, x in points) >= 3 else []
 
     def generalised(self) -> General:
         along = {name: points for name in self.base if self.is_variable(name) and (points := self.points_along(name))}
@@ -93,14 +97,20 @@ class Prober:
             together = [
                 {name: points[(n + turn) % 2][0] for n, (name, points) in enumerate(along.items())} for turn in (0, 1)
             ]
-            changes += [(each, pieces) for each in together if (pieces := self.attempt(each)) is not None]
-            if any(shape_of(pieces) != shape_of(self.pieces) for _, pieces in changes):
+            joint = [(each, pieces) for each in together if (pieces := self.attempt(each)) is not None]
+            if any(differing(pieces, self.pieces) - {"hooks"} for _, pieces in joint):
                 along.popitem()
                 continue
-            base = {name: self.base[name] for name in along}
-            places: list[Values] = [base, *(base | each for each, _ in changes)]
-            numbers = zip(numbers_in(self.pieces), *(numbers_in(pieces) for _, pieces in changes), strict=True)
-            found = [fit(list(zip(places, each, strict=True))) for each in numbers]
+            base: Values = {name: self.base[name] for name in along}
+            found = []
+            for n, piece in enumerate(self.pieces):
+                alike = [
+                    ({**base, **at}, x[n])
+                    for at, x in [({}, self.pieces), *changes, *joint]
+                    if shape_of(x[n]) == shape_of(piece)
+                ]
+                for numbers in zip(*(numbers_in(x) for _, x in alike), strict=True):
+                    found.append(fit([(at, number) for (at, _), number in zip(alike, numbers, strict=True)]))
             unclear = set().union(*(x for x in found if not isinstance(x, Formula)))
             if not unclear:
                 return General(self.pieces, [x for x in found if isinstance(x, Formula)], list(along), self.is_tied)

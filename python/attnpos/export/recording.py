@@ -32,6 +32,7 @@ class Recording(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
+        self.operations: list[str] = []  # those that compute
         self._arrays: dict[int, Array] = {}  # with an entry for each place in that memory
         self._kept: list[Tensor] = []  # so that no memory is used twice
         self._made: set[int] = set()  # in this call of `forward`
@@ -85,6 +86,7 @@ class Recording(TorchDispatchMode):
                 self._made.update(map(memory_of, outputs))
                 self._kept += outputs
             if follows and not is_view:
+                self.operations += [name] * (name != "clone")
                 array = array or on_tape(operation, name, *before)
                 if not outputs[0].is_floating_point() and array.matrix.code.startswith("$0 + "):
                     raise ExportError("the sum of two conditions is a condition; convert them with .float()")

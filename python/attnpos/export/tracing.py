@@ -28,6 +28,7 @@ class Pieces(NamedTuple):
     parameters: str  # the layer's members
     constructor: str  # its statements
     hooks: str
+    operations: str  # PyTorch's, in their order; they show where the module takes another branch
 
 
 def note_parameters(module: torch.nn.Module, first: FirstValues, recording: Recording) -> dict[str, str]:
@@ -77,6 +78,7 @@ def trace(user: UserModule, values: Mapping[str, Any], tokens: int, calls: int =
     inputs = note_inputs(values, tokens, recording)
     with torch.enable_grad(), recording:
         for _ in range(calls):
+            recording.operations.clear()
             terms = as_terms(module(**{name: inputs[name] for name in user.inputs}))
             traced = [trace_anew(term) for term in terms]
     names = [user.type_name + "Rule" + (str(n + 1) if len(terms) > 1 else "") for n in range(len(terms))]
@@ -91,4 +93,5 @@ def trace(user: UserModule, values: Mapping[str, Any], tokens: int, calls: int =
         "".join(f"    Parameter<Backend> {member};\n" for member in made),
         "      scope.require_causal();\n" * any(x.causal_only for x in terms) + "".join(made.values()),
         hooks.code(),
+        " ".join(recording.operations),
     )
