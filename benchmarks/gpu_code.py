@@ -34,7 +34,7 @@ FORMS = {
     "far-float": Form(bits="far_form | general_form", element="float"),
     "cope": Form(COPE),
     "alibi": Form("AlibiRule, false, InputKind::per_head"),
-    "soft-cap": Form("SoftCap, false"),
+    "soft-cap": Form("SoftCapRule, false"),
     "stick-breaking": Form("StickBreakingRule, true"),
     "forgetting": Form("SpanSumRule, true, InputKind::per_key"),
 }

@@ -34,7 +34,7 @@ target_link_libraries(sanitized_cases PRIVATE sanitizers)
 add_executable(sanitized_tests)
 target_link_libraries(sanitized_tests PRIVATE sanitized_cases test_backend_objects test_cpu_objects test_oracle
                       sanitized_images examples_text sanitized_double sanitized_float sanitizers ZLIB::ZLIB)
-attnpos_add_suites(sanitized_tests sanitized ops encodings core matrices positions rules standalone kernel_memory kernel_corners bounds skipping tables wholes example_data)
+attnpos_add_suites(sanitized_tests sanitized ops encodings core matrices positions rules standalone kernel_memory kernel_corners bounds skipping tables wholes host_forms example_data)
 
 find_package(Threads REQUIRED)
 add_executable(threads_test attention/threads_test.cpp)

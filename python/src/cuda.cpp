@@ -38,7 +38,7 @@ const char* start_attention(const void*, const TileLaunch& launch) {
                    launch.call);
     return nullptr;
   }
-  return start(launch.shape.backward ? "BackwardTiles" : "ForwardTiles", launch.shape.far ? "" : " RULES",
+  return start(launch.shape.backward ? "BackwardTiles" : "ForwardTiles", launch.shape.is_far ? "" : " RULES",
                launch);
 }
 

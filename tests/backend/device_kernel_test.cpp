@@ -86,7 +86,7 @@ BOOST_AUTO_TEST_CASE(two_rules_run_together_in_float16) {
   compare_with_cpu(float16, 3e-3, [](auto& c) {
     c.start({1, 2, 270, 32}, 2, 270);
     const auto [rate, gradient] = c.input({1, 2, 1, 1}, 1.0 / 1024);
-    c.problem.terms = kernel::together(kernel::score_rule(SoftCap{2}),
+    c.problem.terms = kernel::together(kernel::score_rule(SoftCapRule{2}),
                                        kernel::score_rule(Fading{}, kernel::per_head(rate)));
     c.gradients.terms = {{}, {gradient}};
   });

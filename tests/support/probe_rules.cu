@@ -18,7 +18,7 @@ ATTNPOS_PROBES(ATTNPOS_SWEEP, Cuda<float>);
 ATTNPOS_PROBES(ATTNPOS_SWEEP, Cuda<double>);
 ATTNPOS_PROBES(ATTNPOS_TILES, Cuda<float>);
 template const char* detail::Engine<Cuda<float>>::tiles<
-    detail::rules::BoundRule<SoftCap, false>,
+    detail::rules::BoundRule<SoftCapRule, false>,
     detail::rules::BoundRule<testing::Fading, true, Kind::per_head>>(const void*, const gpu::TileLaunch&);
 
 }  // namespace attnpos

@@ -28,5 +28,5 @@ template const char* OnDevice::tiles<Summing<>, Shaping>(const void*, const gpu:
 }  // namespace attnpos::detail
 
 void attnpos::testing::fuse_soft_cap_and_cope() {
-  detail::fuse_rules<Cuda<float>, SoftCap, Combine<EveryKth<CoPE<>>>>();
+  EncodingBuilder<Cuda<float>>::fuse<SoftCap, Combine<EveryKth<CoPE<>>>>();
 }

@@ -41,10 +41,10 @@ class BackwardTiles {
     for (int side = 0; side < block_.sides(); ++side) {
       if (side == 1) start_side(true);
       scorer.rules.each([&](auto& rule) { rule.begin_side(side); });
-      if (Tiles::hands_over && call.far != nullptr) take_bias_gradients(scorer);
+      if (Tiles::hands_over && call.far_keys != nullptr) take_bias_gradients(scorer);
       add_side(scorer, side == 1);
     }
-    if (Tiles::far) write_bias_gradients();
+    if (Tiles::is_far) write_bias_gradients();
     scorer.rules.each([](auto& rule) { rule.end(); });
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p) block_.add_to_queries(call.queries[p].gradient, query_gradients_[p]);
@@ -100,7 +100,7 @@ class BackwardTiles {
     }
   }
   ATTNPOS_WARP void take_bias_gradients(Scores& scorer) const {
-    if (block_.call.far[block_.number_of({})].end == 0 || !block_.warp_has_queries()) return;
+    if (block_.call.far_keys[block_.number_of({})].end == 0 || !block_.warp_has_queries()) return;
     ATTNPOS_UNROLL
     for (int r = 0; r < 2; ++r)
       scorer.far_bias(r,
@@ -142,10 +142,10 @@ class BackwardTiles {
     // it.
     const bool sees_nothing = saved.row_sum == 0 && saved.row_max < hidden_score<float> / 4;
     const float total = !Tiles::softmax || sees_nothing ? 1 : saved.row_sum > 0 ? saved.row_sum : -1;
-    if (!Tiles::far && call.sink.gradient.data != nullptr && lane_in_quad() == 0)
+    if (!Tiles::is_far && call.sink.gradient.data != nullptr && lane_in_quad() == 0)
       atomic_add(call.sink.gradient.start<float>({}, block_.head),
                  -delta * expf(*call.sink.value.start<float>({}, block_.head) - saved.row_max) / total);
-    const float row_max = Tiles::far ? saved.row_max - block_.bias_of(query) : saved.row_max;
+    const float row_max = Tiles::is_far ? saved.row_max - block_.bias_of(query) : saved.row_max;
     const float scaled_delta = Scores::gradient_scale(call) * delta;
     if (Tiles::exact) return {row_max, log2f(total), scaled_delta};
     return {0, row_max * log2_of_e + log2f(total), scaled_delta};
@@ -184,7 +184,7 @@ class BackwardTiles {
       });
     }
     scorer.rules.each([&](auto& rule) { rule.end_tile(scorer.first_key(tile)); });
-    if constexpr (Tiles::far) each_product[0].template add_row_sums<T>(bias_gradients_);
+    if constexpr (Tiles::is_far) each_product[0].template add_row_sums<T>(bias_gradients_);
     weights.store(by_pair(products));
     ATTNPOS_UNROLL
     for (int p = 0; p < products; ++p) {

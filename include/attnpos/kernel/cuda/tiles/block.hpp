@@ -63,10 +63,12 @@ struct Block {
     }
     seen_begin = static_cast<int>(call.sequences.mask.first_key(least_place));
     seen_end = larger(seen_begin, static_cast<int>(call.sequences.mask.end_key(greatest_place, keys.count)));
-    if (Tiling::far) seen_end = clamped(call.far[number_of({})].end, seen_begin, seen_end);
+    if (Tiling::is_far) seen_end = clamped(call.far_keys[number_of({})].end, seen_begin, seen_end);
   }
 
-  ATTNPOS_WARP bool is_idle() const { return queries.count <= 0 || (Tiling::far && seen_end == seen_begin); }
+  ATTNPOS_WARP bool is_idle() const {
+    return queries.count <= 0 || (Tiling::is_far && seen_end == seen_begin);
+  }
 
   /// Among the sequence's queries.
   ATTNPOS_WARP Range query_rows() const { return {first_query_, first_query_ + queries.count}; }
@@ -121,7 +123,7 @@ struct Block {
     if (call.tile_count == nullptr || thread_index() != 0 || call.splitting == Splitting::find_sums) return;
     const Schedule all = schedule(later);
     atomic_add<unsigned long long>(call.tile_count, visited.tiles());
-    if (!Tiling::far)
+    if (!Tiling::is_far)
       atomic_add<unsigned long long>(call.tile_count + 1, (all.end - all.begin) / Tiling::keys);
   }
 
@@ -137,7 +139,7 @@ struct Block {
   }
   /// What a launch for far keys takes off its row_max.
   ATTNPOS_WARP float bias_of(const TileQuery& query) const {
-    return Tiling::far ? call.far[number_of(query)].bias : 0;
+    return Tiling::is_far ? call.far_keys[number_of(query)].bias : 0;
   }
   ATTNPOS_WARP void* row_of(const Strided& view, const TileQuery& query) const {
     if (view.is_16_bit) return view.start<T>(queries, head) + Index{query.row} * view.token;

@@ -153,7 +153,7 @@ struct TileCall {
   SavedSoftmax* softmax;                        // [query][head][split]; absent if nothing follows
 
   SavedTails* tails;      // [query][head]; absent too if there is no rule
-  FarKeys* far;           // [query][head]; absent if no launch would take them
+  FarKeys* far_keys;      // [query][head]; absent if no launch would take them
   float* bias_gradients;  // likewise
 
   TileProofs proofs;

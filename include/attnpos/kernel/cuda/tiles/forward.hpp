@@ -30,7 +30,7 @@ class ForwardTiles {
       loader_.load_by_query(loader_.query_tile(p), block_.call.queries[p].value, true);
     start_side(false);
     Scores scorer(block_, loader_);
-    Tiles::far ? resume() : start_softmax();
+    Tiles::is_far ? resume() : start_softmax();
     ATTNPOS_NO_UNROLL
     for (int side = 0; side < block_.sides(); ++side) {
       if (side == 1) start_side(true);
@@ -54,14 +54,14 @@ class ForwardTiles {
     const bool fades = block_.proof() != nullptr && block_.proof()->fades;
     bool hands_over = false;
     if constexpr (Tiles::hands_over)
-      hands_over = block_.call.far != nullptr && scorer.rules.own.ends_in_a_bias();
+      hands_over = block_.call.far_keys != nullptr && scorer.rules.own.ends_in_a_bias();
     Cursor<Tiles::keys> cursor{block_.schedule(later), outward(later), fades || hands_over};
     const Prover prover{block_.call,
                         block_.sequence,
                         block_.head,
                         block_.query_rows(),
                         {block_.least_place, block_.greatest_place + 1}};
-    Range tail, far;
+    Range tail, handed;
     ATTNPOS_NO_UNROLL
     while (tail.size() == 0 && cursor.advance()) {
       add_stretch(scorer, Stretch(cursor.own), cursor.next.first, later);
@@ -69,13 +69,13 @@ class ForwardTiles {
       if (fades && !sync_block_and_ask(may_get_weight(scorer, prover, cursor.rest()))) {
         tail = cursor.rest();
       } else if (hands_over && !sync_block_and_ask(keeps(scorer, cursor.rest()))) {
-        tail = far = cursor.rest();
+        tail = handed = cursor.rest();
       }
     }
     wait_for_copies();
     if (Tiles::rules > 0 && block_.call.tails != nullptr && thread_index() == 0)
       block_.call.tails[block_.number_of({})].keys[later ? 1 : 0] = static_cast<int>(tail.size());
-    if (Tiles::hands_over && block_.call.far != nullptr) hand_over(scorer, static_cast<int>(far.end));
+    if (Tiles::hands_over && block_.call.far_keys != nullptr) hand_over(scorer, static_cast<int>(handed.end));
     cursor.schedule.cut_tail(static_cast<int>(tail.size()), later);
     block_.count_tiles(cursor.schedule, later);
   }
@@ -94,8 +94,9 @@ class ForwardTiles {
   ATTNPOS_WARP void hand_over(Scores& scorer, int end) const {
     ATTNPOS_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const FarKeys far{end, scorer.far_bias(r)};
-      if (!block_.own(r).spare && lane_in_quad() == 0) block_.call.far[block_.number_of(block_.own(r))] = far;
+      const FarKeys own{end, scorer.far_bias(r)};
+      if (!block_.own(r).spare && lane_in_quad() == 0)
+        block_.call.far_keys[block_.number_of(block_.own(r))] = own;
     }
   }
 
@@ -222,7 +223,7 @@ class ForwardTiles {
       const float total = quad_sum(softmax_[r].row_sum);
       if (block_.own(r).spare) continue;
       const float row_max =
-          Tiles::far ? softmax_[r].row_max + block_.bias_of(block_.own(r)) : softmax_[r].row_max;
+          Tiles::is_far ? softmax_[r].row_max + block_.bias_of(block_.own(r)) : softmax_[r].row_max;
       const bool divides = Tiles::softmax && total != 0 && call.splits == 1;
       void* const row = block_.row_of(call.output, block_.own(r));
       if (sizeof(T) == 2 && call.output.is_16_bit)

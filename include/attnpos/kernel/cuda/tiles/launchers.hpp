@@ -85,7 +85,7 @@ const char* Engine<Cuda<S>>::tiles(const void*, const gpu::TileLaunch& asked) {
       if (asked.proves) return gpu::launch_blocks<gpu::ProveTiles<Bounds...>>(asked);
     }
     return gpu::with_tile_form(asked, []<class T, class Size>(T, Size, const gpu::TileLaunch& launch) {
-      if (!launch.shape.far) return gpu::launch_pass<T, Size::value, 0, Bounds...>(launch);
+      if (!launch.shape.is_far) return gpu::launch_pass<T, Size::value, 0, Bounds...>(launch);
       if constexpr (Any::hands_over) return gpu::launch_pass<T, Size::value, gpu::far_form>(launch);
       return "the rule hands no keys over";
     });

@@ -53,9 +53,9 @@ class TilePlan {
       start({shape_, &tiles, stream()});
       tiles.splitting = Splitting::use_sums;
     }
-    if (tiles.far != nullptr && call_.backward()) start({shape_.for_far_keys(), &tiles, stream()});
+    if (tiles.far_keys != nullptr && call_.backward()) start({shape_.for_far_keys(), &tiles, stream()});
     start({shape_, &tiles, stream()});
-    if (tiles.far != nullptr && !call_.backward()) start({shape_.for_far_keys(), &tiles, stream()});
+    if (tiles.far_keys != nullptr && !call_.backward()) start({shape_.for_far_keys(), &tiles, stream()});
     for (std::size_t n = 0; call_.backward() && n < curves_.size(); ++n) multiply(curves_[n], true);
     if (tiles.splits > 1)
       launch(
@@ -118,13 +118,13 @@ class TilePlan {
         call_.scale < least_scale || call_.weights != Weights::softmax || !call_.sequences.mask.causal ||
         has_few_queries() || call_.sequences.keys.most <= least_keys_to_skip)
       return false;
-    const TileShape far = shape_.for_far_keys();
-    return far.queries() == shape_.queries() && far.keys() == shape_.keys() && start({far}) == nullptr;
+    const TileShape other = shape_.for_far_keys();
+    return other.queries() == shape_.queries() && other.keys() == shape_.keys() && start({other}) == nullptr;
   }
 
   void lay_out_far_keys(TileCall& tiles, Index queries) {
     const bool saves = tiles.tails != nullptr;
-    tiles.far =
+    tiles.far_keys =
         saves ? reinterpret_cast<FarKeys*>(tiles.tails + queries) : call_.arena.take<FarKeys>(queries);
     if (!saves) tiles.softmax = call_.arena.take<SavedSoftmax>(queries);
     if (call_.backward()) tiles.bias_gradients = call_.arena.take<float>(queries);

@@ -6,7 +6,7 @@
 // A block of threads takes some queries of one head, and one tile of keys at a time.
 namespace attnpos::detail::gpu {
 
-/// The bits of a kernel's `Form`: see the members of TileShape that have these names.
+/// The bits of a kernel's `Form`: see TileShape's `general`, `tight` and `is_far`.
 inline constexpr unsigned general_form = 1, tight_form = 2, far_form = 4;
 
 inline constexpr int largest_tile_size = 256, fewest_block_queries = 16;
@@ -21,13 +21,13 @@ struct TileShape {
   bool backward = false;
   bool general = false;  // it takes dropout, look-ups, positions and any scale
   bool tight = false;    // it fits tight_shared_bytes
-  bool far = false;      // it takes the keys that a rule's kernel has handed over: see FarKeys
+  bool is_far = false;   // it takes the keys that a rule's kernel has handed over: see FarKeys
   int rules = 0, sums = 0;
   int products = 1;  // of queries with keys: the content, and a rule's pair_product
   int per_key = 0;   // inputs
 
   ATTNPOS_HOST_DEVICE constexpr unsigned form() const {
-    return (general ? general_form : 0) | (tight ? tight_form : 0) | (far ? far_form : 0);
+    return (general ? general_form : 0) | (tight ? tight_form : 0) | (is_far ? far_form : 0);
   }
 
   /// As it is compiled for heads of `padded`. In float and at the largest size, the time goes into the

@@ -24,7 +24,7 @@ struct Tiling {
   using T = Element;
   static constexpr int size = HeadSize;
   static constexpr bool backward = Backward, general = (Form & general_form) != 0,
-                        far = (Form & far_form) != 0;
+                        is_far = (Form & far_form) != 0;
   static constexpr int rules = sizeof...(Bounds);
   static constexpr int sums = (0 + ... + (Bounds::has_step ? 1 : 0));
   static constexpr int products = (1 + ... + Bounds::template count<InputKind::pair_product>);
@@ -40,7 +40,7 @@ struct Tiling {
         Bounds::template count<InputKind::query_curve> + Bounds::template count<InputKind::head_curve> > 0));
 
   static constexpr TileShape shape{
-      kernel::type_of<T>, size,   Backward, general, (Form & tight_form) != 0, far, rules, sums,
+      kernel::type_of<T>, size,   Backward, general, (Form & tight_form) != 0, is_far, rules, sums,
       products,           per_key};
   static constexpr int queries = shape.queries(), keys = shape.keys(), row_tiles = shape.row_tiles(),
                        threads = shape.threads();
