@@ -3,7 +3,8 @@
 A picture has a `title`, `columns` and `panels`. A panel has a `title` and one of: `x` with `lines` and
 optional `names`; `points` with `kinds` and `labels`; `heat` with optional `xticks` and `yticks`;
 `scores` with `bold` and both ticks; `bars` with `yticks`; `curves`, each a list of points, with a `boundary`.
-A picture's `image` lies under each of its heat maps, and its `legend` names the curves.
+A picture's `image` lies under each of its heat maps, with a frame around its `query` patch.
+Its `legend` names the curves.
 """
 
 import functools
@@ -14,7 +15,9 @@ import matplotlib
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from study import Json, Run, Study
 
 # Labels may be users' words, so a dollar sign must not start a formula.
@@ -23,6 +26,7 @@ matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False
 PAGE_INCHES = 10
 DOTS_PER_INCH = 110
 LONGEST_LABEL = 16
+OVER_IMAGE = LinearSegmentedColormap.from_list("over an image", [(1, 0, 0, 0), (1, 0, 0, 0.85)])
 STYLES = ["-", "--", ":", "-."]
 CURVES = ["loss"] + [f"validation_{name}" for name in ("loss", "error", "accuracy", "auc", "top1", "top5")]
 
@@ -126,10 +130,11 @@ def draw_heat(figure: Figure, axes: Axes, panel: Json, image: Json | None) -> No
         pixels = np.array(image["pixels"], dtype=np.uint8).reshape(image["shape"])
         height, width = (side * image["patch"] for side in heat.shape)
         axes.imshow(pixels.mean(axis=2), cmap="gray", extent=(0, pixels.shape[1], pixels.shape[0], 0))
-        red = np.zeros((*heat.shape, 4))
-        red[..., 0] = 1
-        red[..., 3] = 0.85 * np.nan_to_num(heat / heat.max())
-        axes.imshow(red, extent=(0, width, height, 0))
+        axes.imshow(heat / heat.max(), cmap=OVER_IMAGE, vmin=0, vmax=1, extent=(0, width, height, 0))
+        if "query" in image:
+            corner = (image["query"][1] * image["patch"], image["query"][0] * image["patch"])
+            axes.add_patch(Rectangle(corner, image["patch"], image["patch"], fill=False, edgecolor="cyan", lw=1.2))
+        axes.set_title(f"{axes.get_title()}\nat most {heat.max():.2g}", fontsize=8)
         axes.set_axis_off()
         return
     if "xticks" not in panel:
@@ -201,6 +206,10 @@ def draw_picture(picture: Json) -> Figure:
             draw_points(axes, panel, number == 0)
         else:
             draw_lines(axes, panel)
+    if "image" in picture:
+        label = "weight, as a share of the panel's greatest"
+        figure.colorbar(figure.axes[0].images[1], ax=figure.axes, location="bottom", label=label, shrink=0.4, aspect=40)
+        figure.set_figheight(figure.get_figheight() + 0.6)
     if names := names_of(picture.get("legend", [])):
         figure.legend(figure.axes[0].lines[: len(names)], names, loc="outside lower center", ncols=4, frameon=False)
         figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(names) / 4))

@@ -119,6 +119,21 @@ def gallery(study: Study) -> str:
     return "<h2>Pictures</h2>" + "".join(sections) if sections else ""
 
 
+def training_note(flags: Json) -> str:
+    """Why the training loss may lie above the validation loss."""
+    names = {
+        "label-smoothing": "smoothed labels",
+        "dropout": "dropout",
+        "crop": "shifted images",
+        "flip": "mirrored images",
+    }
+    causes = [cause for flag, cause in names.items() if flags.get(flag)]
+    if not causes:
+        return ""
+    note = f"Only the training loss is taken with {' and '.join(causes)}, so it can lie above the validation loss."
+    return f'<p class="note">{note} It is also a mean over earlier steps, when the model was worse.</p>'
+
+
 def page(study: Study) -> str:
     about = study.description
     has_table = about.get("tables") != []  # a league has none, and too many runs for one plot
@@ -130,6 +145,7 @@ def page(study: Study) -> str:
 <h1>{escape(about["title"])}</h1><p class="note">{escape(about["summary"])}</p>
 {results(study)}{"".join(problem(run) for run in study.runs)}
 {"<h2>Training</h2>" + image(curves, "training curves, with the range over seeds") if curves else ""}
+{training_note(about["flags"]) if curves else ""}
 {"<h2>Findings</h2>" if study.findings and has_table else ""}{"".join(finding(item) for item in study.findings)}
 <h2>To repeat it</h2><pre>{escape(about["command"])}</pre>
 <details><summary>All settings</summary><pre>{escape(settings)}</pre></details>

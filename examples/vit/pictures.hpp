@@ -20,7 +20,8 @@ inline Json attention_over_image(const Classifier& model, const Images& images,
   const ImageShape shape = images.shape;
   const Json picture{{"shape", {shape.height, shape.width, shape.channels}},
                      {"pixels", std::vector<std::uint8_t>(images.image(0), images.image(1))},
-                     {"patch", model.options().patch}};
+                     {"patch", model.options().patch},
+                     {"query", {grid.rows / 2, grid.cols / 2}}};
 
   Json panels = Json::array();
   for (Index l = 0; l < std::ssize(layers); ++l) {
@@ -29,7 +30,7 @@ inline Json attention_over_image(const Classifier& model, const Images& images,
       panels.push_back({{"title", to_text("layer ", l, " head ", h)}, {"heat", as_json(weights)}});
     }
   }
-  return {{"title", "Attention of the middle patch over a test image"},
+  return {{"title", "Attention of the framed patch over a test image"},
           {"columns", std::min<Index>(9, std::ssize(panels))},
           {"image", picture},
           {"panels", panels}};
