@@ -71,7 +71,7 @@ attnpos_add_test_objects(test_cpu_cases support/cases.cpp)
 attnpos_add_test_objects(test_cpu_objects attention/attention_test.cpp attention/combinations_test.cpp attention/edges_test.cpp
                          attention/kernel_test.cpp attention/kernel_memory_test.cpp attention/kernel_corners_test.cpp
                          attention/bounds_test.cpp attention/skipping_test.cpp attention/tables_test.cpp attention/wholes_test.cpp
-                         attention/defaults_test.cpp
+                         attention/defaults_test.cpp attention/host_forms.cpp attention/host_forms_test.cpp
                          attention/matrices_test.cpp attention/rules_test.cpp core/core_test.cpp io/gpt2_test.cpp io/io_test.cpp
                          io/folders_test.cpp io/llama_test.cpp io/resume_test.cpp io/tokenizer_test.cpp train/check_encoding_test.cpp train/retrofit_test.cpp
                          examples/data_test.cpp examples/text_data_test.cpp
@@ -89,7 +89,8 @@ target_link_libraries(cpu_tests PRIVATE test_backend_objects test_cpu_objects te
                       examples_images examples_text attnpos::kernels ZLIB::ZLIB)
 # Their rules run on long sequences, which takes minutes unless they are optimised.
 set_source_files_properties(attention/skipping_test.cpp attention/tables_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O2)
-attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention combinations edges folders matrices rules standalone kernel_memory kernel_corners bounds skipping tables wholes defaults check_encodings files resuming gpt2 llama tokenizer
+set_source_files_properties(attention/host_forms.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # it includes no Eigen
+attnpos_add_suites(cpu_tests cpu ${backend_suites} core attention combinations edges folders matrices rules standalone kernel_memory kernel_corners bounds skipping tables wholes host_forms defaults check_encodings files resuming gpt2 llama tokenizer
                    retrofit example_data text_data puzzles league_method intervals coverage)
 
 if(ATTNPOS_TEST_VARIANTS)

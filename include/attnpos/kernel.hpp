@@ -1,6 +1,10 @@
 #pragma once
 
 #include "attnpos/kernel/cpu/engine.hpp"
+#include "attnpos/kernel/encodings/distance_functions.hpp"
+#include "attnpos/kernel/encodings/grid.hpp"
+#include "attnpos/kernel/encodings/pair_rules.hpp"
+#include "attnpos/kernel/encodings/sum_rules.hpp"
 #include "attnpos/kernel/plan.hpp"
 #include "attnpos/kernel/score_rule.hpp"
 

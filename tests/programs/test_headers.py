@@ -217,3 +217,14 @@ def test_a_mistake_in_a_rule_gives_no_error_but_the_one_that_names_it(precompile
     message = syntax(RULE.replace(right, wrong), *precompiled("attnpos/attention/encoding.hpp"), ok=False).stderr
     errors = [line for line in message.splitlines() if "error" in line]
     assert errors and all(named in error for error in errors) and len(message.splitlines()) < 90, message
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize(
+    ("wrong", "named"),
+    [("return std::log(s) * rate;", "without std::"), ("if (s < 0) return 0; return s * rate;", "cannot branch")],
+)
+def test_a_common_mistake_is_named_by_the_first_error(precompiled, compiler, wrong, named):
+    flags = precompiled("attnpos/attention/encoding.hpp", compiler)
+    message = syntax(RULE.replace("return s * rate;", wrong), *flags, ok=False, compiler=compiler).stderr
+    assert named in next(line for line in message.splitlines() if "error" in line), message

@@ -45,6 +45,29 @@ struct Scaled {
   };
 };
 
+/// A bias by distance, or by the offset on a grid. It never says where it is defined.
+struct ByPlace {
+  bool on_grid = false, forgets_table = false;
+
+  static constexpr std::string_view name = "by_place";
+  static constexpr Hooks hooks = Hooks::score_terms;
+
+  template <class Backend>
+  struct Layer {
+    bool on_grid, forgets_table;
+    Layer(const ByPlace& options, const EncodingScope<Backend>&)
+        : on_grid(options.on_grid), forgets_table(options.forgets_table) {}
+    Terms<Backend> score_terms(const In& in) const {
+      if (on_grid)
+        return {pair_table(in.column(std::vector{1, 2, 3}),
+                           in.index_by_grid_offset([](Index down, Index) { return down > 0; }, 2))};
+      const auto distances = in.distances();
+      return {pair_table(forgets_table ? -distances.values : distances.table(-distances.values),
+                         distances.index)};
+    }
+  };
+};
+
 T of_key(const In& in, const PairList& pairs) { return take_rows(in.features, pairs.key_rows); }
 
 std::string failing(const AnyEncoding<Cpu<double>>& encoding) {
@@ -78,6 +101,17 @@ BOOST_AUTO_TEST_CASE(what_an_encoding_refuses_is_skipped_with_its_reason) {
              printed);
   BOOST_TEST(!check_encoding(CoPE<>{-1}).passed());
   BOOST_TEST(failing(Planted{of_key}) == "");
+}
+
+BOOST_AUTO_TEST_CASE(every_kind_of_attention_is_tried_and_a_refused_one_is_no_failure) {
+  BOOST_TEST(check_encoding(ByPlace{}).passed());
+  BOOST_TEST(check_encoding(ByPlace{.on_grid = true}).passed());
+  const EncodingCheck forgetful = check_encoding(ByPlace{.forgets_table = true});
+  BOOST_TEST(!forgetful.failures.empty());
+  for (const auto& failure : forgetful.failures)
+    BOOST_TEST(failure.where.starts_with("on a grid with a class token"));
+  const EncodingCheck nowhere = check_encoding(Combine<ByPlace, RoPE<>>{{.on_grid = true}, {}});
+  BOOST_TEST((!nowhere.passed() && to_text(nowhere).starts_with("nothing was checked")), nowhere);
 }
 
 BOOST_AUTO_TEST_CASE(a_lost_gradient_is_found_also_in_a_layer_that_comes_later) {

@@ -123,6 +123,14 @@ class EncodingBuilder {
     fading_ = outer;
   }
 
+  /// On a GPU, compiles the tile kernel for the rules of any two of these encodings.
+  template <class... Encodings>
+  static void fuse() {
+#ifndef ATTNPOS_PRECOMPILED_CUDA  // such a file compiles no device code
+    detail::fuse_rules<Backend, Encodings...>();
+#endif
+  }
+
   /// The layer's, for a combination that chooses its parts by them.
   const AttentionOptions& attention() const { return attention_; }
 

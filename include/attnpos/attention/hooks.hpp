@@ -76,6 +76,12 @@ class EncodingScope : public Scope<Backend> {
     require(!attention.grid, name_, " is defined for sequences, not for a grid");
   }
 
+  /// Gives the grid.
+  Grid require_grid() const {
+    require(attention.grid.has_value(), name_, " needs a grid in the attention options");
+    return attention.grid.value_or(Grid{});
+  }
+
   /// With `kv_heads`, `head_size` and `score_scale` filled in.
   AttentionOptions attention;
 

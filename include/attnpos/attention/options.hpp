@@ -7,20 +7,9 @@
 
 #include "attnpos/core/config.hpp"
 #include "attnpos/core/error.hpp"
+#include "attnpos/kernel/encodings/grid.hpp"
 
 namespace attnpos {
-
-/// Tokens that are the patches of an image, row by row, after an optional class token.
-struct Grid {
-  Index rows = 0;
-  Index cols = 0;
-  bool class_token = false;
-
-  Index tokens() const { return rows * cols + (class_token ? 1 : 0); }
-  friend std::ostream& operator<<(std::ostream& out, const Grid& grid) {
-    return out << grid.rows << " x " << grid.cols << (grid.class_token ? " with a class token" : "");
-  }
-};
 
 struct AttentionOptions {
   Index width = 0;

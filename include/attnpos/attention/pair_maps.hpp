@@ -126,23 +126,10 @@ struct WholePositions {
 /// A class token's codes send its pairs beyond those of the patches.
 inline PairIndex map_grid_offsets(const Layout& layout, const Grid& grid,
                                   const std::function<Index(Index, Index)>& row_of, Index class_row) {
-  const Index span = 2 * grid.cols - 1;
-  const Index offsets = (2 * grid.rows - 1) * span;
-  const Index centre = offsets / 2;
-  const Index first_patch = grid.class_token ? 1 : 0;
-  const auto code = [&](Index token) {
-    return (token - first_patch) / grid.cols * span + (token - first_patch) % grid.cols;
-  };
-
-  PairMap map;
-  map.codes = grid.class_token ? 2 * offsets + centre + 1 : offsets;
-  for (const Index token : layout.query_positions())
-    map.query_codes.push_back(centre + (token < first_patch ? offsets : code(token)));
-  for (Index token = 0; token < layout.most_keys(); ++token)
-    map.key_codes.push_back(token < first_patch ? -offsets : code(token));
-  for (Index n = 0; n < map.codes; ++n)
-    map.rows.push_back(n < offsets ? row_of(n / span - (grid.rows - 1), n % span - (grid.cols - 1))
-                                   : class_row);
+  GridCodes codes(grid, layout.query_positions(), row_of, class_row);
+  codes.of_keys.resize(static_cast<std::size_t>(layout.most_keys()));
+  const Index count = std::ssize(codes.rows);
+  PairMap map{std::move(codes.of_queries), std::move(codes.of_keys), std::move(codes.rows), count};
   return share_map(std::move(map));
 }
 

@@ -103,7 +103,7 @@ struct ScoreInputs : HookContext<Backend> {
   /// `row_of(rows, cols)` takes the query's place minus the key's.
   PairIndex index_by_grid_offset(const std::function<Index(Index, Index)>& row_of, Index class_row) const {
     const std::optional<Grid>& grid = this->attention.grid;
-    if (!grid) throw_error("index_by_grid_offset: the attention options have no grid");
+    if (!grid) throw detail::OtherKind("index_by_grid_offset: the attention options have no grid");
     require(!has_positions(),
             "offsets on a grid go by places, and take no positions from Batch::with_positions");
     return detail::map_grid_offsets(layout, *grid, row_of, class_row);
@@ -113,27 +113,13 @@ struct ScoreInputs : HookContext<Backend> {
   Distances<Backend> distances(Index limit = 0) const {
     const std::optional<Grid>& grid = this->attention.grid;
     if (has_positions() && !grid) return given_distances(limit);
-    limit = detail::smaller(limit, Index{1} << 31);  // beyond any distance, and its square fits
-    const auto squared = [limit](Index y, Index x) {
-      return limit > 0 ? detail::smaller(y * y + x * x, limit * limit) : y * y + x * x;
-    };
     const detail::Range offsets = detail::offset_range(layout);
-    const Index extent =
-        grid ? grid->cols : detail::larger<Index>(detail::larger(offsets.end, 1 - offsets.begin), 1);
-    Indices squares;
-    for (Index y = 0; y < (grid ? grid->rows : 1); ++y) {
-      for (Index x = 0; x < extent; ++x) squares.push_back(squared(y, x));
-    }
-    std::sort(squares.begin(), squares.end());
-    squares.erase(std::unique(squares.begin(), squares.end()), squares.end());
-
-    const auto row_of = [&](Index y, Index x) {
-      return std::lower_bound(squares.begin(), squares.end(), squared(y, x)) - squares.begin();
-    };
-    return {this->constant({std::ssize(squares), 1},
-                           [&](Index r, Index) { return std::sqrt(static_cast<double>(squares[r])); }),
-            grid ? index_by_grid_offset(row_of, std::ssize(squares))
-                 : index_by_offset([&](Index offset) { return row_of(0, offset); }),
+    const GridDistances all(
+        grid.value_or(Grid{1, detail::larger<Index>(detail::larger(offsets.end, 1 - offsets.begin), 1)}),
+        limit);
+    return {this->constant({all.size(), 1}, [&](Index r, Index) { return all[r]; }),
+            grid ? index_by_grid_offset(std::cref(all), all.size())
+                 : index_by_offset([&](Index offset) { return all(0, offset); }),
             grid && grid->class_token};
   }
 
@@ -168,8 +154,9 @@ struct ScoreInputs : HookContext<Backend> {
   detail::Mask mask() const { return {this->attention.causal, this->attention.window}; }
 
   detail::PairMap map_by_offset(const std::function<Index(Index)>& row_of) const {
-    require(!this->attention.grid,
-            "index_by_offset: the tokens are a grid; use index_by_grid_offset or distances");
+    if (this->attention.grid)
+      throw detail::OtherKind(
+          "index_by_offset: the tokens are a grid; use index_by_grid_offset or distances");
     detail::PairMap map =
         has_positions() ? whole_positions().map(layout, mask()) : detail::map_offsets(layout);
     for (Index& row : map.rows) row = row_of(this->attention.causal ? detail::larger<Index>(row, 0) : row);

@@ -1,32 +1,14 @@
 #pragma once
 
-#include <bit>
-#include <cmath>
-
 #include "attnpos/attention/encoding.hpp"
 
 namespace attnpos {
-
-/// With n the largest power of two up to `heads`: 2^(-8 (h + 1) / n), and for the heads beyond n the
-/// slopes that 2n heads would have in between.
-inline double alibi_slope(Index head, Index heads) {
-  const auto n = static_cast<double>(std::bit_floor(static_cast<std::size_t>(heads)));
-  const auto h = static_cast<double>(head);
-  return std::exp2(h < n ? -8 * (h + 1) / n : -4 * (2 * (h - n) + 1) / n);
-}
 
 template <class Backend>
 Tensor<Backend> negative_alibi_slopes(const HookContext<Backend>& in) {
   return in.constant({1, in.attention.heads},
                      [&](Index, Index head) { return -alibi_slope(head, in.attention.heads); });
 }
-
-struct AlibiRule {
-  static constexpr bool additive = true;
-  ATTNPOS_HOST_DEVICE auto score(auto pair, auto negative_slope) const {
-    return pair.score + negative_slope * abs(pair.distance);
-  }
-};
 
 /// score -= slope_h distance (Press, Smith and Lewis 2022). Nothing is learned.
 struct ALiBi {

@@ -22,8 +22,7 @@ struct AxialRoPE {
 
     Layer(const AxialRoPE& options, const EncodingScope<Backend>& scope) {
       const Index size = scope.attention.head_size;
-      const Grid grid = scope.attention.grid.value_or(Grid{});
-      require(grid.tokens() > 0, "AxialRoPE needs a grid in the attention options");
+      const Grid grid = scope.require_grid();
       require(size % 4 == 0, "AxialRoPE: the head size must be a multiple of 4, got ", size);
       const std::vector<double> frequencies = geometric_frequencies(options.base, size / 2);
       waves = Tensor<Backend>(

@@ -7,53 +7,13 @@
 #include "attnpos/attention/any_encoding.hpp"
 
 namespace attnpos {
-namespace detail {
-
-template <class Encoding>
-struct NamedRules {
-  using Type = std::tuple<>;
-};
-template <class Encoding>
-requires requires { typename Encoding::Rules; }
-struct NamedRules<Encoding> {
-  using Type = typename Encoding::Rules;
-};
-
-/// Joins the lists by their types alone, so that no rule is compiled for it.
-template <class... Lists>
-struct Joined {
-  using Type = std::tuple<>;
-};
-template <class... Rules>
-struct Joined<std::tuple<Rules...>> {
-  using Type = std::tuple<Rules...>;
-};
-template <class... Firsts, class... Seconds, class... Others>
-struct Joined<std::tuple<Firsts...>, std::tuple<Seconds...>, Others...>
-    : Joined<std::tuple<Firsts..., Seconds...>, Others...> {};
-
-template <class... Encodings>
-using RulesOf = typename Joined<typename NamedRules<Encodings>::Type...>::Type;
-
-/// Compiles the tile kernel for the rules of any two of the encodings.
-template <class Backend, class First, class... Others>
-void fuse_rules() {
-  if constexpr (Engine<Backend>::has_tiles && sizeof...(Others) > 0) {
-    FusedRules<Backend>::add(static_cast<RulesOf<First>*>(nullptr),
-                             static_cast<RulesOf<Others...>*>(nullptr));
-    fuse_rules<Backend, Others...>();
-  }
-}
-
-}  // namespace detail
-
 /// All of its parts at once. Terms add up and gates see content scores only, so their order does not
 /// matter; hooks that change tokens or heads run from left to right.
 template <class... Encodings>
 struct Combine {
   static_assert(sizeof...(Encodings) > 0, "attnpos: Combine needs at least one encoding");
 
-  using Rules = detail::RulesOf<Encodings...>;
+  using Rules = RulesOf<Encodings...>;
 
   std::tuple<Encodings...> parts;
 
@@ -65,9 +25,7 @@ struct Combine {
 
   template <class Backend>
   void add_parts(EncodingBuilder<Backend>& builder) const {
-#ifndef ATTNPOS_PRECOMPILED_CUDA  // such a file compiles no device code
-    detail::fuse_rules<Backend, Encodings...>();
-#endif
+    builder.template fuse<Encodings...>();
     std::apply([&](const auto&... part) { (builder.add(part), ...); }, parts);
   }
 };
@@ -85,7 +43,7 @@ struct CombineAny {
 /// `encoding` only in the layers where (layer + 1) % period == 0.
 template <class Encoding>
 struct EveryKth {
-  using Rules = detail::RulesOf<Encoding>;
+  using Rules = RulesOf<Encoding>;
 
   Index period = 2;
   Encoding encoding = {};
@@ -104,7 +62,7 @@ struct EveryKth {
 /// An encoding of the input is mixed likewise, by the first layer's gate.
 template <class Encoding>
 struct FadeIn {
-  using Rules = detail::RulesOf<Encoding>;
+  using Rules = RulesOf<Encoding>;
 
   Encoding encoding = {};
 

@@ -4,20 +4,6 @@
 
 namespace attnpos {
 
-/// CoPE in both directions: later keys count downward from the table's middle row.
-struct TwoWayCopeRule {
-  double middle;
-
-  static constexpr bool additive = true;
-  ATTNPOS_HOST_DEVICE auto step(auto pair, auto /*z*/) const { return sigmoid(pair.content); }
-  ATTNPOS_HOST_DEVICE auto step(auto /*pair*/, auto /*z*/, auto gate_score) const {
-    return sigmoid(gate_score);
-  }
-  ATTNPOS_HOST_DEVICE auto score(auto pair, auto sum, auto z, auto... /*gate_score*/) const {
-    return pair.score + z(middle + where(pair.offset < 0, -sum, sum));
-  }
-};
-
 /// Contextual Position Encoding (Golovneva, Wang, Weston and Sukhbaatar 2024, arXiv 2405.18719).
 ///   g_ij = sigmoid(s_ij),  p_ij = min(g_ij + ... + g_ii, positions - 1),
 ///   score += scale q_i . table[p_ij], interpolated between rows.

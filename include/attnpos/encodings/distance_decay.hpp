@@ -24,7 +24,7 @@ struct DistanceDecay {
         : rate(scope.parameter("rate", {1, shape.cols()}, shape.spread(-3, 1))) {}
 
     Tensor<Backend> operator()(const HookContext<Backend>& in, const Tensor<Backend>& x) const {
-      return exp(-softplus(in.use(rate)) * x);
+      return decay_at(x, in.use(rate));
     }
   };
 

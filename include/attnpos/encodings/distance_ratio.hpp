@@ -41,11 +41,13 @@ struct DistanceRatio {
     }
 
     Tensor<Backend> operator()(const HookContext<Backend>& in, const Tensor<Backend>& x) const {
-      auto top = in.filled(x.shape(), 0);
-      auto bottom = top;
-      for (const auto& a : numerator) top = top * x + in.use(a);
-      for (const auto& b : denominator) bottom = (bottom + softplus(in.use(b))) * x;
-      return top / (1 + bottom);
+      const auto used = [&](const std::vector<Parameter<Backend>>& all) {
+        std::vector<Tensor<Backend>> tensors;
+        tensors.reserve(all.size());
+        for (const Parameter<Backend>& each : all) tensors.push_back(in.use(each));
+        return tensors;
+      };
+      return ratio_at(x, used(numerator), used(denominator));
     }
   };
 

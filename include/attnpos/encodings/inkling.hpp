@@ -6,15 +6,6 @@
 
 namespace attnpos {
 
-struct InklingRule {
-  double extent;
-
-  static constexpr bool additive = true;
-  ATTNPOS_HOST_DEVICE auto score(auto pair, auto z) const {
-    return pair.score + where(pair.offset < extent, z(pair.offset), 0);
-  }
-};
-
 /// Inkling, as transformers has it: score += r_i . table[i - j] within `extent`, with r a narrow projection
 /// of the layer's input. Keys and values gain a causal convolution of each channel, and queries and keys are
 /// then RMS-normalised. That model also sets the score scale to 1 / head_size.

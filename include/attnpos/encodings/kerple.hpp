@@ -10,7 +10,7 @@ struct LogKernel {
   template <class Backend>
   static Tensor<Backend> at(const Tensor<Backend>& x, const Tensor<Backend>& shape,
                             const HookContext<Backend>&) {
-    return log(1 + softplus(shape) * x);
+    return log_kernel_at(x, shape);
   }
 };
 
@@ -19,9 +19,8 @@ struct PowerKernel {
   static constexpr std::string_view name = "power";
   template <class Backend>
   static Tensor<Backend> at(const Tensor<Backend>& x, const Tensor<Backend>& shape,
-                            const HookContext<Backend>& in) {
-    // x x^(p - 1): this form has a gradient at 0.
-    return x * exp((2 * sigmoid(shape) - 1) * log(maximum(x, in.filled({1, 1}, 1e-20))));
+                            const HookContext<Backend>&) {
+    return power_kernel_at(x, shape);
   }
 };
 

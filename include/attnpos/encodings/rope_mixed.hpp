@@ -21,11 +21,9 @@ struct RoPEMixed {
     Parameter<Backend> frequencies;  // every fx, then every fy
 
     /// A head starts with d / 4 magnitudes along a random direction, and the same at a right angle to it.
-    Layer(const RoPEMixed& options, const EncodingScope<Backend>& scope)
-        : grid(scope.attention.grid.value_or(Grid{})) {
+    Layer(const RoPEMixed& options, const EncodingScope<Backend>& scope) : grid(scope.require_grid()) {
       const Index pairs = scope.attention.head_size / 2;
       const Index count = scope.attention.kv_heads * pairs;
-      require(grid.tokens() > 0, "RoPEMixed needs a grid in the attention options");
       require(scope.attention.head_size % 4 == 0, "RoPEMixed: the head size must be a multiple of 4, got ",
               scope.attention.head_size);
       const std::vector<double> magnitudes = geometric_frequencies(options.base, pairs);

@@ -7,20 +7,15 @@
 
 namespace attnpos {
 
-/// score = cap tanh(score / cap), as in Gemma 2. It is its own rule.
+/// score = cap tanh(score / cap), as in Gemma 2.
 struct SoftCap {
   double cap = 50;
 
   static constexpr std::string_view name = "soft_cap";
   static constexpr Hooks hooks = Hooks::score_terms;
-  using Rules = std::tuple<RuleOf<SoftCap>>;
+  using Rules = std::tuple<RuleOf<SoftCapRule>>;
   static constexpr Positions takes = Positions::unused;
   Settings settings() const { return {{"cap", cap}}; }
-
-  ATTNPOS_HOST_DEVICE auto score(auto pair) const {
-    const auto inverse = 1 / decltype(pair.offset)(cap);  // in the rule's precision, and once for all pairs
-    return cap * tanh(pair.score * inverse);
-  }
 
   template <class Backend>
   struct Layer {
@@ -33,7 +28,7 @@ struct SoftCap {
       cap = std::clamp(cap, 1 / most, most);
     }
 
-    Terms<Backend> score_terms(const ScoreInputs<Backend>&) const { return {score_rule(SoftCap{cap})}; }
+    Terms<Backend> score_terms(const ScoreInputs<Backend>&) const { return {score_rule(SoftCapRule{cap})}; }
   };
 };
 

@@ -4,18 +4,6 @@
 
 namespace attnpos {
 
-/// ln weight_ij = s_ij - the sum of softplus(s_ik) over k = j..i - 1, for j < i.
-struct StickBreakingRule {
-  static constexpr Weights weights = Weights::exp;
-  /// From 40 on a key takes all that is left, to a double's precision. More would only cost the sum its
-  /// digits.
-  ATTNPOS_HOST_DEVICE static auto capped(auto pair) { return minimum(pair.score, 40); }
-  ATTNPOS_HOST_DEVICE auto step(auto pair) const { return where(pair.offset > 0, softplus(capped(pair)), 0); }
-  ATTNPOS_HOST_DEVICE auto score(auto pair, auto sum) const {
-    return hide(pair.offset <= 0, capped(pair) - sum);
-  }
-};
-
 /// Stick-breaking attention (Tan et al. 2024): from near to far, each key takes sigmoid(score) of what is
 /// left.
 struct StickBreaking {

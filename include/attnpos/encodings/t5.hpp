@@ -1,22 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <cstdlib>
 
 #include "attnpos/attention/encoding.hpp"
 
 namespace attnpos {
-
-/// A bias for each distance, of which that for 0 is in the row `middle`.
-struct OffsetBiasRule {
-  double middle;
-
-  static constexpr bool additive = true;
-  ATTNPOS_HOST_DEVICE auto score(auto pair, auto bias) const {
-    return pair.score + bias(pair.distance + middle);
-  }
-};
 
 /// score += table[bucket(i - j), h] (Raffel et al. 2020). T5 itself also sets the score scale to 1 and
 /// shares the table among its layers.
@@ -36,24 +24,7 @@ struct T5Bias {
             {"share_layers", share_layers}};
   }
 
-  /// Half of a direction's buckets hold one distance each; the others widen geometrically.
-  /// `offset` is the query's position minus the key's.
-  Index bucket(Index offset, bool causal) const {
-    const Index count = causal ? buckets : buckets / 2;
-    const Index exact = count / 2;
-    require(exact > 0 && max_distance > exact, "T5Bias: ", buckets,
-            " buckets are too few, or too many for max_distance ", max_distance);
-    const Index side = !causal && offset < 0 ? count : 0;
-    const Index distance = std::abs(offset);
-    if (distance < exact) return side + distance;
-    const auto log_ratio = [exact](Index n) {
-      return std::log(static_cast<double>(n) / static_cast<double>(exact));
-    };
-    // The small addition keeps a distance that lies exactly on a boundary in the upper bucket.
-    const double steps =
-        log_ratio(distance) / log_ratio(max_distance) * static_cast<double>(count - exact) + 1e-9;
-    return side + (std::min)(count - 1, exact + static_cast<Index>(steps));
-  }
+  Index bucket(Index offset, bool causal) const { return t5_bucket(offset, causal, buckets, max_distance); }
 
   template <class Backend>
   struct Layer {

@@ -4,14 +4,6 @@
 
 namespace attnpos {
 
-/// Keeps the keys with a positive content score, and adds log_decay times the number kept in j..i.
-struct ThresholdRule {
-  ATTNPOS_HOST_DEVICE auto step(auto pair, auto /*log_decay*/) const { return where(pair.content > 0, 1, 0); }
-  ATTNPOS_HOST_DEVICE auto score(auto pair, auto kept, auto log_decay) const {
-    return hide(pair.content <= 0, pair.score + kept * log_decay);
-  }
-};
-
 /// Threshold relative attention (Opper et al. 2025), on RMS-normalised queries and keys. The query's token
 /// gives the decay, sigmoid(w . x_i + b).
 struct ThresholdRelative {

@@ -163,12 +163,12 @@ class Checks {
     if (has_tables) term.rule.hide_excuses = rules::hides_without_tables<S>(bound, are_tables);
   }
 
-  [[gnu::cold]] void check_codes(const kernel::PairCodes& codes, bool direct, Index table_rows) const {
+  [[gnu::cold]] void check_codes(const kernel::PairCodes& codes, bool is_pair_table, Index table_rows) const {
     const Sequences& all = checked_.sequences;
     require(!p_.key_mask, "a look-up cannot go with key_mask; use lengths, or a rule with a curve");
     require(codes.of_queries.size == q_.batch * q_.tokens &&
                 codes.of_keys.size >= (codes.by_token ? q_.batch * k_.tokens : all.keys.most) &&
-                direct == !codes.rows,
+                (is_pair_table || codes.rows),
             "a look-up needs ", q_.batch * q_.tokens,
             " codes of queries, one for each key, and rows unless it is a pair_table; got ",
             codes.of_queries.size, ", ", codes.of_keys.size, " and ", codes.rows.size);
@@ -178,25 +178,32 @@ class Checks {
       rows = {smaller(rows.begin, codes.rows[n]), larger(rows.end, codes.rows[n] + 1)};
     require(rows.begin == 0 && rows.end <= table_rows, "a look-up has the rows ", rows.begin, " to ",
             rows.end - 1, ", but its table has ", table_rows);
-    constexpr Index beyond = Index{1} << 61;
-    for (Index s = 0; s < all.count; ++s) {
-      const Span queries = all.queries.of(s);
-      const Span keys = all.keys.of(s);
-      Range seen{beyond, 0}, of_queries{beyond, -beyond}, of_keys{beyond, -beyond};
-      const auto widen = [](Range& range, Range by) {
-        range = {smaller(range.begin, by.begin), larger(range.end, by.end)};
-      };
-      for (Index i = 0; i < queries.count; ++i) {
-        if (const Range own = all.mask.visible(all.place(queries, keys, i), keys.count); own.size() > 0)
-          widen(seen, own);
-        widen(of_queries, {codes.of_queries[queries.number + i], codes.of_queries[queries.number + i]});
+    for (Index s = 0; s < all.count; ++s) check_codes_of(s, codes, codes.rows ? codes.rows.size : table_rows);
+  }
+
+  [[gnu::cold]] void check_codes_of(Index sequence, const kernel::PairCodes& codes, Index count) const {
+    const Sequences& all = checked_.sequences;
+    const Span queries = all.queries.of(sequence), keys = all.keys.of(sequence);
+    const Index* const of_keys = codes.of_keys.data + (codes.by_token ? keys.number : 0);
+    Range known, extremes;  // the latest keys, and their least and greatest code
+    const bool rise = queries.count > 16 && std::is_sorted(of_keys, of_keys + keys.count);
+    for (Index i = 0; i < queries.count; ++i) {
+      const Range seen = all.mask.visible(all.place(queries, keys, i), keys.count);
+      if (seen.size() <= 0) continue;
+      if (rise) {
+        extremes = {of_keys[seen.begin], of_keys[seen.end - 1]};
+      } else {
+        if (seen.begin != known.begin || seen.end < known.end || known.size() == 0) {
+          known = {seen.begin, seen.begin};
+          extremes = {of_keys[seen.begin], of_keys[seen.begin]};
+        }
+        for (; known.end < seen.end; ++known.end)
+          extremes = {smaller(extremes.begin, of_keys[known.end]), larger(extremes.end, of_keys[known.end])};
       }
-      const Index* const own = codes.of_keys.data + (codes.by_token ? keys.number : 0);
-      for (Index j = seen.begin; j < seen.end; ++j) widen(of_keys, {own[j], own[j]});
-      const Index count = direct ? table_rows : codes.rows.size;
-      require(seen.size() <= 0 || (of_queries.begin >= of_keys.end && of_queries.end - of_keys.begin < count),
-              "a look-up has ", count, " codes, but sequence ", s, " needs those from ",
-              of_queries.begin - of_keys.end, " to ", of_queries.end - of_keys.begin);
+      const Index own = codes.of_queries[queries.number + i];
+      require(own >= extremes.end && own - extremes.begin < count, "a look-up has ", count,
+              " codes, but query ", i, " of sequence ", sequence, " needs those from ", own - extremes.end,
+              " to ", own - extremes.begin);
     }
   }
 

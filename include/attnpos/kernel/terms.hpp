@@ -66,12 +66,12 @@ struct Input {
   const void* blocks = nullptr;  // of a table's bounds, which the backend finds
 };
 
-/// Pair (i, j) has the code of_queries[i] - of_keys[j], and the table row rows[code]. That must hold, masked
-/// or not, from the first to the last key that any query of the sequence sees.
+/// Pair (i, j) has the code of_queries[i] - of_keys[j], and the table row rows[code]. Only the pairs that the
+/// causal mask and the window leave need a valid code.
 struct PairCodes {
   List<Index> of_queries = {};  // for each query of the batch
   List<Index> of_keys = {};     // for each place
-  List<Index> rows = {};        // pair_table has none, and goes by the code itself
+  List<Index> rows = {};        // absent: the code itself, for a pair_table
   bool by_token = false;        // `of_keys` is for each key of the batch instead
 };
 
@@ -113,7 +113,7 @@ struct PlainTerm {
   }
 };
 
-/// score += table[code(i, j)], with the table [1, heads, 1, codes].
+/// score += table[row(i, j)], with the table [1, heads, 1, rows].
 inline PlainTerm<detail::TermKind::pair_table> pair_table(const View& table, const PairCodes& codes) {
   return {{{InputKind::head_curve, table}}, codes};
 }

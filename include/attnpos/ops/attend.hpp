@@ -141,8 +141,8 @@ struct FusedAttention {
     for (const bool adding : {true, false}) {
       for (auto& [term] : terms) {
         if (adding != (!term.form.rule.rule || term.form.rule.additive)) continue;
-        require(mask.causal || !term.causal_only, term.name,
-                " is defined for causal attention only, but causal is false");
+        if (term.causal_only && !mask.causal)
+          throw OtherKind(to_text(term.name, " is defined for causal attention only, but causal is false"));
         if (term.role == TermRole::factors) {
           require(walks == 0 || term.tensors[1].cols() <= 1,
                   "content_factors on the keys' channels (xpos) cannot go with rank_one_walk (path): the "

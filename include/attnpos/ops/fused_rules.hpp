@@ -78,5 +78,45 @@ class FusedRules {
   }
 };
 
+template <class Encoding>
+struct NamedRules {
+  using Type = std::tuple<>;
+};
+template <class Encoding>
+requires requires { typename Encoding::Rules; }
+struct NamedRules<Encoding> {
+  using Type = typename Encoding::Rules;
+};
+
+/// Joins the lists by their types alone, so that no rule is compiled for it.
+template <class... Lists>
+struct Joined {
+  using Type = std::tuple<>;
+};
+template <class... Rules>
+struct Joined<std::tuple<Rules...>> {
+  using Type = std::tuple<Rules...>;
+};
+template <class... Firsts, class... Seconds, class... Others>
+struct Joined<std::tuple<Firsts...>, std::tuple<Seconds...>, Others...>
+    : Joined<std::tuple<Firsts..., Seconds...>, Others...> {};
+
+}  // namespace detail
+
+/// The `Rules` of all those that name any, for an encoding that is made of them.
+template <class... Encodings>
+using RulesOf = typename detail::Joined<typename detail::NamedRules<Encodings>::Type...>::Type;
+
+namespace detail {
+
+template <class Backend, class First, class... Others>
+void fuse_rules() {
+  if constexpr (Engine<Backend>::has_tiles && sizeof...(Others) > 0) {
+    FusedRules<Backend>::add(static_cast<RulesOf<First>*>(nullptr),
+                             static_cast<RulesOf<Others...>*>(nullptr));
+    fuse_rules<Backend, Others...>();
+  }
+}
+
 }  // namespace detail
 }  // namespace attnpos

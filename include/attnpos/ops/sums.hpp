@@ -6,32 +6,6 @@
 // The terms with a running sum, which are rules like any other.
 namespace attnpos {
 
-/// CoPE. Given a further input, the gates read that in place of the content score.
-struct CountedTableRule {
-  static constexpr bool additive = true;
-  ATTNPOS_HOST_DEVICE static auto step(auto pair, auto /*z*/) { return sigmoid(pair.content); }
-  ATTNPOS_HOST_DEVICE static auto step(auto /*pair*/, auto /*z*/, auto gate_score) {
-    return sigmoid(gate_score);
-  }
-  ATTNPOS_HOST_DEVICE static auto score(auto pair, auto sum, auto z, auto... /*gate_score*/) {
-    return pair.score + z(sum);
-  }
-};
-
-struct CountedSlopeRule {
-  static constexpr bool additive = true;
-  ATTNPOS_HOST_DEVICE static auto step(auto... inputs) { return CountedTableRule::step(inputs...); }
-  ATTNPOS_HOST_DEVICE static auto score(auto pair, auto sum, auto slope, auto... /*gate_score*/) {
-    return pair.score + slope * sum;
-  }
-};
-
-struct SpanSumRule {
-  static constexpr bool additive = true, exclusive = true;
-  ATTNPOS_HOST_DEVICE static auto step(auto /*pair*/, auto of_key) { return of_key; }
-  ATTNPOS_HOST_DEVICE static auto score(auto pair, auto sum, auto /*of_key*/) { return pair.score + sum; }
-};
-
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
 #define ATTNPOS_SUMS_RULES(PREFIX, B, DO)                                                                 \
   DO(PREFIX, B, CountedTableRule, true, kernel::InputKind::query_curve);                                  \

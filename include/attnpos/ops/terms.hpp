@@ -24,6 +24,11 @@ struct PairMap {
   bool by_row = false;  // there is a key code for each key row, not for each place
 };
 
+/// A term is not defined for this kind of attention. To `check_encoding`, that is a refusal and no fault.
+struct OtherKind : Error {
+  using Error::Error;
+};
+
 /// Where a term goes in a kernel::Problem. Factors are ordinary operations.
 enum class TermRole { score, walk, sink, leftover, factors };
 

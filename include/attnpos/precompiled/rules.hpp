@@ -11,7 +11,7 @@
 // The shipped encodings' score rules. attnpos::kernels holds their sweeps.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
 #define ATTNPOS_ENCODINGS_RULES(PREFIX, B, DO)                         \
-  DO(PREFIX, B, SoftCap, false);                                       \
+  DO(PREFIX, B, SoftCapRule, false);                                   \
   DO(PREFIX, B, StickBreakingRule, true);                              \
   DO(PREFIX, B, AlibiRule, false, kernel::InputKind::per_head);        \
   DO(PREFIX, B, OffsetBiasRule, false, kernel::InputKind::head_curve); \

@@ -26,7 +26,9 @@ struct EncodingCheck {
 
   friend std::ostream& operator<<(std::ostream& out, const EncodingCheck& check) {
     if (check.passed()) out << "gradients agree, and the encoding passes all " << check.checked << " checks";
-    if (!check.passed())
+    if (check.checked == 0)
+      out << "nothing was checked, since the encoding refuses each kind of attention that was tried";
+    if (!check.failures.empty())
       out << "the encoding FAILS " << check.failures.size() << " of " << check.checked << " checks";
     for (const Finding& failure : check.failures) out << "\n  " << failure.property << ": " << failure.where;
     for (const Finding& skip : check.skipped) out << "\n  skipped " << skip.property << ": " << skip.where;
@@ -54,7 +56,8 @@ EncodingCheck check_kinds(const AnyEncoding<Backend>& encoding,
     const std::string kind = to_text(options.grid     ? "on a grid"
                                      : options.causal ? "causal"
                                                       : "bidirectional",
-                                     options.window > 0 ? " with a window" : "");
+                                     options.window > 0 ? " with a window" : "",
+                                     options.grid && options.grid->class_token ? " with a class token" : "");
     if (options.trained_length == 0) options.trained_length = tokens;
     std::optional<Properties> properties;
     try {
@@ -62,6 +65,10 @@ EncodingCheck check_kinds(const AnyEncoding<Backend>& encoding,
       properties.emplace(encoding, options, tokens);
     } catch (const Error& refusal) {
       check.skipped.push_back({kind, refusal.what()});
+      continue;
+    }
+    if (const auto refusal = properties->other_kind()) {
+      check.skipped.push_back({kind, *refusal});
       continue;
     }
     for (const auto& [name, property] : Properties::all(options)) {
@@ -103,8 +110,8 @@ EncodingCheck check_encoding(const Encoding& encoding, const AttentionOptions& o
                                           tokens);
 }
 
-/// The same in every kind of attention that the encoding's constructor does not refuse: causal, with a
-/// window, bidirectional or, if it refuses all those, on a grid.
+/// The same in every kind of attention that the encoding does not refuse: causal, with a window,
+/// bidirectional, and on a grid with and without a class token.
 template <class Encoding>
 EncodingCheck check_encoding(const Encoding& encoding) {
   const AttentionOptions causal{.width = 12, .heads = 4, .head_size = 8};
@@ -112,13 +119,11 @@ EncodingCheck check_encoding(const Encoding& encoding) {
   windowed.window = 4;
   AttentionOptions both_ways = causal;
   both_ways.causal = false;
-  EncodingCheck check = detail::check_kinds<Cpu<double>>(encoding, detail::on_backend<Cpu<float>>(encoding),
-                                                         {causal, windowed, both_ways}, 11);
-  if (check.checked > 0) return check;
-  both_ways.grid = Grid{2, 3, true};
-  EncodingCheck on_grid = check_encoding(encoding, both_ways);
-  on_grid.skipped.insert(on_grid.skipped.begin(), check.skipped.begin(), check.skipped.end());
-  return on_grid;
+  AttentionOptions on_grid = both_ways, with_class_token = both_ways;
+  on_grid.grid = Grid{2, 3};
+  with_class_token.grid = Grid{2, 3, true};
+  return detail::check_kinds<Cpu<double>>(encoding, detail::on_backend<Cpu<float>>(encoding),
+                                          {causal, windowed, both_ways, on_grid, with_class_token}, 11);
 }
 
 }  // namespace attnpos

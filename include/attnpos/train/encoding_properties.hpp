@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -30,6 +31,19 @@ class EncodingProperties {
         short_(options.grid ? long_ : tokens / 2),
         x_(noise(long_ + short_)) {
     shake(layer_.parameters(), random_);
+  }
+
+  /// The reason, if one of its terms is not defined for this kind of attention. Other errors are left to the
+  /// properties.
+  std::optional<std::string> other_kind() const {
+    try {
+      layer_(x_, both());
+    } catch (const OtherKind& refusal) {
+      return refusal.what();
+    } catch (const Error&) {
+      return {};
+    }
+    return {};
   }
 
   static std::vector<std::pair<std::string, Property>> all(const AttentionOptions& options) {

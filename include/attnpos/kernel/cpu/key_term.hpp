@@ -35,18 +35,20 @@ class KeyStrips final : public StripTerm<S> {
 
  private:
   /// A few keys at a time: neighbouring queries often share a row, and with one key each sum would wait for
-  /// the last.
+  /// the last. A masked pair may have any code.
   template <class Body>
   [[gnu::flatten]] void for_each_pair(const Strip<S>& strip, const Body& body) const {
     const Index* const query_codes = strip.query_codes(codes_);
     const Index* const key_codes = strip.key_codes(codes_);
     const Index queries = strip.query_rows.size();
-    const auto some_keys = [&, rows = codes_.rows.data]<Index Count>(Index first) {
+    const auto some_keys = [&, rows = codes_.rows.data,
+                            last = codes_.rows.size - 1]<Index Count>(Index first) {
       Index codes[Count];
       unrolled<Count>([&](Index n) { codes[n] = key_codes[first + n]; });
       for (Index lane = 0; lane < queries; ++lane)
-        unrolled<Count>(
-            [&, code = query_codes[lane]](Index n) { body(first + n, lane, rows[code - codes[n]]); });
+        unrolled<Count>([&, code = query_codes[lane]](Index n) {
+          body(first + n, lane, rows[clamped<Index>(code - codes[n], 0, last)]);
+        });
     };
     Index key = strip.keys.begin;
     for (; key + 4 <= strip.keys.end; key += 4) some_keys.template operator()<4>(key);

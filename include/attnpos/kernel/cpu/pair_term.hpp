@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "attnpos/kernel/cpu/strip_term.hpp"
 
 namespace attnpos::detail::cpu::inline ATTNPOS_ISA {
@@ -13,12 +15,24 @@ class PairStrips final : public StripTerm<S> {
       : gradients_(from.resources.gradients),
         source_(from.term.inputs[0].first),
         reader_(from.resources, source_, Per::table, Access::at_once),
-        codes_(from.term.codes) {}
+        codes_(from.term.codes),
+        count_(codes_.rows ? codes_.rows.size : source_.shape.size),
+        by_code_(from.resources.call.arena.template take<S>(2 * codes_.rows.size)) {}
 
+  /// With `rows`, it works on copies that have an entry for each code.
   void begin(const Head& head) override {
     reader_.begin(head);
     table_ = reader_.get({0, 1}).data;
-    gradient_ = gradients_.of(source_, head, Per::table).in_place().data;
+    gradient_ = rows_gradient_ = gradients_.of(source_, head, Per::table).in_place().data;
+    if (!codes_.rows) return;
+    for (Index code = 0; code < count_; ++code) by_code_[code] = table_[codes_.rows[code]];
+    table_ = by_code_;
+    if (gradient_ != nullptr) std::fill_n(gradient_ = by_code_ + count_, count_, S{0});
+  }
+
+  void end() override {
+    for (Index code = 0; gradient_ != nullptr && code < codes_.rows.size; ++code)
+      rows_gradient_[codes_.rows[code]] += gradient_[code];
   }
 
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {
@@ -38,7 +52,14 @@ class PairStrips final : public StripTerm<S> {
  private:
   /// Neighbouring queries of a sequence have consecutive codes, and so are served a vector at a time.
   template <Index KeyStep, class Body>
-  void for_each_pair(const Strip<S>& strip, const Body& body) const {
+  void for_each_pair(const Strip<S>& strip, const Body& given) const {
+    // A masked pair may have any code, and is left out where that lies outside the table.
+    const auto body = [&, count = count_]<class W>(W lanes, Index key, Index lane, Index code) {
+      if (code >= 0 && code + W::size <= count) [[likely]]
+        return given(lanes, key, lane, code);
+      for (Index n = larger<Index>(-code, 0); n < smaller(Index{W::size}, count - code); ++n)
+        given(OneLane<S>(0), key, lane + n, code + n);
+    };
     const Index* query_codes = strip.query_codes(codes_);
     const Index* key_codes = strip.key_codes(codes_);
     const Range keys = strip.keys;
@@ -64,8 +85,10 @@ class PairStrips final : public StripTerm<S> {
   const Operand& source_;
   RowReader<S> reader_;
   const kernel::PairCodes& codes_;
+  Index count_;  // of codes
+  S* by_code_;
   const S* table_ = nullptr;
-  S* gradient_ = nullptr;
+  S *gradient_ = nullptr, *rows_gradient_ = nullptr;
 };
 
 }  // namespace attnpos::detail::cpu::inline ATTNPOS_ISA

@@ -100,13 +100,16 @@ class RowLookup {
     const Index* const rows = codes_.rows.data;
     Range codes{Index{1} << 62, 0};
     for (Index key = map.keys.begin; key < map.keys.end; ++key) {
-      const Index code = map.key_codes[key];
-      codes = {smaller(codes.begin, least - code), larger(codes.end, most - code + 1)};
-      const bool common = run_ends_[least - code] >= most - code;
-      map.common_rows[key] = common ? rows[least - code] : -1;
+      // A masked pair may have any code.
+      const auto code_of = [of_key = map.key_codes[key], last = codes_.rows.size - 1](Index of_query) {
+        return clamped<Index>(of_query - of_key, 0, last);
+      };
+      codes = {smaller(codes.begin, code_of(least)), larger(codes.end, code_of(most) + 1)};
+      const bool common = run_ends_[code_of(least)] >= code_of(most);
+      map.common_rows[key] = common ? rows[code_of(least)] : -1;
       Place* const places = &map.places[key * strip_lanes];
       for (Index lane = 0, count = common ? 0 : map.queries; lane < count; ++lane)
-        places[lane] = static_cast<Place>(rows[map.query_codes[lane] - code] * strip_lanes + lane);
+        places[lane] = static_cast<Place>(rows[code_of(map.query_codes[lane])] * strip_lanes + lane);
     }
     Range used{Index{1} << 62, 0};
     for (Index code = codes.begin; code < codes.end; code = run_ends_[code] + 1)

@@ -11,6 +11,15 @@ ATTNPOS_HOST_DEVICE V both_hold(const V& a, const V& b) {
   return a * b;
 }
 
+/// See NoPlainNumber.
+template <class V>
+struct NoBranch {
+  static_assert(
+      std::is_void_v<V>,
+      "attnpos: a rule runs on many pairs at once, so it cannot branch; use where(condition, a, b)");
+  static constexpr bool reported = true;
+};
+
 /// 1 in the lanes where it holds, and 0 in the others.
 template <class V>
 struct Condition {
@@ -25,13 +34,7 @@ struct Condition {
   }
   ATTNPOS_HOST_DEVICE friend Condition operator!(Condition a) { return {V(1) - a.holds}; }
 
-  template <class Never = void>
-  ATTNPOS_HOST_DEVICE explicit operator bool() const {
-    static_assert(
-        !std::is_void_v<Never>,
-        "attnpos: a rule runs on many pairs at once, so it cannot branch; use where(condition, a, b)");
-    return false;
-  }
+  ATTNPOS_HOST_DEVICE explicit operator bool() const noexcept(NoBranch<V>::reported) { return false; }
 };
 
 /// What `hide` gives. It can only be returned, or hidden further.

@@ -15,6 +15,17 @@ ATTNPOS_HOST_DEVICE constexpr int bits_in(unsigned set) {
   return set == 0 ? 0 : int(set & 1) + bits_in(set >> 1);
 }
 
+/// A function's body is compiled late, but its `noexcept` where it is called. So this error comes before
+/// those that follow from the mistake.
+template <class V>
+struct NoPlainNumber {
+  static_assert(
+      std::is_void_v<V>,
+      "attnpos: a rule's value is many numbers at once, and no double; call a rule's own functions, such as "
+      "log(x) without std::");
+  static constexpr bool reported = true;
+};
+
 /// A value on lanes `V`, with its derivatives by the variables in the bit set `By`. The set is part of the
 /// type, so a derivative that is zero costs nothing; forward, it is empty.
 template <class V, unsigned By>
@@ -34,6 +45,8 @@ struct Dual {
     copy_slopes(other, std::make_integer_sequence<int, count>{});
   }
   Dual& operator=(const Dual&) = default;
+
+  ATTNPOS_HOST_DEVICE operator double() const noexcept(NoPlainNumber<V>::reported) { return 0; }
 
   template <unsigned Variable>
   ATTNPOS_HOST_DEVICE V slope() const {
