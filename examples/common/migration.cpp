@@ -123,11 +123,8 @@ Json points_of(const Json& stored, const Json& present) {
 }  // namespace
 
 Json migrate_settings(Json stored) {
-  const Json as_it_was{{"kv-heads", 0},
-                       {"short-share", 0},
-                       {"plain-quotes", false},
-                       {"fit-sizes", false},
-                       {"other-layers", 0}};
+  const Json as_it_was{{"kv-heads", 0},         {"short-share", 0},   {"stand-ins", 0},
+                       {"plain-quotes", false}, {"fit-sizes", false}, {"other-layers", 0}};
   for (const auto& setting : as_it_was.items()) {
     if (!stored.contains(setting.key())) stored[setting.key()] = setting.value();
   }

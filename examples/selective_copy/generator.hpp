@@ -11,8 +11,9 @@ inline const Words selective_copy_words{"a", "b", "c", "d", "e", "f", "g", "h", 
                                         "j", "k", "l", "m", "n", "o", "p", ".", "|"};
 
 /// `symbols` scattered among `blanks`, the separator, and the symbols again, which are scored (Gu and Dao
-/// 2023).
-inline Example generate_selective_copy(Index symbols, Index blanks, Random& random) {
+/// 2023). The separator stands in for the share `stand_ins` of the answers that are fed back. An answer does
+/// not depend on those, so the separator must then learn to ask as any symbol does.
+inline Example generate_selective_copy(Index symbols, Index blanks, Random& random, double stand_ins = 0) {
   constexpr Index blank = 16;
   constexpr Index separator = 17;
   Indices scattered(symbols + blanks, blank);
@@ -23,7 +24,7 @@ inline Example generate_selective_copy(Index symbols, Index blanks, Random& rand
   for (const Index token : scattered) {
     if (token == blank) continue;
     example.expect(token);
-    example.tokens.push_back(token);
+    example.tokens.push_back(stand_ins > 0 && random.uniform() < stand_ins ? separator : token);
   }
   example.tokens.pop_back();  // nothing follows it
   return example;

@@ -6,6 +6,7 @@ int main(int argc, char** argv) {
   using namespace attnpos::examples;
   return report_errors([&] {
     Index symbols = 0;
+    double stand_ins = 0;
     const Task task{
         .name = "selective-copy",
         .title = "Selective Copy",
@@ -36,11 +37,15 @@ int main(int argc, char** argv) {
             [&](Flags& flags) {
               flags.setting("tokens", symbols, {8, 64, 256}, 1,
                             "To copy, among as many blanks; --positions follows at twice that");
+              flags.setting(
+                  "stand-ins", stand_ins, 0, 0, 1,
+                  "In short training sequences, the share of fed-back answers that the separator replaces");
             },
         .generate =
             [&](const std::string& split, Random& random, Vocabulary&) {
               if (split == "short")
-                return generate_selective_copy(divide_up(symbols, 4), divide_up(symbols, 4), random);
+                return generate_selective_copy(divide_up(symbols, 4), divide_up(symbols, 4), random,
+                                               stand_ins);
               return generate_selective_copy(symbols,
                                              split == "dense"    ? symbols / 2
                                              : split == "sparse" ? 2 * symbols
@@ -65,7 +70,11 @@ int main(int argc, char** argv) {
               return Json{{"positions", 2 * symbols}};
             },
         .presets = {{"full",
-                     {{"tokens", 256}, {"sequences", 160000}, {"short-share", 0.75}, {"steps", 20000}}}},
+                     {{"tokens", 256},
+                      {"sequences", 160000},
+                      {"short-share", 0.75},
+                      {"stand-ins", 0.0625},
+                      {"steps", 20000}}}},
         .short_share = Presets<double>{0, 0.5, 0},
         .other_layers = Presets<Index>{0, 2, 0}};
     return run_task(task, task.name, Catalogue::for_sequences(), argc, argv);

@@ -155,6 +155,21 @@ BOOST_AUTO_TEST_CASE(selective_copy_asks_for_the_symbols_in_order_after_the_sepa
   BOOST_TEST(Words(words.begin() + 91, words.end()) == Words(symbols.begin(), symbols.end() - 1));
 }
 
+BOOST_AUTO_TEST_CASE(selective_copys_stand_ins_replace_only_what_is_fed_back) {
+  Random plain_random(1), random(1);
+  const Example plain = generate_selective_copy(400, 100, plain_random);
+  const Example example = generate_selective_copy(400, 100, random, 0.25);
+  BOOST_TEST((example.answers == plain.answers && example.rows == plain.rows));
+  const Index separator = plain.tokens[500];
+  Index replaced = 0;
+  for (Index n = 0; n < std::ssize(plain.tokens); ++n) {
+    if (example.tokens[n] == plain.tokens[n]) continue;
+    BOOST_TEST((n > 500 && example.tokens[n] == separator));
+    ++replaced;
+  }
+  BOOST_TEST((replaced > 70 && replaced < 130));
+}
+
 BOOST_AUTO_TEST_CASE(text_loads_as_people_save_it) {
   const std::string clean = "One (two).\n\nthrée <unk>";
   BOOST_TEST(read_text(write("saved", "\xEF\xBB\xBFOne (two).\r\n\rthrée <unk>")) == clean);
