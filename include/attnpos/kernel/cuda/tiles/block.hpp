@@ -111,8 +111,10 @@ struct Block {
     if (call.splits > 1) own.keep_part(split, call.splits);
     if (const BlockProof* const found = proof()) own.proved = &found->keys;
     if (later && Tiling::sums > 0) return own;
-    const Index common_end = mask.end_key(
-        least_place, Tiling::sums > 0 ? smaller<Index>(least_place + 1, keys.count) : keys.count);
+    // The inner tiles of a sum hold no query's own key, since the rules are told that their offsets are
+    // positive.
+    const Index common_end =
+        mask.end_key(least_place, Tiling::sums > 0 ? clamped<Index>(least_place, 0, keys.count) : keys.count);
     own.inner_begin = own.rounded_up(mask.first_key(greatest_place));
     own.inner_end = larger(own.rounded_down(common_end), own.inner_begin);
     return own;
