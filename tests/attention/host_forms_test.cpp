@@ -76,6 +76,53 @@ BOOST_AUTO_TEST_CASE(a_masked_pair_may_have_any_code_in_each_look_up) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_pair_table_with_rows_is_one_without_them_under_grouped_keys) {
+  for (const Index table_heads : {1, 4}) {
+    const auto results = [=](bool with_rows) {
+      KernelCase<Backend> c;
+      c.start({2, 4, 40, 8}, 2, 40);
+      Indices places(80), rows(40);
+      for (Index n = 0; n < 80; ++n) places[n] = rows[n % 40] = n % 40;
+      const auto [bias, of_bias] = c.input({1, table_heads, 1, 40});
+      c.problem.terms = {kernel::pair_table(
+          bias, with_rows ? kernel::PairCodes{places, places, rows} : kernel::PairCodes{places, places})};
+      c.gradients.terms = {{of_bias}};
+      return c.run();
+    };
+    const std::vector<Matrix> direct = results(false), by_rows = results(true);
+    for (std::size_t n = 0; n < direct.size(); ++n) BOOST_TEST(relative_error(by_rows[n], direct[n]) < 1e-13);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_functions_of_distance_take_doubles_and_give_their_slopes) {
+  const double soft = std::log1p(std::exp(0.3)), gate = 1 / (1 + std::exp(-0.3));
+  const auto check = [](const auto& function, double value, double slope) {
+    const ValueAndSlopes found = value_and_slopes({0.3}, [&](const auto& p) { return function(p[0]); });
+    BOOST_TEST(std::abs(function(0.3) - value) < 1e-14);
+    BOOST_TEST((std::abs(found.value - value) < 1e-14 && std::abs(found.slopes[0] - slope) < 1e-14));
+  };
+  check([](auto p) { return decay_at(2.0, p); }, std::exp(-2 * soft), -2 * gate * std::exp(-2 * soft));
+  check([](auto p) { return log_kernel_at(2.0, p); }, std::log1p(2 * soft), 2 * gate / (1 + 2 * soft));
+  check([](auto p) { return power_kernel_at(2.0, p); }, std::pow(2, 2 * gate),
+        std::pow(2, 2 * gate) * std::log(2) * 2 * gate * (1 - gate));
+  const double bottom = 1 + 2 * soft;
+  check([](auto p) { return ratio_at(2.0, std::vector{p}, std::vector{p}); }, 0.3 / bottom,
+        (bottom - 0.6 * gate) / (bottom * bottom));
+}
+
+static_assert(std::is_convertible_v<const GridCodes&, kernel::PairCodes> &&
+              !std::is_convertible_v<GridCodes, kernel::PairCodes>);
+
+BOOST_AUTO_TEST_CASE(bad_arguments_of_the_forms_are_named) {
+  const GridDistances distances(Grid{2, 3});
+  BOOST_TEST(throws([] { alibi_slope(4, 4); }, {"0 to 3", "4"}));
+  BOOST_TEST(throws([] { GridDistances(Grid{0, 3}).size(); }, {"0 x 3"}));
+  BOOST_TEST(throws([&] { distances(2, 0); }, {"(2, 0)", "2 x 3"}));
+  BOOST_TEST(throws([&] { distances[5]; }, {"5 distances"}));
+  BOOST_TEST(throws([&] { const GridCodes codes(Grid{2, 3}, -1, distances, 0); }, {"images", "-1"}));
+  BOOST_TEST((t5_bucket(-3, true) == 0 && t5_bucket(std::numeric_limits<Index>::min(), false) == 31));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace host_forms_test

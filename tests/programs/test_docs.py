@@ -89,6 +89,7 @@ def test_every_block_is_of_a_kind_that_is_tested():
         ("python", "transformers.md"),
         ("cmake", "README.md"),
         ("cuda", "kernel.md"),
+        ("text", "internals.md"),  # a drawing
     }
 
 
@@ -139,7 +140,7 @@ def test_the_reference_has_every_public_name():
     pages = [ROOT / f"docs/{name}.md" for name in ("reference", "encodings", "writing-an-encoding", "kernel")]
     code = " ".join(piece for page in pages for piece in page.read_text().split("`")[1::2])
     # Clang also lists the parameters of alias templates, and inline namespaces.
-    not_names = {"Element", "GateSource", "T", "generic", "sse2"}
+    not_names = {"Element", "Encodings", "First", "GateSource", "Kinds", "Rule", "T", "generic", "sse2"}
     assert len(names) > 250 and not names - set(re.findall(r"\w+", code)) - not_names
 
 

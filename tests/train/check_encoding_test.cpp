@@ -110,6 +110,7 @@ BOOST_AUTO_TEST_CASE(every_kind_of_attention_is_tried_and_a_refused_one_is_no_fa
   BOOST_TEST(!forgetful.failures.empty());
   for (const auto& failure : forgetful.failures)
     BOOST_TEST(failure.where.starts_with("on a grid with a class token"));
+  BOOST_TEST(to_text(forgetful).find(".table()") != std::string::npos);
   const EncodingCheck nowhere = check_encoding(Combine<ByPlace, RoPE<>>{{.on_grid = true}, {}});
   BOOST_TEST((!nowhere.passed() && to_text(nowhere).starts_with("nothing was checked")), nowhere);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <ostream>
 
 #include "attnpos/core/error.hpp"
@@ -166,12 +167,12 @@ class Checks {
   [[gnu::cold]] void check_codes(const kernel::PairCodes& codes, bool is_pair_table, Index table_rows) const {
     const Sequences& all = checked_.sequences;
     require(!p_.key_mask, "a look-up cannot go with key_mask; use lengths, or a rule with a curve");
-    require(codes.of_queries.size == q_.batch * q_.tokens &&
-                codes.of_keys.size >= (codes.by_token ? q_.batch * k_.tokens : all.keys.most) &&
-                (is_pair_table || codes.rows),
-            "a look-up needs ", q_.batch * q_.tokens,
-            " codes of queries, one for each key, and rows unless it is a pair_table; got ",
-            codes.of_queries.size, ", ", codes.of_keys.size, " and ", codes.rows.size);
+    const Index queries = q_.batch * q_.tokens, keys = codes.by_token ? q_.batch * k_.tokens : all.keys.most;
+    require(codes.of_queries.size == queries, "a look-up needs ", queries,
+            " codes in of_queries, one for each query of the batch; got ", codes.of_queries.size);
+    require(codes.of_keys.size >= keys, "a look-up needs ", keys, " codes in of_keys, one for each ",
+            codes.by_token ? "key of the batch" : "place", "; got ", codes.of_keys.size);
+    require(is_pair_table || codes.rows, "a look-up needs rows in its codes, unless it is a pair_table");
     if (!readable_) return;
     Range rows;
     for (Index n = 0; n < codes.rows.size; ++n)

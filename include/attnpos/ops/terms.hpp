@@ -48,8 +48,10 @@ inline void check_rows(const char* term, const PairMap& map, Index table_rows) {
   require(!map.rows.empty(), term,
           ": the index must go by offset or distance; a dense one serves pair_table only");
   for (const Index row : map.rows)
-    require(0 <= row && row < table_rows, term, ": row ", row, " is outside a table of ", table_rows,
-            " rows");
+    require(0 <= row && row < table_rows, term, ": row ", row, " is outside a table of ", table_rows, " rows",
+            row == table_rows
+                ? "; if it is a class token's, pass the distances' values through their .table()"
+                : "");
 }
 
 }  // namespace detail
@@ -73,6 +75,7 @@ Term<Backend> pair_table(const Tensor<Backend>& table, const PairIndex& index) {
   const detail::PairMap& map = *index.map;
   require(!map.rows.empty() || table.rows() == map.codes, "pair_table: there are ", map.codes,
           " pairs, but the table is ", table.shape());
+  if (!map.rows.empty()) detail::check_rows("pair_table", map, table.rows());
   return {{.name = "pair_table",
            .tensors = {transpose(map.rows.empty() ? table : take_rows(table, map.rows))},
            .form = kernel::pair_table({}, {}),

@@ -27,7 +27,7 @@ struct EncodingCheck {
   friend std::ostream& operator<<(std::ostream& out, const EncodingCheck& check) {
     if (check.passed()) out << "gradients agree, and the encoding passes all " << check.checked << " checks";
     if (check.checked == 0)
-      out << "nothing was checked, since the encoding refuses each kind of attention that was tried";
+      out << "nothing was checked, since each kind of attention that was tried was refused";
     if (!check.failures.empty())
       out << "the encoding FAILS " << check.failures.size() << " of " << check.checked << " checks";
     for (const Finding& failure : check.failures) out << "\n  " << failure.property << ": " << failure.where;
@@ -121,7 +121,7 @@ EncodingCheck check_encoding(const Encoding& encoding) {
   both_ways.causal = false;
   AttentionOptions on_grid = both_ways, with_class_token = both_ways;
   on_grid.grid = Grid{2, 3};
-  with_class_token.grid = Grid{2, 3, true};
+  with_class_token.grid = Grid{3, 2, true};  // tall, where the other is wide
   return detail::check_kinds<Cpu<double>>(encoding, detail::on_backend<Cpu<float>>(encoding),
                                           {causal, windowed, both_ways, on_grid, with_class_token}, 11);
 }

@@ -98,7 +98,12 @@ class EncodingProperties {
     });
     require(check.passed(), check);
   }
-  void gradients() { gradients_of(layer_, layer_.parameters()); }
+  void gradients() {
+    const Matrix output = layer_(x_, both());
+    for (const double value : output.reshaped())
+      require(is_finite(value), "there are none, since the output itself has ", value);
+    gradients_of(layer_, layer_.parameters());
+  }
 
   void causality() {
     const Matrix x = rows_of(x_, run_of(0, long_));

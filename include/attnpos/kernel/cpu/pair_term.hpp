@@ -21,6 +21,7 @@ class PairStrips final : public StripTerm<S> {
 
   /// With `rows`, it works on copies that have an entry for each code.
   void begin(const Head& head) override {
+    end();
     reader_.begin(head);
     table_ = reader_.get({0, 1}).data;
     gradient_ = rows_gradient_ = gradients_.of(source_, head, Per::table).in_place().data;
@@ -33,6 +34,7 @@ class PairStrips final : public StripTerm<S> {
   void end() override {
     for (Index code = 0; gradient_ != nullptr && code < codes_.rows.size; ++code)
       rows_gradient_[codes_.rows[code]] += gradient_[code];
+    gradient_ = nullptr;
   }
 
   void add_scores(const Strip<S>& strip, Lanes<S> scores) override {

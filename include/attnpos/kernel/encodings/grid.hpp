@@ -6,6 +6,7 @@
 #include <ostream>
 #include <vector>
 
+#include "attnpos/core/error.hpp"
 #include "attnpos/kernel/terms.hpp"
 
 // The codes of pairs of patches, for a look-up.
@@ -23,6 +24,15 @@ struct Grid {
   }
 };
 
+namespace detail {
+
+inline void check_grid(const Grid& grid) {
+  require(grid.rows > 0 && grid.cols > 0 && grid.rows < (Index{1} << 31) / grid.cols,
+          "a grid needs rows and columns, and fewer than 2^31 patches; got ", grid);
+}
+
+}  // namespace detail
+
 /// The lists of a kernel::PairCodes for images on a grid. It must outlive the terms that read it.
 struct GridCodes {
   std::vector<Index> of_queries, of_keys, rows;
@@ -31,7 +41,7 @@ struct GridCodes {
   /// key's, and pairs with the class token get `class_row`.
   GridCodes(const Grid& grid, const std::vector<Index>& places,
             const std::function<Index(Index, Index)>& row_of, Index class_row) {
-    require(grid.rows > 0 && grid.cols > 0, "a grid needs rows and columns, got ", grid);
+    detail::check_grid(grid);
     const Index span = 2 * grid.cols - 1;
     const Index offsets = (2 * grid.rows - 1) * span;
     const Index centre = offsets / 2;
@@ -52,12 +62,17 @@ struct GridCodes {
   GridCodes(const Grid& grid, Index images, const std::function<Index(Index, Index)>& row_of, Index class_row)
       : GridCodes(grid, all_places(grid, images), row_of, class_row) {}
 
-  operator kernel::PairCodes() const { return {of_queries, of_keys, rows}; }
+  operator kernel::PairCodes() const& { return {of_queries, of_keys, rows}; }
+  operator kernel::PairCodes() const&& = delete;  // the lists would be gone before the call
 
  private:
   static std::vector<Index> all_places(const Grid& grid, Index images) {
+    detail::check_grid(grid);
+    require(images >= 0, "GridCodes: the number of images must not be negative, got ", images);
     std::vector<Index> places;
-    for (Index n = 0; n < images * grid.tokens(); ++n) places.push_back(n % grid.tokens());
+    for (Index image = 0; image < images; ++image) {
+      for (Index place = 0; place < grid.tokens(); ++place) places.push_back(place);
+    }
     return places;
   }
 };
@@ -67,7 +82,9 @@ struct GridCodes {
 class GridDistances {
  public:
   explicit GridDistances(const Grid& grid, Index limit = 0)
-      : limit_(detail::smaller(limit, Index{1} << 31)) {  // beyond any distance, and its square fits
+      : grid_(grid),
+        limit_(detail::smaller(limit, Index{1} << 31)) {  // beyond any distance, and its square fits
+    detail::check_grid(grid);
     for (Index down = 0; down < grid.rows; ++down) {
       for (Index across = 0; across < grid.cols; ++across) squares_.push_back(square_of(down, across));
     }
@@ -76,8 +93,14 @@ class GridDistances {
   }
 
   Index size() const { return std::ssize(squares_); }
-  double operator[](Index n) const { return std::sqrt(static_cast<double>(squares_[n])); }
+  double operator[](Index n) const {
+    require(0 <= n && n < size(), "GridDistances: there are ", size(), " distances, so none has the number ",
+            n);
+    return std::sqrt(static_cast<double>(squares_[n]));
+  }
   Index operator()(Index down, Index across) const {
+    require(-grid_.rows < down && down < grid_.rows && -grid_.cols < across && across < grid_.cols,
+            "GridDistances: the offset (", down, ", ", across, ") does not occur on a grid of ", grid_);
     return std::lower_bound(squares_.begin(), squares_.end(), square_of(down, across)) - squares_.begin();
   }
 
@@ -87,6 +110,7 @@ class GridDistances {
     return limit_ > 0 ? detail::smaller(square, limit_ * limit_) : square;
   }
 
+  Grid grid_;
   Index limit_;
   std::vector<Index> squares_;
 };

@@ -14,6 +14,7 @@ namespace attnpos {
 /// With n the largest power of two up to `heads`: 2^(-8 (h + 1) / n), and for the heads beyond n the
 /// slopes that 2n heads would have in between.
 inline double alibi_slope(Index head, Index heads) {
+  require(0 <= head && head < heads, "alibi_slope: the head must be from 0 to ", heads - 1, ", got ", head);
   const auto n = static_cast<double>(std::bit_floor(static_cast<std::size_t>(heads)));
   const auto h = static_cast<double>(head);
   return std::exp2(h < n ? -8 * (h + 1) / n : -4 * (2 * (h - n) + 1) / n);
@@ -27,14 +28,14 @@ struct AlibiRule {
 };
 
 /// Half of a direction's buckets hold one distance each; the others widen geometrically.
-/// `offset` is the query's position minus the key's.
+/// `offset` is the query's position minus the key's. If causal, a negative one counts as 0.
 inline Index t5_bucket(Index offset, bool causal, Index buckets = 32, Index max_distance = 128) {
   const Index count = causal ? buckets : buckets / 2;
   const Index exact = count / 2;
   require(exact > 0 && max_distance > exact, "T5Bias: ", buckets,
           " buckets are too few, or too many for max_distance ", max_distance);
   const Index side = !causal && offset < 0 ? count : 0;
-  const Index distance = std::abs(offset);
+  const Index distance = std::abs(std::clamp(offset, causal ? 0 : -max_distance, max_distance));
   if (distance < exact) return side + distance;
   const auto log_ratio = [exact](Index n) {
     return std::log(static_cast<double>(n) / static_cast<double>(exact));

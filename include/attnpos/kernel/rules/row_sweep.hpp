@@ -10,9 +10,9 @@ namespace attnpos::detail::rules {
 /// It does not name the rule, or GCC would warn of one from an anonymous namespace.
 template <class V>
 struct RowReaders {
-  struct None {};
+  struct NoReader {};
   template <int N, InputKind Kind>
-  struct Of : std::conditional_t<is_table(Kind), ReaderOf<V, Kind>, None> {};
+  struct Of : std::conditional_t<is_table(Kind), ReaderOf<V, Kind>, NoReader> {};
 };
 
 template <class V, class Bound>
