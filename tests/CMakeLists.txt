@@ -34,7 +34,7 @@ function(attnpos_add_suites program label)
       list(APPEND labels reference)
     endif()
     set(cost)
-    if(suite MATCHES "encodings|transformer") # long, so they start early
+    if(suite MATCHES "encodings|transformer|skipping") # long, so they start early
       set(cost COST 150)
     endif()
     attnpos_add_test(${label}.${suite} COMMAND ${program} --run_test=${suite} LABELS ${labels} NEEDS ${program} ${cost})

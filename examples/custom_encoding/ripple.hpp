@@ -16,6 +16,7 @@ struct Ripple {
     attnpos::Parameter<Backend> nearby, damping, frequency;
 
     Layer(const Ripple& options, const attnpos::EncodingScope<Backend>& scope) {
+      scope.require_sequence();  // `nearby` has a row for each whole distance, and none for a class token
       const attnpos::Index heads = scope.attention.heads;
       nearby = scope.parameter("nearby", {options.near_distances, heads}, attnpos::init::constant(0));
       damping = scope.parameter("damping", {1, heads}, attnpos::init::constant(-3));

@@ -19,7 +19,7 @@ Eigen::RowVectorXd by_hand(const Case& c, const std::vector<Matrix>& in, TableSh
          key >= 0 && key < std::ssize(keys) && (step < 0 || !n.causal); key += step) {
       const Index j = keys[key];
       const bool is_near = std::abs(i / w - j / w) <= Case::reach && (i ^ j) / 2 % 4 != 2;
-      if (j >= c.prefixes[b] && !(is_near && c.documents[b * n.keys + i] == c.documents[b * n.keys + j]))
+      if (j >= c.prefixes[b] && (!is_near || c.documents[b * n.keys + i] != c.documents[b * n.keys + j]))
         continue;
       sum += 1 / (1 + std::exp(-in[6](0, key % 7)));
       const Index row = (std::clamp<Index>(place / w - key / w, -3, 3) + 7) % 7;

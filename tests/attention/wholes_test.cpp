@@ -111,7 +111,7 @@ BOOST_AUTO_TEST_CASE(a_box_of_a_table_has_just_its_entries_bounds) {
   Random random(3);
   std::vector<std::int32_t> numbers(3 * 400UL);
   for (std::int32_t& x : numbers) x = static_cast<std::int32_t>(random.below(100000));
-  std::vector<WholeRange> blocks(3 * 400 / entries_per_block);
+  std::vector<WholeRange> blocks(Index{3} * 400 / entries_per_block);
   const BoundBlocks<float> find{
       table_of(kernel::WholeView(numbers.data(), {1, 1, 3, 400}, {0, 0, 1, 3}), nullptr, blocks.data())};
   for (Index n = 0; n < find.rows() * find.per_row(); ++n) find(n / find.per_row(), n % find.per_row());
