@@ -74,6 +74,7 @@ int main(int argc, char** argv) {
                       {"sequences", 160000},
                       {"short-share", 0.75},
                       {"stand-ins", 0.0625},
+                      {"rate", 5e-3},
                       {"steps", 20000}}}},
         .short_share = Presets<double>{0, 0.5, 0},
         .other_layers = Presets<Index>{0, 2, 0}};
