@@ -36,6 +36,14 @@ def by_key(code):
         (START, by_key("k.sum(3) - k.sum(3).mean(2, keepdim=True)"), ["`mean`", "mixes tokens"]),
         (START, by_key("k.sum(3) * torch.arange(k.shape[2])"), ["`mul`", "their places"]),
         (START, by_key("k.sum(3) / k.shape[2]"), ["number of tokens"]),
+        (START, by_key("k.sum(3) / max(1, k.shape[2] / 2048)"), ["number of tokens"]),
+        (START, by_key("k.sum(3) / k.shape[0]"), ["number of sequences"]),
+        (START, by_key("k.sum(3) * (1 if self.training else 2)"), ["`training`"]),
+        (START, by_key("[self.rate.register_hook(abs), k.sum(3)][1]"), ["line 9", "`register_hook`"]),
+        (START + "); self.calls = (0", by_key("setattr(self, 'calls', self.calls + 1) or k.sum(3)"), ["changes calls"]),
+        (START + "); self.column = (self.rate[:, None]", by_key("k.sum(3) * self.column"), ["line 9", "would train"]),
+        (START + "); self.later = (self.rate.data", by_key("k.sum(3) * self.later[:, None]"), ["would train"]),
+        (START, TERM + "\nraise SystemExit(0)", ["line 10", "exits as it loads"]),
         (START, by_key("q.sum(3)"), ["made from q"]),
         (START, by_key("k.sum(3) * self.rate[0].item()"), ["Python number"]),
         (START, by_key("k.sum(3) * self.rate.tolist()[0]"), ["other numbers each time"]),
@@ -57,6 +65,24 @@ def test_what_cannot_be_carried_over_is_refused_by_name(tmp_path, monkeypatch, s
     with pytest.raises(SystemExit) as refusal:
         main()
     assert all(word in str(refusal.value) for word in words), refusal.value
+
+
+@pytest.mark.parametrize(
+    ("rate", "has_field", "takes_any_heads"),
+    [
+        ("self.rate * self.start", True, True),
+        ("self.rate * self.start if self.start else self.rate.exp()", False, True),
+        ("self.rate.exp() if q.shape[1] == 1 else self.rate", True, False),
+        ("torch.where(torch.arange(q.shape[1]) % 2 == 0, self.rate, 0.0)", True, False),
+    ],
+)
+def test_a_value_that_the_module_singles_out_is_fixed(tmp_path, monkeypatch, capsys, rate, has_field, takes_any_heads):
+    term = f"attnpos.nn.alibi(attnpos.per_head({rate}))"
+    (tmp_path / "mine.py").write_text(MODULE.format(start=START + "); self.start = (start", term=term))
+    monkeypatch.setattr(sys, "argv", ["export", f"{tmp_path}/mine.py:Mine"])
+    main()
+    header = capsys.readouterr().out
+    assert ("double start = -2.0;" in header, "exported with --heads" not in header) == (has_field, takes_any_heads)
 
 
 def test_it_trains_with_options_beside_ours_and_a_change_is_noticed_on_resume(tmp_path):

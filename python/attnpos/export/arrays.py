@@ -56,6 +56,7 @@ def derived(code: str, rows: int, cols: int, *operands: Matrix) -> Matrix:
 
 def constant(x: Tensor) -> Array:
     count = x.numel()
+    x = x.long() if x.dtype == torch.bool else x
     if (value := common_value(x)) is not None:
         code = f"$hook.filled({shape(1, count)}, {real(value)})"
     else:

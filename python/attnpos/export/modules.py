@@ -38,8 +38,11 @@ def load(source: str) -> types.ModuleType:
     sys.path.insert(0, str(file.parent))
     module = sys.modules["attnpos_user_module"] = types.ModuleType("attnpos_user_module")
     module.__file__ = str(file)
+    sys.argv = [source]
     try:
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except SystemExit as leaving:
+        raise ExportError(f'{source} exits as it loads; put its script under if __name__ == "__main__"') from leaving
     finally:
         sys.pycache_prefix = None
     return module

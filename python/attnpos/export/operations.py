@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import torch
@@ -22,7 +23,7 @@ from attnpos.export.arrays import (
 from attnpos.export.text import ExportError, common_value, shape
 
 Operand: TypeAlias = Array | Tensor | float  # a tensor is a constant
-BATCH = 2  # of the inputs with which a module is traced
+BATCH: ContextVar[int] = ContextVar("batch")  # of the inputs with which a module is being traced
 
 EACH_ENTRY = {
     name: name + "({0})" for name in ("exp", "log", "sqrt", "abs", "sin", "cos", "tanh", "sigmoid", "relu", "silu")
@@ -151,7 +152,7 @@ def cumsum(x: Array, dim: int, dtype: Any = None) -> Array:
     last = x.at(x.entries.movedim(dim, -1))
     length = last.entries.shape[-1]
     if x.by_token and bool((last.tokens.diff() != 0).any()):
-        in_order = length * BATCH == x.matrix.rows and bool((last.entries.diff() == x.matrix.cols).all())
+        in_order = length * BATCH.get() == x.matrix.rows and bool((last.entries.diff() == x.matrix.cols).all())
         if x.matrix.sources != {"x"} or not in_order or bool((last.tokens[..., 0] % length != 0).any()):
             raise ExportError(MIXES_TOKENS)
         return Array(derived("$hook.running_sum($0)", x.matrix.rows, x.matrix.cols, x.matrix), x.entries)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from attnpos.export.formulas import Formula, Values, fit
 from attnpos.export.modules import SIZES, UserModule
 from attnpos.export.text import HOLE, RESERVED, ExportError
-from attnpos.export.tracing import Pieces, trace
+from attnpos.export.tracing import Call, Pieces, trace
 
-TOKENS, OTHER_TOKENS = 5, 7
+PLAIN = Call()
+LONG = 4099  # tokens, beyond the usual thresholds
 SHORT = 6
 LARGEST = {"width": 1536, "heads": 64, "head_size": 256, "trained_length": 65536}
 
@@ -45,30 +46,38 @@ def other_values(name: str, value: Any, taken: set[Any]) -> list[Any]:
 class Prober:
     def __init__(self, user: UserModule, base: Mapping[str, Any]) -> None:
         self.user, self.base = user, base
-        self.pieces = trace(user, base, TOKENS)
+        self.pieces = trace(user, base, PLAIN)
         self.is_tied = False
-        if self.attempt({}, calls=2) != self.pieces:
+        if self.quietly(base, Call(times=2)) != self.pieces:
             raise ExportError(
                 "the module gives other numbers each time. Its random values must come from torch, in the "
                 "constructor, and go into a parameter or a buffer; `forward` may keep no state, and read no value by "
                 "`tolist` or `numpy`"
             )
-        if self.attempt({}, OTHER_TOKENS) != self.pieces:
+        lengths = (7, max(LONG, min(8 * base["trained_length"], LARGEST["trained_length"]) + 1))
+        if any(self.attempt({}, Call(tokens=tokens)) != self.pieces for tokens in lengths):
             raise ExportError(
                 "`forward` depends on the number of tokens, which changes with the batch and the cache. A rule has "
                 "pair.offset, pair.query and pair.key, and the constructor may name trained_length"
             )
+        if self.attempt({}, Call(batch=3)) != self.pieces:
+            raise ExportError("`forward` depends on the number of sequences, which changes from batch to batch")
+        if self.attempt({}, Call(training=False)) != self.pieces:
+            raise ExportError("`forward` depends on `training`, but an encoding is the same in training and in tests")
         fits = base["width"] == base["heads"] * base["head_size"]
         self.is_tied = fits and self.attempt({"width": 2 * base["width"]}) is None
 
-    def attempt(self, changes: Mapping[str, Any], tokens: int = TOKENS, calls: int = 1) -> Pieces | None:
+    def quietly(self, values: Mapping[str, Any], call: Call) -> Pieces:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            return trace(self.user, values, call)
+
+    def attempt(self, changes: Mapping[str, Any], call: Call = PLAIN) -> Pieces | None:
         """None if the module refuses those values."""
         values = {**self.base, **changes}
         if self.is_tied:
             values["width"] = values["heads"] * values["head_size"]
         try:
-            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-                return trace(self.user, values, tokens, calls)
+            return self.quietly(values, call)
         except Exception:
             return None
 
@@ -88,7 +97,16 @@ class Prober:
             # A short axis may let the same operations be arranged in a simpler way.
             if differing(pieces, self.pieces) - ({"hooks"} if isinstance(value, int) and value <= SHORT else set()):
                 return []
-        return points if sum(not differing(x, self.pieces) for _, x in points) >= 3 else []
+        if sum(not differing(x, self.pieces) for _, x in points) < 3:
+            return []
+        # Modules often single these out. They also simplify constants and shapes, so only the branches are compared.
+        for value in (1,) if name == "heads" else () if name in SIZES else (0, -1, 1):
+            if (pieces := self.attempt({name: (special := type(self.base[name])(value))})) is None:
+                continue
+            if differing(pieces, self.pieces) & {"rules", "rule_types", "operations"}:
+                return []
+            points += [(special, pieces)] * (value < 1)
+        return points
 
     def generalised(self) -> General:
         along = {name: points for name in self.base if self.is_variable(name) and (points := self.points_along(name))}

@@ -36,6 +36,7 @@ class Recording(TorchDispatchMode):
         self._arrays: dict[int, Array] = {}  # with an entry for each place in that memory
         self._kept: list[Tensor] = []  # so that no memory is used twice
         self._made: set[int] = set()  # in this call of `forward`
+        self._forbidden: set[int] = set()
         self._stopped: dict[Matrix, Matrix] = {}
 
     def note(self, x: Tensor, array: Array) -> None:
@@ -45,8 +46,18 @@ class Recording(TorchDispatchMode):
         self._arrays[memory_of(x)] = array.at(places)
         self._kept.append(x)
 
+    def forbid(self, x: Tensor) -> None:
+        """A parameter's first memory, which only a view from the constructor can still reach."""
+        self._forbidden.add(memory_of(x))
+        self._kept.append(x)
+
     def _known(self, x: Tensor) -> Array | Tensor:
         if memory_of(x) not in self._arrays:
+            if x.requires_grad or memory_of(x) in self._forbidden:
+                raise ExportError(
+                    f"a tensor of {list(x.shape)} would train, but is not among the module's parameters. Take a "
+                    "parameter's views in `forward`, and keep layers in an nn.ModuleList"
+                )
             return x
         matrix, places = self._arrays[memory_of(x)]
         if matrix.has_gradient and not x.requires_grad:  # it was detached, or made under no_grad

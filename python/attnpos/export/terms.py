@@ -58,13 +58,14 @@ def by_token(x: Array, what: str, role: str, heads: int | None = None) -> tuple[
         raise ExportError(f"{what} is made from q, which a cache does not keep; make it from k or x")
     entries = x.entries.expand(-1, heads, -1, -1) if heads and x.entries.shape[1] == 1 else x.entries
     rows = x.at(entries.transpose(1, 2))
-    if rows.entries.shape[:2] != (BATCH, x.matrix.rows // BATCH):
+    batch = BATCH.get()
+    if rows.entries.shape[:2] != (batch, x.matrix.rows // batch):
         raise ExportError(
-            f"{what} must be [batch, heads, tokens, ...], but is {list(x.entries.shape)} for {BATCH} sequences of "
-            f"{x.matrix.rows // BATCH} tokens"
+            f"{what} must be [batch, heads, tokens, ...], but is {list(x.entries.shape)} for {batch} sequences of "
+            f"{x.matrix.rows // batch} tokens"
         )
     try:
-        order = TokenOrder(torch.arange(x.matrix.rows).view(BATCH, -1), x.matrix.rows)
+        order = TokenOrder(torch.arange(x.matrix.rows).view(batch, -1), x.matrix.rows)
         return with_columns(x.matrix, order.columns_of(rows)), role
     except ExportError:
         raise ExportError(f"{what} cannot be exported: {MIXES_TOKENS}") from None

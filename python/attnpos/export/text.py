@@ -15,6 +15,7 @@ RESERVED = re.compile(
     "do|double|enum|explicit|export|extern|false|float|friend|goto|inline|int|long|mutable|namespace|new|noexcept|"
     "nullptr|operator|private|protected|public|register|requires|short|signed|sizeof|static|struct|switch|template|"
     "this|throw|true|typedef|typeid|typename|union|unsigned|using|virtual|void|volatile|xor|"
+    "errno|linux|unix|stdin|stdout|stderr|EOF|NULL|NAN|INFINITY|"  # macros
     "name|hooks|takes|settings|Layer|Rules|Backend|Index|Indices|Parameter|Tensor|Terms|Hooks|Positions|Settings"
 )
 
