@@ -124,7 +124,7 @@ BOOST_AUTO_TEST_CASE(a_sum_that_still_counts_or_a_huge_bias_keeps_its_keys) {
 }
 
 BOOST_AUTO_TEST_CASE(a_querys_own_key_has_the_offset_0_at_the_end_of_a_tile) {
-  for (const Index size : {32, 128}) {
+  for (const Index size : {32, 64}) {
     for (const Index queries : {1, 17}) {
       compare_with_cpu(bfloat16, tolerance_of(bfloat16), [=](auto& c) {
         c.start({1, 1, queries, size}, 1, 63 + queries);
