@@ -3,7 +3,7 @@
 A picture has a `title`, `columns` and `panels`. A panel has a `title` and one of: `x` with `lines` and
 optional `names`; `points` with `kinds` and `labels`; `heat` with optional `xticks` and `yticks`;
 `scores` with `bold` and both ticks; `bars` with `yticks`; `curves`, each a list of points, with a `boundary`.
-A picture's `image` lies under each of its heat maps, with a frame around its `query` patch.
+A picture's `image` stands beside its heat maps, which have a cell for each patch and a frame around the `query`.
 Its `legend` names the curves.
 """
 
@@ -15,7 +15,6 @@ import matplotlib
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from study import Json, Run, Study
@@ -26,7 +25,6 @@ matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False
 PAGE_INCHES = 10
 DOTS_PER_INCH = 110
 LONGEST_LABEL = 16
-OVER_IMAGE = LinearSegmentedColormap.from_list("over an image", [(1, 0, 0, 0), (1, 0, 0, 0.85)])
 STYLES = ["-", "--", ":", "-."]
 CURVES = ["loss"] + [f"validation_{name}" for name in ("loss", "error", "accuracy", "auc", "top1", "top5")]
 
@@ -124,18 +122,26 @@ def draw_lines(axes: Axes, panel: Json) -> None:
     axes.set(xlabel=panel.get("xlabel", ""), ylabel=panel.get("ylabel", ""))
 
 
+def frame_query(axes: Axes, image: Json) -> None:
+    axes.set_axis_off()
+    if "query" in image:
+        corner = (image["query"][1] * image["patch"], image["query"][0] * image["patch"])
+        axes.add_patch(Rectangle(corner, image["patch"], image["patch"], fill=False, edgecolor="red", lw=1.2))
+
+
+def draw_image(axes: Axes, image: Json) -> None:
+    pixels = np.array(image["pixels"], dtype=np.uint8).reshape(image["shape"])
+    axes.imshow(pixels.mean(axis=2), cmap="gray", extent=(0, pixels.shape[1], pixels.shape[0], 0))
+    frame_query(axes, image)
+
+
 def draw_heat(figure: Figure, axes: Axes, panel: Json, image: Json | None) -> None:
     heat = np.array(panel["heat"], dtype=float)
     if image:
-        pixels = np.array(image["pixels"], dtype=np.uint8).reshape(image["shape"])
         height, width = (side * image["patch"] for side in heat.shape)
-        axes.imshow(pixels.mean(axis=2), cmap="gray", extent=(0, pixels.shape[1], pixels.shape[0], 0))
-        axes.imshow(heat / heat.max(), cmap=OVER_IMAGE, vmin=0, vmax=1, extent=(0, width, height, 0))
-        if "query" in image:
-            corner = (image["query"][1] * image["patch"], image["query"][0] * image["patch"])
-            axes.add_patch(Rectangle(corner, image["patch"], image["patch"], fill=False, edgecolor="cyan", lw=1.2))
+        axes.imshow(heat / heat.max(), cmap="viridis", vmin=0, vmax=1, extent=(0, width, height, 0))
         axes.set_title(f"{axes.get_title()}\nat most {heat.max():.2g}", fontsize=8)
-        axes.set_axis_off()
+        frame_query(axes, image)
         return
     if "xticks" not in panel:
         limit = max(np.nanmax(np.abs(heat)), 1e-3)
@@ -191,8 +197,10 @@ def draw_picture(picture: Json) -> Figure:
     row_inches = max(1.0 + 0.2 * len(p["yticks"]) if "yticks" in p else 1.8 if "heat" in p else 2.5 for p in panels)
     figure = Figure(figsize=(PAGE_INCHES, 0.3 + rows * (row_inches + tick_inches)), layout="constrained")
     figure.suptitle(title)
+    first_column = 1 if "image" in picture else 0
+    cells = figure.add_gridspec(rows, first_column + columns)
     for number, panel in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, number + 1)
+        axes = figure.add_subplot(cells[number // columns, first_column + number % columns])
         axes.set_title(legible(panel["title"], 100), fontsize=9)
         if "heat" in panel:
             draw_heat(figure, axes, panel, picture.get("image"))
@@ -207,8 +215,9 @@ def draw_picture(picture: Json) -> Figure:
         else:
             draw_lines(axes, panel)
     if "image" in picture:
+        draw_image(figure.add_subplot(cells[0, 0]), picture["image"])
         label = "weight, as a share of the panel's greatest"
-        figure.colorbar(figure.axes[0].images[1], ax=figure.axes, location="bottom", label=label, shrink=0.4, aspect=40)
+        figure.colorbar(figure.axes[0].images[0], ax=figure.axes, location="bottom", label=label, shrink=0.4, aspect=40)
         figure.set_figheight(figure.get_figheight() + 0.6)
     if names := names_of(picture.get("legend", [])):
         figure.legend(figure.axes[0].lines[: len(names)], names, loc="outside lower center", ncols=4, frameon=False)
